@@ -1,0 +1,127 @@
+#!/usr/bin/env python3
+"""Fetch oneDNN builds and headers from their packages into the user's cache.
+
+    python scripts/vendor_builds.py [NAME...]     fetch the named builds, or all that this machine can have
+
+Each build becomes an install prefix that `dnnl_ffi.load` takes. Nothing is installed on the host.
+"""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+_USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CACHE = Path(os.environ.get("DNNL_FFI_CACHE") or _USER_CACHE / "dnnl-ffi")
+
+# Every minor version whose headers are packaged as a wheel, oldest first.
+HEADERS = {
+    (2, 4): "onednn-devel-cpu-gomp==2021.4.0",
+    (2, 5): "onednn-devel-cpu-gomp==2022.0.2",
+    (2, 6): "onednn-devel-cpu-gomp==2022.2.1",
+    (3, 0): "onednn-devel-cpu-gomp==2023.0.0",
+    (3, 1): "onednn-devel-cpu-gomp==2023.1.0",
+    (3, 2): "onednn-devel-cpu-gomp==2023.2.0",
+    (3, 5): "onednn-devel==2024.2.1",
+    (3, 6): "onednn-devel==2025.0.1",
+    (3, 7): "onednn-devel==2025.1.1",
+    (3, 8): "onednn-devel==2025.2.0",
+    (3, 9): "onednn-devel==2025.3.0",
+    (3, 11): "onednn-devel==2026.0.2",
+    (3, 13): "onednn-devel==2026.1.0",
+}
+WHEELS = {"2.4": "2021.4.0", "2.6.0": "2022.2.1", "3.2": "2023.2.0"}
+BUILDS = ("2.4", "2.6.0", "2.6.3", "3.2", "3.13")
+
+
+def prefix(name: str) -> Path:
+    return CACHE / "onednn" / name
+
+
+def why_unavailable(name: str) -> str | None:
+    """Why this machine cannot have the build, or None if it can."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") and name != "2.6.3":
+        return f"oneDNN {name} is fetched for Linux x86-64 only"
+    if name == "2.6.3" and "bookworm" not in _os_release():
+        return "oneDNN 2.6.3 comes from Debian 12, and this is another system"
+    if name == "3.13" and not _conda():
+        return "oneDNN 3.13 comes from conda-forge: install micromamba, mamba or conda"
+    return None
+
+
+def fetch_headers(version: tuple[int, int]) -> Path:
+    """The include folder of that minor version."""
+    folder = CACHE / "onednn-headers" / "{}.{}".format(*version)
+    return _fill_once(folder, lambda work: _unpack_wheels(work, HEADERS[version])) / "include"
+
+
+def fetch_build(name: str) -> Path:
+    if name in WHEELS:
+        packages = [f"{package}=={WHEELS[name]}" for package in ("onednn-cpu-gomp", "onednn-devel-cpu-gomp")]
+        return _fill_once(prefix(name), lambda work: _unpack_wheels(work, *packages))
+    return _fill_once(prefix(name), _unpack_debian if name == "2.6.3" else _create_conda)
+
+
+def _fill_once(folder: Path, fill: Callable[[Path], Path]) -> Path:
+    """Fill beside `folder`, then rename, so that an interrupted fetch leaves nothing that looks whole."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as work:
+            fill(Path(work)).rename(folder)
+    return folder
+
+
+def _unpack_wheels(work: Path, *requirements: str) -> Path:
+    platforms = ["--platform=manylinux1_x86_64", "--platform=manylinux_2_28_x86_64"]
+    _run(sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", *platforms, *requirements, cwd=work)
+    for wheel in work.glob("*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(work)
+    for data in work.glob("*.data/data"):
+        shutil.copytree(data, work / "prefix", dirs_exist_ok=True)
+    return work / "prefix"
+
+
+def _unpack_debian(work: Path) -> Path:
+    (work / "lists" / "partial").mkdir(parents=True)
+    apt = ["apt-get", f"-oDir::State::Lists={work / 'lists'}", f"-oDir::Cache={work}"]
+    subprocess.run([*apt, "update"], capture_output=True, check=False)  # an unrelated source may be down
+    _run(*apt, "download", "libdnnl2", "libdnnl-dev", "ocl-icd-libopencl1", cwd=work)
+    for package in work.glob("*.deb"):
+        _run("dpkg", "-x", str(package), "root", cwd=work)
+    return work / "root" / "usr"
+
+
+def _create_conda(work: Path) -> Path:
+    channel = ["--override-channels", "--channel=conda-forge"]
+    _run(str(_conda()), "create", "--yes", f"--prefix={work / 'env'}", *channel, "onednn=3.13.*=omp*", cwd=work)
+    return work / "env"
+
+
+def _conda() -> str | None:
+    return shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
+
+
+def _os_release() -> str:
+    path = Path("/etc/os-release")
+    return path.read_text() if path.exists() else ""
+
+
+def _run(*command: str, cwd: Path) -> None:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+
+
+if __name__ == "__main__":
+    for build in sys.argv[1:] or BUILDS:
+        if build not in BUILDS:
+            sys.exit(f"unknown build {build!r}: choose from {', '.join(BUILDS)}")
+        print(f"{build}: {why_unavailable(build) or fetch_build(build)}")
