@@ -1,0 +1,92 @@
+"""Checks that turn what callers pass into clean values, or raise an error that names the argument."""
+
+from __future__ import annotations
+
+import enum
+import operator
+import reprlib
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import ArgumentTypeError, ArgumentValueError
+
+Array = NDArray[Any]
+_T = TypeVar("_T")
+_E = TypeVar("_E", bound=enum.Enum)
+
+MAX_EXTENT = 2**24  # ACL computes output sizes in float32, which is exact up to here.
+
+
+def shown(value: object) -> str:
+    """Return a short repr, whatever the value's size."""
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits.
+        return f"a huge {type(value).__name__}"
+
+
+def as_int(name: str, value: Any, low: int = 0, high: int = MAX_EXTENT) -> int:
+    try:
+        if isinstance(value, bool | np.bool_):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {shown(value)}") from None
+    if not low <= number <= high:
+        raise ArgumentValueError(f"{name} must be from {low} to {high}, not {shown(number)}")
+    return number
+
+
+def as_bool(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentTypeError(f"{name} must be True or False, not {shown(value)}")
+    return bool(value)
+
+
+def as_instance(name: str, value: object, kind: type[_T]) -> _T:
+    if not isinstance(value, kind):
+        raise ArgumentTypeError(f"{name} must be a {kind.__name__}, not {shown(value)}")
+    return value
+
+
+def as_member(name: str, value: object, kind: type[_E]) -> _E:
+    """Return the member of a string enum that `value` names, in any case."""
+    if isinstance(value, str) and value.upper() in kind.__members__:
+        return kind[value.upper()]
+    error = ArgumentValueError if isinstance(value, str) else ArgumentTypeError
+    raise error(f"{name} must be one of {', '.join(repr(member.value) for member in kind)}, not {shown(value)}")
+
+
+def as_array(name: str, value: Any) -> Array:
+    """View a NumPy array, a DLPack tensor or a buffer as a plain array, without copying."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise ArgumentTypeError(f"{name} is a masked array, and pooling would ignore its mask; pass {name}.filled(...)")
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    try:
+        return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(memoryview(value))
+    except Exception as error:  # The exporter is someone else's code, and may raise anything.
+        raise ArgumentTypeError(
+            f"{name} must be a NumPy array or a CPU tensor with DLPack, not {type(value).__name__} ({error})"
+        ) from None
+
+
+def as_operand(name: str, value: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Like `as_array`, for an array whose shape and type are settled. Either byte order will do."""
+    array = as_array(name, value)
+    if array.dtype.type is not dtype.type:
+        raise ArgumentTypeError(f"{name} must have dtype {dtype}, not {array.dtype}")
+    if array.shape != shape:
+        raise ArgumentValueError(f"{name} must have shape {shape}, not {array.shape}")
+    return array
+
+
+def as_output(name: str, value: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    array = as_operand(name, value, shape, dtype)
+    if any(stride == 0 and length > 1 for stride, length in zip(array.strides, shape, strict=True)):
+        raise ArgumentValueError(f"{name} is broadcast, so its elements share memory; pass a real array")
+    if not array.flags.writeable:
+        raise ArgumentValueError(f"{name} is read-only; pass a writable NumPy array")
+    return array

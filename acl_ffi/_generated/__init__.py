@@ -1,0 +1,1 @@
+"""Written by build_ffi.py from _shim/shim.h."""
