@@ -23,13 +23,17 @@ def _info() -> str:
             rows["kernel"] += " (the public operator: this version's private kernel class has not been tested)"
         rows["F16"] = "native for unpadded max pooling, else through F32" if loaded.has_f16 else "through F32"
         rows["buffers"] = "used in place" if loaded.zero_copy else "copied"
-        rows["guards"] = "for this version's known defects" if loaded.version in TESTED_BUILDS else "for all known defects"
+        rows["guards"] = (
+            "for this version's known defects" if loaded.version in TESTED_BUILDS else "for all known defects"
+        )
         rows["threads"] = str(get_num_threads())
     return "\n".join(f"{name + ':':9}{value}" for name, value in rows.items())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m acl_ffi", description="Connect acl_ffi to the Arm Compute Library.")
+    parser = argparse.ArgumentParser(
+        prog="python -m acl_ffi", description="Connect acl_ffi to the Arm Compute Library."
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="say which backend is active, and why")
     builder = commands.add_parser(

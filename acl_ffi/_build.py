@@ -96,7 +96,11 @@ def _include_flags(prefix: Path) -> list[str]:
 
 def _compile(*arguments: str) -> str:
     try:
-        command = [*shlex.split(os.environ.get("CXX") or "c++"), *shlex.split(os.environ.get("CXXFLAGS", "")), *arguments]
+        command = [
+            *shlex.split(os.environ.get("CXX") or "c++"),
+            *shlex.split(os.environ.get("CXXFLAGS", "")),
+            *arguments,
+        ]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     except (OSError, ValueError) as error:
         raise BackendError(f"cannot run the C++ compiler ({error}); install g++, or name one in CXX") from None

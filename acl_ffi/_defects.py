@@ -25,10 +25,10 @@ class Remedy(enum.Enum):
     REFUSE = "refused on every backend"
     REPAIR = "a second pooling finds the windows concerned"
     PAD = "the input is padded beforehand"
-    CLIP = "the window is cut to the input"
     FLOAT32 = "run in F32"
     TWO_PASSES = "rows and columns are pooled in turn"
-    NHWC = "run in NHWC"
+    NCHW = "run in NCHW"
+    FLOOR = "run with floor rounding and more padding"
     WHOLE_IMAGES = "whole images are computed, and the part copied out"
 
 
@@ -57,6 +57,10 @@ def _splits_image(p: Problem, case: Case) -> bool:
     return p.layout is DataLayout.NHWC and case.route == "kernel" and (part.y, part.z) != (whole.y, whole.z)
 
 
+def _uses_small_quantized_kernel(p: Problem) -> bool:
+    return p.quantized and p.layout is DataLayout.NCHW and p.pool_size in ((2, 2), (3, 3))
+
+
 def _extreme_quantization(p: Problem, _: Case) -> bool:
     if not p.quantized:
         return False
@@ -71,7 +75,7 @@ _ALL = ("20.08", "24.11", "25.02")
 DEFECTS = (
     Defect(
         "empty-window",
-        _ALL,
+        ("24.11", "25.02"),
         lambda p, _: p.height.has_empty_window or p.width.has_empty_window,
         "a window that holds no real element crashes ACL or gives garbage",
         Remedy.REFUSE,
@@ -81,7 +85,7 @@ DEFECTS = (
         "endless-sum",
         _ALL,
         lambda p, _: p.pool_type is not PoolingType.MAX and max(p.pool_size) > 2**18,
-        "ACL's float32 sum drifts by up to several percent over a window side of more than 262144",
+        "ACL's float32 sum loses too many digits over a window side of more than 262144 elements",
         Remedy.REFUSE,
         "pool in two steps",
     ),
@@ -100,13 +104,6 @@ DEFECTS = (
         Remedy.PAD,
     ),
     Defect(
-        "window-larger-than-input",
-        ("20.08",),
-        lambda p, _: any(axis.size > axis.padded for axis in (p.height, p.width)),
-        "the output size wraps around when ceil rounding keeps a window larger than the padded input",
-        Remedy.CLIP,
-    ),
-    Defect(
         "f16-kernels",
         ("25.02",),
         lambda p, _: p.data_type is DataType.F16 and (p.pool_type is not PoolingType.MAX or p.has_padding),
@@ -116,9 +113,7 @@ DEFECTS = (
     Defect(
         "quantized-wide-stride",
         _ALL,
-        lambda p, _: (
-            p.quantized and p.layout is DataLayout.NCHW and p.pool_size in ((2, 2), (3, 3)) and p.width.stride >= 3
-        ),
+        lambda p, _: _uses_small_quantized_kernel(p) and p.width.stride >= 3,
         "quantized NCHW 2x2 and 3x3 pooling with a horizontal stride of 3 or more leaves outputs unwritten",
         Remedy.FLOAT32,
     ),
@@ -127,6 +122,17 @@ DEFECTS = (
         ("24.11", "25.02"),
         lambda p, _: p.quantized and p.averages_padding,
         "a quantized average counts padding as the element 0, not as the zero point",
+        Remedy.FLOAT32,
+    ),
+    Defect(
+        "requantized-small-average",
+        _ALL,
+        lambda p, _: (
+            _uses_small_quantized_kernel(p)
+            and p.pool_type is PoolingType.AVG
+            and p.src_quantization != p.dst_quantization
+        ),
+        "a quantized NCHW 2x2 or 3x3 average is rounded before it is requantized, and ends more than 2 steps off",
         Remedy.FLOAT32,
     ),
     Defect(
@@ -139,16 +145,25 @@ DEFECTS = (
     Defect(
         "long-sum",
         _ALL,
-        lambda p, _: p.pool_type is not PoolingType.MAX and min(p.pool_size) > 1 and p.height.size * p.width.size > 4096,
+        lambda p, _: (
+            p.pool_type is not PoolingType.MAX and min(p.pool_size) > 1 and p.height.size * p.width.size > 4096
+        ),
         "ACL's float32 sum drifts over a window of more than 4096 elements",
         Remedy.TWO_PASSES,
+    ),
+    Defect(
+        "nhwc-huge-window",
+        ("24.11", "25.02"),
+        lambda p, _: p.layout is DataLayout.NHWC and p.height.size * p.width.size > 2**13,
+        "the NHWC operator keeps a pointer for each element of a window on the stack, which overflows",
+        Remedy.NCHW,
     ),
     Defect(
         "ceil-overhang",
         ("20.08",),
         lambda p, _: p.layout is DataLayout.NCHW and p.has_overhang,
-        "in NCHW, a last window that ceil rounding keeps reads the next row",
-        Remedy.NHWC,
+        "in NCHW, a last window that ceil rounding keeps reads past the input's edge",
+        Remedy.FLOOR,
     ),
     Defect(
         "nhwc-split-image",

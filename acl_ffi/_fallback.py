@@ -131,6 +131,7 @@ def _reduce_windows(problem: Problem, patch: Array, rows: int, columns: int) -> 
 def _fold(values: Array, dimension: int, axis: Axis, outputs: range, maximum: bool, square: bool) -> Array:
     """Take the maximum or the sum of each window along one dimension."""
     shape = (*values.shape[:dimension], len(outputs), *values.shape[dimension + 1 :])
+    total: Array
     if maximum:
         lowest: Any = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
         total = np.full_like(values, lowest, values.dtype.type, shape=shape)

@@ -16,6 +16,7 @@ A known defect can crash the process here, so use a worker.
 
 from __future__ import annotations
 
+import importlib
 import os
 import threading
 from pathlib import Path
@@ -75,14 +76,13 @@ class Library:
     """A loaded shim and the ACL under it. Raises OSError if it cannot be used."""
 
     def __init__(self, path: Path) -> None:
-        from ._generated.shim import ffi
-
         self.path = path
-        self.ffi: Any = ffi
-        self.c: Any = self.ffi.dlopen(str(path), self.ffi.RTLD_NOW | self.ffi.RTLD_NODELETE)
-        if not hasattr(self.c, "acl_ffi_stamp"):
-            raise OSError("it is some other library")
-        digest, built_for = self.text(self.c.acl_ffi_stamp()).split()
+        self.ffi: Any = importlib.import_module("._generated.shim", __package__).ffi  # Late: it loads cffi.
+        self.c: Any = self.ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        try:
+            digest, built_for = self.text(self.c.acl_ffi_stamp()).split()
+        except (self.ffi.error, AttributeError):  # Which one depends on cffi's version.
+            raise OSError("it is some other library") from None
         if digest != source_digest():
             raise OSError("it was built by another release of acl_ffi")
         self.version = parse_version(self.ffi.string(self.c.acl_ffi_build_information()))

@@ -15,7 +15,7 @@ from ._defects import Case, Remedy, guards
 from ._errors import ArgumentValueError, reporting_memory
 from ._native import Library, Pooling, Route
 from ._problem import Axis, Problem, check_bytes
-from ._types import DataLayout, DataType, QuantizationInfo
+from ._types import DataLayout, DataType, PoolingType, QuantizationInfo
 from ._window import Window
 
 # (src, dst, indices, window). It fills at least the window; what it leaves in the rest of the outputs is undefined.
@@ -124,15 +124,17 @@ def _in_float32(problem: Problem, prepare: _Prepare) -> _Run:
     return run
 
 
-def _in_nhwc(problem: Problem, prepare: _Prepare) -> _Run:
-    pool = prepare(replace(problem, layout=DataLayout.NHWC))
-    return lambda src, dst, _indices, _window: pool(src.transpose(0, 2, 3, 1), dst.transpose(0, 2, 3, 1), None, None)
+def _in_nchw(problem: Problem, prepare: _Prepare) -> _Run:
+    pool = prepare(replace(problem, layout=DataLayout.NCHW))
+    return lambda src, dst, _indices, _window: pool(problem.as_nchw(src), problem.as_nchw(dst), None, None)
 
 
-def _clipped(problem: Problem, prepare: _Prepare) -> _Run:
-    """A window larger than the padded input is the only one, and its excess counts for nothing."""
-    height, width = (axis._replace(size=min(axis.size, axis.padded)) for axis in (problem.height, problem.width))
-    return prepare(replace(problem, height=height, width=width))
+def _rounded_down(problem: Problem, prepare: _Prepare) -> _Run:
+    """Turn an overhang into more padding, of the kind that does not count."""
+    if problem.has_padding and problem.pool_type is not PoolingType.MAX and not problem.exclude_padding:
+        return _padded_beforehand(problem, prepare)
+    height, width = (a._replace(after=a.after + a.overhang, ceil=False) for a in (problem.height, problem.width))
+    return prepare(replace(problem, height=height, width=width, exclude_padding=True))
 
 
 def _in_two_passes(problem: Problem, prepare: _Prepare) -> _Run:
@@ -151,24 +153,25 @@ def _in_two_passes(problem: Problem, prepare: _Prepare) -> _Run:
 
 
 def _padded_beforehand(problem: Problem, prepare: _Prepare) -> _Run:
-    """Surround a maximum's input with -inf, pool that, and translate the indices back."""
-    height, width = problem.height, problem.width
-    tall, wide = (Axis(axis.padded + axis.overhang, axis.size, axis.stride) for axis in (height, width))
+    """Make the padding real: zeros for a sum that counts it, -inf for a maximum, whose indices are then moved back."""
+    if problem.quantized:
+        return _in_float32(problem, prepare)
+    height, width, maximum = problem.height, problem.width, problem.pool_type is PoolingType.MAX
+    tall, wide = (Axis(a.padded + a.overhang * maximum, a.size, a.stride, ceil=a.ceil) for a in (height, width))
     larger = replace(problem, height=tall, width=wide)
     pool = prepare(larger)
-    corner = problem.shape(height.before, width.before)[1:]
-    origin = [0 if letter == "C" else start for letter, start in zip(problem.layout[1:], corner, strict=True)]
+    origin = [{"C": 0, "H": height.before, "W": width.before}[letter] for letter in problem.layout[1:]]
 
     def run(src: Array, dst: Array, indices: Array | None, window: Window | None) -> None:
-        assert indices is not None
-        padded = np.full(larger.src_shape, -np.inf, problem.data_type.dtype)
+        padded = np.full(larger.src_shape, -np.inf if maximum else 0, problem.data_type.dtype)
         inside = problem.as_nchw(padded)[:, :, height.before :, width.before :]
         inside[:, :, : height.length, : width.length] = problem.as_nchw(src)
-        positions = np.zeros(dst.shape, np.uint32)
-        pool(padded, dst, positions, window)
-        coordinates = np.unravel_index(positions, larger.src_shape[1:])
-        shifted = tuple(coordinate - start for coordinate, start in zip(coordinates, origin, strict=True))
-        indices[...] = np.ravel_multi_index(shifted, problem.src_shape[1:], mode="clip")
+        pool(padded, dst, indices, window)
+        if indices is not None:
+            # Outside the window the indices are undefined, and in a window of only -inf they may point at padding.
+            coordinates = np.unravel_index(np.minimum(indices, padded[0].size - 1), larger.src_shape[1:])
+            shifted = tuple(coordinate - start for coordinate, start in zip(coordinates, origin, strict=True))
+            indices[...] = np.ravel_multi_index(shifted, problem.src_shape[1:], mode="clip")
 
     return run
 
@@ -176,8 +179,8 @@ def _padded_beforehand(problem: Problem, prepare: _Prepare) -> _Run:
 _REMEDIES: dict[Remedy, Callable[[Problem, _Prepare], _Run]] = {
     Remedy.REPAIR: _repairing,
     Remedy.PAD: _padded_beforehand,
-    Remedy.CLIP: _clipped,
     Remedy.FLOAT32: _in_float32,
     Remedy.TWO_PASSES: _in_two_passes,
-    Remedy.NHWC: _in_nhwc,
+    Remedy.NCHW: _in_nchw,
+    Remedy.FLOOR: _rounded_down,
 }

@@ -13,7 +13,16 @@ from ._backend import Choice, library
 from ._errors import reporting_memory
 from ._plan import CACHED_PLANS, make_plan
 from ._problem import Problem, describe
-from ._types import DataLayout, DataType, QuantizationInfo, TensorInfo, as_data_type, as_layout, as_quantization, as_shape
+from ._types import (
+    DataLayout,
+    DataType,
+    QuantizationInfo,
+    TensorInfo,
+    as_data_type,
+    as_layout,
+    as_quantization,
+    as_shape,
+)
 
 
 @overload

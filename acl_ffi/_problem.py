@@ -165,7 +165,7 @@ def _check_axis(name: str, axis: Axis) -> None:
         raise ArgumentValueError(f"pad must be at most {MAX_PAD} a side, not {max(axis.before, axis.after)}")
     if axis.padded + axis.overhang > MAX_EXTENT:
         raise ArgumentValueError(f"the padded {name} must be at most {MAX_EXTENT}, not {axis.padded + axis.overhang}")
-    if axis.outputs < 1:
+    if axis.outputs < 1 or axis.size > axis.padded + MAX_PAD:  # ACL visits every position, real or not.
         raise ArgumentValueError(
             f"pool_size.{name} is {axis.size}, but the source's {name} is only {axis.padded} with its padding; "
             "use a smaller window, or check the layout"
@@ -179,7 +179,9 @@ def _check_support(problem: Problem) -> None:
         raise ArgumentValueError(
             "ACL has no quantized NHWC average that counts padding; set exclude_padding=True, or use NCHW"
         )
-    if problem.indices and (problem.quantized or problem.pool_type is not PoolingType.MAX or problem.pool_size != (2, 2)):
+    if problem.indices and (
+        problem.quantized or problem.pool_type is not PoolingType.MAX or problem.pool_size != (2, 2)
+    ):
         raise ArgumentValueError("ACL gives indices only for 2x2 max pooling of float32 or float16")
 
 

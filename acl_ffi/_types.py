@@ -15,16 +15,19 @@ from ._arguments import as_instance, as_int, as_member, shown
 from ._errors import ArgumentTypeError, ArgumentValueError
 
 
-class _Symbol(str, enum.Enum):
+class _SymbolType(enum.EnumMeta):
+    def __call__(cls, value: object) -> Any:  # type: ignore[override]
+        """Look a member up in any case, and raise our own errors."""
+        kind: Any = cls
+        return as_member(cls.__name__, value, kind)
+
+
+class _Symbol(str, enum.Enum, metaclass=_SymbolType):
     def __repr__(self) -> str:
         return f"{type(self).__name__}.{self.name}"
 
     def __str__(self) -> str:
         return str(self.value)
-
-    @classmethod
-    def _missing_(cls, value: object) -> _Symbol:
-        return as_member(cls.__name__, value, cls)
 
 
 class PoolingType(_Symbol):
@@ -80,16 +83,21 @@ class DataType(_Symbol):
         return _DTYPES[self]
 
 
-_DTYPES = dict(zip(DataType, map(np.dtype, ["float32", "float16", "uint8", "int8", "uint32"]), strict=True))
+_DTYPES: dict[DataType, np.dtype[Any]] = {
+    DataType.F32: np.dtype("float32"),
+    DataType.F16: np.dtype("float16"),
+    DataType.QASYMM8: np.dtype("uint8"),
+    DataType.QASYMM8_SIGNED: np.dtype("int8"),
+    DataType.U32: np.dtype("uint32"),
+}
 _DATA_TYPES = {dtype.char: member for member, dtype in _DTYPES.items()}
 
 
 def as_data_type(name: str, value: object) -> DataType:
     """Accept ACL's name for a type, or NumPy's."""
     if isinstance(value, str):
-        return next((member for member in DataType if member.dtype.name == value), None) or as_member(
-            name, value, DataType
-        )
+        by_numpy_name = {dtype.name: member for member, dtype in _DTYPES.items()}
+        return as_member(name, by_numpy_name.get(value, value), DataType)
     if isinstance(value, type) and value in {dtype.type for dtype in _DTYPES.values()}:
         value = np.dtype(value)
     if isinstance(value, np.dtype) and value.char in _DATA_TYPES:

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -80,7 +81,10 @@ struct Operands {
         const PoolingType pool_types[] = {PoolingType::MAX, PoolingType::AVG, PoolingType::L2};
         const DataLayout layout = p.layout == ACL_FFI_NCHW ? DataLayout::NCHW : DataLayout::NHWC;
         const auto describe = [&](Tensor &tensor, const acl_ffi_tensor &t, DataType type) {
-            TensorInfo described(TensorShape(t.shape[0], t.shape[1], t.shape[2], t.shape[3]), 1, type);
+            // Keep outer axes of length 1. ACL would drop them, and its kernels then misread padded windows on them.
+            TensorShape shape;
+            for (size_t d = 0; d < 4; ++d) shape.set(d, t.shape[d], /*apply_dim_correction=*/false);
+            TensorInfo described(shape, 1, type);
             described.set_data_layout(layout);
             if (type == DataType::QASYMM8 || type == DataType::QASYMM8_SIGNED)
                 described.set_quantization_info(QuantizationInfo(t.scale, t.offset));
@@ -291,11 +295,13 @@ const char *acl_ffi_run(acl_ffi_pooling *pooling, const void *src, void *dst, vo
                         const acl_ffi_dimension *part, int32_t zero_copy) {
     return guarded([&] {
         Window window = pooling->full_window;
-        for (size_t d = 0; part && d < 4; ++d) window.set(d, Window::Dimension(part[d].start, part[d].end, part[d].step));
+        for (size_t d = 0; part && d < 4; ++d)
+            window.set(d, Window::Dimension(part[d].start, part[d].end, part[d].step));
 
         Binding input(pooling->src, const_cast<void *>(src), zero_copy);
         Binding output(pooling->dst, dst, zero_copy);
-        const auto positions = pooling->indices ? std::make_unique<Binding>(*pooling->indices, indices, zero_copy) : nullptr;
+        std::optional<Binding> positions;
+        if (pooling->indices) positions.emplace(*pooling->indices, indices, zero_copy);
         pooling->run(window);
         output.copy_back();
         if (positions) positions->copy_back();
