@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -96,14 +97,13 @@ def _include_flags(prefix: Path) -> list[str]:
 
 def _compile(*arguments: str) -> str:
     try:
-        command = [
-            *shlex.split(os.environ.get("CXX") or "c++"),
-            *shlex.split(os.environ.get("CXXFLAGS", "")),
-            *arguments,
-        ]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    except (OSError, ValueError) as error:
-        raise BackendError(f"cannot run the C++ compiler ({error}); install g++, or name one in CXX") from None
+        compiler, flags = (shlex.split(os.environ.get(name, "")) for name in ("CXX", "CXXFLAGS"))
+    except ValueError as error:
+        raise BackendError(f"cannot read CXX or CXXFLAGS: {error}") from None
+    command = [*(compiler or ["c++"]), *flags, *arguments]
+    if not shutil.which(command[0]):
+        raise BackendError(f"found no C++ compiler {command[0]!r}; install g++, or name one in CXX")
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise BackendError(f"the compiler failed: {shlex.join(command)}\n{done.stderr[-4000:]}")
     return done.stdout

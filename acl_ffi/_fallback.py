@@ -118,23 +118,19 @@ def _reduce_windows(problem: Problem, patch: Array, rows: int, columns: int) -> 
     *planes, down, across = patch.strides
     strides = (*planes, down * problem.height.stride, across * problem.width.stride, down, across)
     windows = as_strided(patch, (*patch.shape[:2], rows, columns, *problem.pool_size), strides, writeable=False)
-    result: Array
     if problem.pool_type is PoolingType.MAX:
-        result = windows.max(axis=(4, 5))
-    elif problem.pool_type is PoolingType.AVG:
-        result = np.einsum("nchwij->nchw", windows, dtype=np.float64)
-    else:
-        result = np.einsum("nchwij,nchwij->nchw", windows, windows, dtype=np.float64)
-    return result
+        return np.asarray(windows.max(axis=(4, 5)))
+    if problem.pool_type is PoolingType.AVG:
+        return np.asarray(np.einsum("nchwij->nchw", windows, dtype=np.float64))
+    return np.asarray(np.einsum("nchwij,nchwij->nchw", windows, windows, dtype=np.float64))
 
 
 def _fold(values: Array, dimension: int, axis: Axis, outputs: range, maximum: bool, square: bool) -> Array:
     """Take the maximum or the sum of each window along one dimension."""
     shape = (*values.shape[:dimension], len(outputs), *values.shape[dimension + 1 :])
-    total: Array
     if maximum:
         lowest: Any = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
-        total = np.full_like(values, lowest, values.dtype.type, shape=shape)
+        total: Array = np.full_like(values, lowest, values.dtype.type, shape=shape)
     else:
         total = np.zeros_like(values, np.float64, shape=shape)
     combine = np.maximum if maximum else np.add
