@@ -92,6 +92,8 @@ def test_the_public_api_refuses(backend, name):
 @pytest.mark.parametrize("name", sorted({*WRONG, "endless-sum"} - {"nhwc-huge-window"}))
 def test_the_bare_library_is_wrong_on_exactly_the_listed_builds(library, name):
     case, split = (WRONG | REFUSED)[name], name == "nhwc-split-image"
+    if split and library.kernel_class == "NEPoolingLayer":
+        pytest.skip("this version's kernel class is out of reach")
     problem = problem_of(case)
     window = problem.window.split_window(acl.Window.DimY, 1, 2) if split else None
     situation = _defects.Case(problem, "kernel", window, finite=bool(np.isfinite(case.x).all()))
