@@ -80,7 +80,9 @@ def _fill_once(folder: Path, fill: Callable[[Path], Path]) -> Path:
 
 def _unpack_wheels(work: Path, *requirements: str) -> Path:
     platforms = ["--platform=manylinux1_x86_64", "--platform=manylinux_2_28_x86_64"]
-    _run(sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", *platforms, *requirements, cwd=work)
+    _run(
+        sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", *platforms, *requirements, cwd=work
+    )
     for wheel in work.glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(work)

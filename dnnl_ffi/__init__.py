@@ -1,0 +1,72 @@
+"""Thin cffi bindings that drive oneDNN from NumPy.
+
+There are three levels: array functions such as `max_pool`, objects such as `Primitive`, and the raw C API in
+`Library.c`. Importing the package loads neither NumPy nor a native library.
+
+>>> dnnl.max_pool(np.arange(4, dtype=np.float32).reshape(1, 1, 4), 2).tolist()
+[[[1.0, 3.0]]]
+"""
+
+from typing import TYPE_CHECKING
+
+from dnnl_ffi._lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from dnnl_ffi import enums, ops, post_ops
+    from dnnl_ffi.attributes import Attributes, PerAxis
+    from dnnl_ffi.defects import Defect
+    from dnnl_ffi.errors import (
+        ArgumentError,
+        ArgumentTypeError,
+        DefectError,
+        DefectWarning,
+        Error,
+        LoadError,
+        OutOfMemoryError,
+        SlowKernelWarning,
+        UnimplementedError,
+    )
+    from dnnl_ffi.library import Library, Version, load
+    from dnnl_ffi.memory import Memory
+    from dnnl_ffi.memory_desc import MemoryDesc
+    from dnnl_ffi.primitive import Execution, Primitive
+    from dnnl_ffi.primitive_desc import PrimitiveDesc
+    from dnnl_ffi.runtime import Engine, Stream, get_num_threads, num_threads, set_num_threads
+else:
+    __getattr__ = lazy_getattr(__name__)
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "Attributes",
+    "Defect",
+    "DefectError",
+    "DefectWarning",
+    "Engine",
+    "Error",
+    "Execution",
+    "Library",
+    "LoadError",
+    "Memory",
+    "MemoryDesc",
+    "OutOfMemoryError",
+    "PerAxis",
+    "Primitive",
+    "PrimitiveDesc",
+    "SlowKernelWarning",
+    "Stream",
+    "UnimplementedError",
+    "Version",
+    "enums",
+    "get_num_threads",
+    "load",
+    "num_threads",
+    "ops",
+    "post_ops",
+    "set_num_threads",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,15 @@
+"""The only code that knows oneDNN 2.x from 3.x. Everything above it speaks 3.x's words."""
+
+from dnnl_ffi._abi.base import Abi, Layout
+
+__all__ = ["Abi", "Layout", "open_abi"]
+
+
+def open_abi(path: str, flags: int, version: tuple[int, int, int]) -> Abi:
+    if version[0] == 2:
+        from dnnl_ffi._abi.v2 import Abi2
+
+        return Abi2(path, flags, version)
+    from dnnl_ffi._abi.v3 import Abi3
+
+    return Abi3(path, flags, version)

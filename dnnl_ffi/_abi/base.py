@@ -1,0 +1,189 @@
+"""What both generations share: status codes, enum numbers, handles, and the binder of creation functions."""
+
+from __future__ import annotations
+
+import abc
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from dnnl_ffi._abi.symbols import Symbols
+from dnnl_ffi._checks import as_choice
+from dnnl_ffi._generated.enums import PREFIXES
+from dnnl_ffi.errors import ArgumentError, Error, OutOfMemoryError, UnimplementedError
+
+Values = Mapping[str, Any]
+
+# C parameters whose value goes by another name. Any other goes by its own, less "_desc".
+_VALUE_NAMES = {
+    "alg_kind": "algorithm",
+    "concat_dimension": "axis",
+    "dilates": "dilation",
+    "dst_engine": "engine",
+    "logsoftmax_axis": "axis",
+    "softmax_axis": "axis",
+    "src_descs": "srcs",
+    "src_engine": "engine",
+}
+_STATUSES = {
+    "dnnl_out_of_memory": (OutOfMemoryError, "ran out of memory"),
+    "dnnl_invalid_arguments": (ArgumentError, "holds the arguments invalid"),
+    "dnnl_unimplemented": (UnimplementedError, "has no kernel"),
+}
+
+
+class Layout(NamedTuple):
+    """A memory descriptor's fields. Strides and blocks are empty unless the format kind is `blocked`."""
+
+    dims: tuple[int, ...]
+    data_type: str
+    format_kind: str
+    padded_dims: tuple[int, ...]
+    offset: int
+    strides: tuple[int, ...]
+    inner_blocks: tuple[tuple[int, int], ...]
+
+
+class Abi(abc.ABC):
+    ffi: Any
+    facts: ModuleType
+
+    def __init__(self, path: str, flags: int, version: tuple[int, int, int]) -> None:
+        self.version = version
+        self.c: Any = Symbols(self.ffi, self.ffi.dlopen(path, flags), self.facts, version)
+        self._members: dict[str, dict[str, str]] = {}
+
+    def check(self, status: int, doing: str) -> None:
+        if status:
+            name = self.ffi.typeof("dnnl_status_t").elements.get(status, status)
+            kind, verdict = _STATUSES.get(name, (Error, f"failed with {name}"))
+            raise kind(f"cannot {doing}: oneDNN {verdict}")
+
+    def get(self, ctype: str, function: Any, *arguments: Any) -> Any:
+        """Call a function whose last parameter receives its result."""
+        result = self.ffi.new(f"{ctype} *")
+        self.check(function(*arguments, result), f"get a {ctype}")
+        return result[0]
+
+    def make(self, kind: str, function: Any, *arguments: Any, doing: str = "") -> Any:
+        """Call a function whose first parameter receives a new handle, and own the handle."""
+        handle = self.ffi.new(f"dnnl_{kind}_t *")
+        self.check(function(handle, *arguments), doing or f"create a {kind}")
+        return self.own(kind, handle[0])
+
+    def own(self, kind: str, handle: Any) -> Any:
+        return self.ffi.gc(handle, getattr(self.c, f"dnnl_{kind}_destroy"))
+
+    def dims(self, values: Sequence[int]) -> Any:
+        return self.ffi.new("dnnl_dims_t", list(values))
+
+    def members(self, enum: str) -> dict[str, str]:
+        """Our name for each member of a C enum, with its C name."""
+        if enum not in self._members:
+            prefix = re.compile(f"dnnl_({PREFIXES[enum]})?")
+            self._members[enum] = {prefix.sub("", name, count=1): name for name in self.ffi.typeof(enum).relements}
+        return self._members[enum]
+
+    def number(self, enum: str, name: str) -> int:
+        return int(getattr(self.c, self.members(enum).get(name, f"dnnl_{name}")))
+
+    def name(self, enum: str, number: int) -> str:
+        member = self.ffi.typeof(enum).elements[number]
+        return re.sub(f"^dnnl_({PREFIXES[enum]})?", "", member)
+
+    def tag_number(self, tag: str) -> int:
+        if tag not in self.members("dnnl_format_tag_t") or tag in ("undef", "last"):
+            from dnnl_ffi._generated.format_tags import FormatTag
+
+            as_choice("layout", tag, FormatTag.__members__)
+        return self.number("dnnl_format_tag_t", tag)
+
+    def bind(self, function: str, values: Values) -> list[Any]:
+        """The arguments of a C function after its first, each taken from `values` by its parameter's name."""
+        ctypes = self.ffi.typeof(getattr(self.c, function)).args
+        parameters = self.facts.PARAMETERS[function]
+        return [self._convert(name, ctype, values) for name, ctype in zip(parameters[1:], ctypes[1:], strict=True)]
+
+    def _convert(self, parameter: str, ctype: Any, values: Values) -> Any:
+        name = _VALUE_NAMES.get(parameter, parameter.removesuffix("_desc"))
+        value: Any = len(values["srcs"]) if name == "n" else values.get(name)
+        if name == "flags":
+            return sum(self.number("dnnl_normalization_flags_t", flag) for flag in value or ())
+        if name == "srcs":
+            return self._desc_array(value)
+        if value is None:
+            return self.ffi.NULL
+        if ctype.kind == "enum":
+            return self.number(ctype.cname, value)
+        if isinstance(value, tuple):
+            return self.ffi.new("float[]", value) if ctype.item.cname == "float" else self.dims(value)
+        return value
+
+    def query_desc(self, primitive_desc: Any, what: str, index: int) -> Any:
+        """A copy of one of a primitive descriptor's memory descriptors, or None if it has no such."""
+        found = self.c.dnnl_primitive_desc_query_md(primitive_desc, getattr(self.c, f"dnnl_query_{what}_md"), index)
+        return self.copy_desc(found) if found and self.layout(found).dims else None
+
+    def query(self, primitive_desc: Any, what: str, ctype: str) -> Any:
+        """The answer to `dnnl_query_<what>`, or None if the descriptor or the build has none."""
+        result = self.ffi.new(f"{ctype} *")
+        number = getattr(self.c, f"dnnl_query_{what}", None)
+        if number is None or self.c.dnnl_primitive_desc_query(primitive_desc, number, 0, result):
+            return None
+        return result[0]
+
+    def kind(self, primitive_desc: Any) -> str:
+        number = self.query(primitive_desc, "primitive_kind", "dnnl_primitive_kind_t")
+        return self.name("dnnl_primitive_kind_t", number).removesuffix("_v2").replace("logsoftmax", "softmax")
+
+    @abc.abstractmethod
+    def make_desc(self, how: str, *arguments: Any, doing: str) -> Any:
+        """A new memory descriptor. `how` is tag, strides, submemory, reshape or permute_axes."""
+
+    @abc.abstractmethod
+    def copy_desc(self, desc: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def layout(self, desc: Any) -> Layout: ...
+
+    @abc.abstractmethod
+    def _desc_array(self, descs: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def implementations(self, name: str, values: Values) -> Iterator[Any]:
+        """Each primitive descriptor for the operation that 3.x's `dnnl_<name>_primitive_desc_create` describes.
+
+        `values` holds that function's arguments by name. It yields at least one, or raises.
+        """
+
+    @abc.abstractmethod
+    def setting(self, primitive_desc: Any, name: str) -> Any:
+        """One of the operation's scalars or arrays, named as in 3.x's queries, or None if it has no such."""
+
+    @abc.abstractmethod
+    def append_eltwise(self, post_ops: Any, algorithm: str, alpha: float, beta: float) -> None: ...
+
+    @abc.abstractmethod
+    def append_sum(self, post_ops: Any, scale: float, zero_point: int, data_type: int) -> None: ...
+
+    @abc.abstractmethod
+    def post_op(self, post_ops: Any, index: int, kind: str) -> list[Any]:
+        """The parameters of a post-op, in the order that its append function takes them."""
+
+    def _post_op_results(self, function: str, post_ops: Any, index: int) -> list[Any]:
+        getter = getattr(self.c, f"dnnl_post_ops_get_params_{function}")
+        results = [self.ffi.new(ctype) for ctype in self.ffi.typeof(getter).args[2:]]
+        self.check(getter(post_ops, index, *results), "read a post-op")
+        return [result[0] for result in results]
+
+    @abc.abstractmethod
+    def set_scales(self, attr: Any, post_ops: Any, name: str, scales: Values, has_bias: bool) -> bool:
+        """Give `attr` scales with 3.x's meaning. Each is `(argument number, mask, values)` under its role.
+
+        Returns whether execution has to pass the values too.
+        """
+
+    @abc.abstractmethod
+    def set_zero_point(self, attr: Any, argument: int, mask: int) -> None:
+        """Declare zero points whose values execution passes."""

@@ -1,0 +1,55 @@
+"""A build's C functions and constants by name."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+from dnnl_ffi.errors import MissingSymbolError
+
+
+class Symbols:
+    """cffi's library object, made true for one version: the declarations are those of its generation's newest."""
+
+    def __init__(self, ffi: Any, library: Any, facts: ModuleType, version: tuple[int, int, int]) -> None:
+        self._ffi, self._library, self._since, self._version = ffi, library, facts.SINCE, version
+        nearest = max(known for known in facts.MOVED if known <= version[:2])
+        vars(self).update(facts.MOVED[nearest])
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        since = self._since.get(name, ())
+        try:
+            value = getattr(self._library, name)
+        except (AttributeError, self._ffi.error):
+            raise self.lacks(name) from None
+        # A function is there or it is not. A constant is only declared, so its version decides.
+        if isinstance(value, int) and since > self._version[:2]:
+            raise self.lacks(name)
+        setattr(self, name, value)
+        return value
+
+    def __dir__(self) -> list[str]:
+        return dir(self._library)
+
+    def lacks(self, name: str) -> MissingSymbolError:
+        from dnnl_ffi._generated import v2_facts, v3, v3_facts
+
+        this = "{}.{}.{}".format(*self._version)
+        since = self._since.get(name) or v3_facts.SINCE.get(name)
+        if since is None and self._version[0] == 2 and (name in v3_facts.PARAMETERS or _is_constant(v3.ffi, name)):
+            since = (3, 0)
+        if since is not None and since > self._version[:2]:
+            return MissingSymbolError("{} needs oneDNN {}.{} or later; this is {}".format(name, *since, this))
+        if self._version[0] == 3 and name in v2_facts.PARAMETERS and name not in v3_facts.PARAMETERS:
+            return MissingSymbolError(f"{name} needs oneDNN 2.x; this is {this}")
+        return MissingSymbolError(f"oneDNN {this} has no {name}")
+
+
+def _is_constant(ffi: Any, name: str) -> bool:
+    try:
+        ffi.integer_const(name)
+    except (AttributeError, ffi.error):
+        return False
+    return True

@@ -1,0 +1,76 @@
+"""The one place that calls `dnnl_primitive_execute`. It checks nothing: its callers have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dnnl_ffi import _scratch
+from dnnl_ffi._arrays import aligned_bytes
+from dnnl_ffi.memory import Memory
+from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.primitive_desc import PrimitiveDesc
+from dnnl_ffi.runtime import Stream
+
+
+class Launch:
+    """A primitive with an argument list whose buffers can be swapped. It serves one thread at a time."""
+
+    def __init__(
+        self, desc: PrimitiveDesc, primitive: Any, tensors: Sequence[tuple[int, MemoryDesc]], stream: Stream
+    ) -> None:
+        library = desc.library
+        abi = self._abi = library._abi
+        c = abi.c
+        self._name, self._threads = desc._problem.name, desc._threads
+        self._get_threads, self._set_threads = library._get_threads, library._set_threads
+        self._execute, self._point = c.dnnl_primitive_execute, c.dnnl_memory_set_data_handle
+
+        def unbound(desc: MemoryDesc) -> Any:
+            return abi.make("memory", c.dnnl_memory_create, desc.handle, library._engine, abi.ffi.NULL)
+
+        self._memories = [unbound(tensor) for _, tensor in tensors]
+        arguments = [(number, memory) for (number, _), memory in zip(tensors, self._memories, strict=True)]
+        self._constants = []
+        for number, values in desc._bound.constants.items() if desc._bound else ():
+            padded = aligned_bytes(values.nbytes, zeroed=True).view(values.dtype)  # kernels load whole vectors
+            padded[:] = values
+            self._constants.append(Memory(padded, library=library))
+            arguments.append((number, self._constants[-1].handle))
+        scratchpad = desc.scratchpad_desc
+        self._scratchpad_size = scratchpad.size if scratchpad else 0
+        if scratchpad:
+            self._scratchpad = unbound(scratchpad)
+            arguments.append((c.DNNL_ARG_SCRATCHPAD, self._scratchpad))
+        self._stream = stream
+        self._call = primitive, stream.handle, len(arguments), abi.ffi.new("dnnl_exec_arg_t[]", arguments)
+
+    def point(self, pointers: Sequence[Any]) -> None:
+        for memory, pointer in zip(self._memories, pointers, strict=True):
+            self._point(memory, pointer)
+
+    def keep_scratchpad(self) -> None:
+        """Stop borrowing a scratchpad for each run."""
+        if self._scratchpad_size:
+            self._kept = _scratch.Scratch(self._scratchpad_size)
+            self._point(self._scratchpad, self._kept.pointer)
+            self._scratchpad_size = 0
+
+    def run(self) -> None:
+        scratch = None
+        if self._scratchpad_size:
+            scratch = _scratch.borrow(self._scratchpad_size)
+            self._point(self._scratchpad, scratch.pointer)
+        threads = self._get_threads()
+        if threads == self._threads:
+            status = self._execute(*self._call)
+        else:  # kernels size their scratchpad for the count at creation, and overrun it with another
+            self._set_threads(self._threads)
+            try:
+                status = self._execute(*self._call)
+            finally:
+                self._set_threads(threads)
+        if scratch:
+            _scratch.give_back(scratch)
+        if status:
+            self._abi.check(status, f"execute {self._name}")

@@ -1,0 +1,22 @@
+"""`dnnl-ffi info`."""
+
+from __future__ import annotations
+
+import argparse
+
+from dnnl_ffi.library import load
+from dnnl_ffi.runtime import get_num_threads
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--library", metavar="PATH", help="a library file or an install prefix")
+
+
+def run(options: argparse.Namespace) -> int:
+    library = load(options.library)
+    print(f"path       {library.path}")
+    print(f"version    {library.version}")
+    print(f"threading  {library.threading}")
+    print(f"isa        {library.isa}")
+    print(f"threads    {get_num_threads(library=library)}")
+    return 0

@@ -1,0 +1,82 @@
+"""Every error and warning that the package raises."""
+
+
+class Error(Exception):
+    """The base of every error that dnnl_ffi raises.
+
+    >>> try:
+    ...     dnnl.MemoryDesc((2, 3), "f32", "nchw")
+    ... except dnnl.Error as error:
+    ...     print(type(error).__name__)
+    ArgumentError
+    """
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a value, shape or layout that cannot work. The message names it.
+
+    >>> issubclass(dnnl.ArgumentError, ValueError)
+    True
+    """
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument has the wrong Python type or data type. The message gives the conversion.
+
+    >>> issubclass(dnnl.ArgumentTypeError, TypeError)
+    True
+    """
+
+
+class UnimplementedError(Error, NotImplementedError):
+    """The request is valid, but this build has no kernel for it on this CPU.
+
+    >>> issubclass(dnnl.UnimplementedError, NotImplementedError)
+    True
+    """
+
+
+class MissingSymbolError(UnimplementedError, AttributeError):
+    """The build lacks a C function or constant. It is an AttributeError, so that `hasattr(library.c, name)` works."""
+
+
+class DefectError(Error):
+    """The build is known to crash on this valid request, so it was not sent. The message names the defect.
+
+    >>> issubclass(dnnl.DefectError, dnnl.Error)
+    True
+    """
+
+
+class LoadError(Error, OSError):
+    """A library cannot be opened. The message says why, and what to do.
+
+    >>> issubclass(dnnl.LoadError, OSError)
+    True
+    """
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A buffer cannot be allocated.
+
+    >>> issubclass(dnnl.OutOfMemoryError, MemoryError)
+    True
+    """
+
+
+class DefectWarning(UserWarning):
+    """The build is known to give wrong results for this primitive.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", dnnl.DefectWarning)  # refuse rather than warn
+    """
+
+
+class SlowKernelWarning(UserWarning):
+    """A large problem can only run on one of oneDNN's slow reference kernels.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", dnnl.SlowKernelWarning)
+    """

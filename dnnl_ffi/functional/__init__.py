@@ -1,0 +1,1 @@
+"""Array functions: NumPy in, NumPy out, in PyTorch's and NumPy's conventions."""

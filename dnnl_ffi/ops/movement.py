@@ -1,0 +1,128 @@
+"""Operations that move elements: reorder, concat, shuffle and resampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dnnl_ffi._fields import Tensor
+from dnnl_ffi._generated.enums import Algorithm, PropKind
+from dnnl_ffi._operation import Backward, Operation, Problem
+from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.primitive import Reorder as Reorder  # it lives with Primitive, which reorders for its callers
+from dnnl_ffi.primitive_desc import PrimitiveDesc
+
+
+@dataclass(frozen=True, kw_only=True)
+class Concat(Operation):
+    """Join up to 1000 tensors along `axis`. They run as `src0`, `src1` and so on.
+
+    >>> a, b = np.zeros(1, np.float32), np.ones(2, np.float32)
+    >>> dnnl.Primitive(dnnl.ops.Concat(srcs=[a, b], axis=0))(src0=a, src1=b)["dst"].tolist()
+    [0.0, 1.0, 1.0]
+    """
+
+    srcs: Sequence[Tensor]
+    axis: int
+    dst: Tensor | None = None
+
+    @classmethod
+    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
+        return [f"src{index}" for index in range(len(problem.srcs))], ["dst"]
+
+    @classmethod
+    def _complete(cls, problem: Problem) -> None:
+        srcs, axis = problem.srcs, problem.axis
+        for src in srcs:
+            problem.check_axis(src.dims)
+        rests = {(src.dims[:axis], src.dims[axis + 1 :]) for src in srcs}
+        if len(rests) != 1:
+            raise ArgumentError(f"srcs must be tensors that differ only on axis {axis}: {[src.dims for src in srcs]}")
+        before, after = rests.pop()
+        problem.derive("dst", srcs[0], (*before, sum(src.dims[axis] for src in srcs), *after))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShuffleForward(Operation):
+    """Read `axis` of `src` as rows of `group_size` elements, and transpose them.
+
+    >>> x = np.arange(6, dtype=np.float32).reshape(1, 6)
+    >>> dnnl.Primitive(dnnl.ops.ShuffleForward(src=x, axis=1, group_size=3))(src=x)["dst"].tolist()
+    [[0.0, 3.0, 1.0, 4.0, 2.0, 5.0]]
+    """
+
+    _inputs, _outputs = "src", "dst"
+
+    src: Tensor
+    dst: Tensor | None = None
+    axis: int
+    group_size: int
+    prop_kind: PropKind | str = "forward_inference"
+
+    @classmethod
+    def _complete(cls, problem: Problem) -> None:
+        problem.mirror()
+        problem.check_axis(problem.src.dims)
+        size = problem.src.dims[problem.axis]
+        if not 1 <= problem.group_size <= size or size % problem.group_size:
+            raise ArgumentError(f"group_size must divide the axis's size {size}, not be {problem.group_size}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShuffleBackward(Backward):
+    """`diff_src` from `diff_dst`: the inverse shuffle.
+
+    >>> op = dnnl.ops.ShuffleForward(src=dnnl.MemoryDesc((1, 6)), axis=1, group_size=3, prop_kind="forward_training")
+    >>> dnnl.PrimitiveDesc(dnnl.ops.ShuffleBackward(forward=dnnl.PrimitiveDesc(op))).group_size
+    3
+    """
+
+    _of, _inputs, _outputs = ShuffleForward, "diff_dst", "diff_src"
+
+    forward: PrimitiveDesc
+    diff_src: Tensor | None = None
+    diff_dst: Tensor | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResamplingForward(Operation):
+    """Resize `src` (N, C, 1 to 3 spatial axes) to the dims of `dst`, by `nearest` or `linear` on pixel centres.
+
+    >>> x = np.array([[[0, 4]]], np.float32)
+    >>> op = dnnl.ops.ResamplingForward(algorithm="linear", src=x, dst=dnnl.MemoryDesc((1, 1, 4)))
+    >>> dnnl.Primitive(op)(src=x)["dst"].tolist()
+    [[[0.0, 1.0, 3.0, 4.0]]]
+    """
+
+    _algorithms, _inputs, _outputs = "resampling_", "src", "dst"
+
+    algorithm: Algorithm | str
+    src: Tensor
+    dst: Tensor
+    prop_kind: PropKind | str = "forward_inference"
+
+    @classmethod
+    def _complete(cls, problem: Problem) -> None:
+        rank = problem.rank("src", 3, 5, "(N, C, *spatial)")
+        problem.rank("dst", rank, rank, "as src has")
+        problem.expect("dst", *problem.src.dims[:2], *problem.dst.dims[2:])
+        if 0 in (*problem.src.dims[2:], *problem.dst.dims[2:]):
+            raise ArgumentError("src and dst need at least one element on each spatial axis")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResamplingBackward(Backward):
+    """`diff_src` from `diff_dst`.
+
+    >>> src, dst = dnnl.MemoryDesc((1, 1, 2)), dnnl.MemoryDesc((1, 1, 4))
+    >>> op = dnnl.ops.ResamplingForward(algorithm="nearest", src=src, dst=dst, prop_kind="forward_training")
+    >>> backward = dnnl.Primitive(dnnl.ops.ResamplingBackward(forward=dnnl.PrimitiveDesc(op)))
+    >>> backward(diff_dst=np.ones((1, 1, 4), np.float32))["diff_src"].tolist()
+    [[[2.0, 2.0]]]
+    """
+
+    _of, _inputs, _outputs = ResamplingForward, "diff_dst", "diff_src"
+
+    forward: PrimitiveDesc
+    diff_src: Tensor | None = None
+    diff_dst: Tensor | None = None

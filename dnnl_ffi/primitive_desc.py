@@ -1,0 +1,268 @@
+"""Primitive descriptors: an operation, with the kernel and the layouts that the library chose for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, overload
+
+from dnnl_ffi import defects, post_ops
+from dnnl_ffi._attribute_binding import bind_attributes, post_op_argument, prelu_weights, read_attributes
+from dnnl_ffi._checks import INT_MAX, as_bool, as_instance, brief
+from dnnl_ffi._operation import Backward, Operation, Problem, argument_number
+from dnnl_ffi._queries import Queries
+from dnnl_ffi._refusal import explain_refusal
+from dnnl_ffi.attributes import Attributes
+from dnnl_ffi.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DefectError,
+    Error,
+    MissingSymbolError,
+    UnimplementedError,
+)
+from dnnl_ffi.library import Library, library_or_default, require_same
+from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.runtime import Engine
+
+_cache_lock = threading.Lock()
+
+
+class Argument(NamedTuple):
+    number: int
+    desc: MemoryDesc
+    is_output: bool
+
+
+class PrimitiveDesc(Queries):
+    """An operation from `dnnl_ffi.ops`, with the kernel and the layouts that the library chose for it.
+
+    The library is that of the operation's descriptors. No tensor may have 2**31 elements or more.
+
+    >>> src = dnnl.MemoryDesc((1, 8, 6, 6), "f32", "nhwc")
+    >>> desc = dnnl.PrimitiveDesc(dnnl.ops.PoolingForward(algorithm="max", src=src, kernel=2, strides=2))
+    >>> desc.dst_desc, desc.kernel
+    (MemoryDesc((1, 8, 3, 3), 'f32', 'acdb'), (2, 2))
+    """
+
+    attributes: Attributes
+    """The attributes that it was made with."""
+
+    def __init__(self, op: Operation, attributes: Attributes | None = None, *, engine: Engine | None = None) -> None:
+        self._create(op, attributes, engine, explain=True)
+
+    @overload
+    @classmethod
+    def create(
+        cls,
+        op: Operation,
+        attributes: Attributes | None = None,
+        *,
+        engine: Engine | None = None,
+        allow_empty: Literal[False] = False,
+    ) -> PrimitiveDesc: ...
+
+    @overload
+    @classmethod
+    def create(
+        cls, op: Operation, attributes: Attributes | None = None, *, engine: Engine | None = None, allow_empty: bool
+    ) -> PrimitiveDesc | None: ...
+
+    @classmethod
+    def create(
+        cls,
+        op: Operation,
+        attributes: Attributes | None = None,
+        *,
+        engine: Engine | None = None,
+        allow_empty: bool = False,
+    ) -> PrimitiveDesc | None:
+        """As the constructor; with `allow_empty`, None where the build has no kernel. Bad arguments still raise.
+
+        >>> src = dnnl.MemoryDesc((2, 3), "s8")
+        >>> op = dnnl.ops.Reduction(algorithm="sum", src=src, dst=dnnl.MemoryDesc((2, 1), "f16"))
+        >>> print(dnnl.PrimitiveDesc.create(op, allow_empty=True))
+        None
+        """
+        if not as_bool("allow_empty", allow_empty):
+            return cls(op, attributes, engine=engine)
+        desc = cls.__new__(cls)
+        try:
+            desc._create(op, attributes, engine, explain=False)
+        except UnimplementedError:
+            return None
+        return desc
+
+    @classmethod
+    def from_handle(cls, handle: Any, kind: type[Operation], *, library: Library | None = None) -> PrimitiveDesc:
+        """Copy a live raw `dnnl_primitive_desc_t` of `library`. `kind` is its class in `dnnl_ffi.ops`.
+
+        Of its attributes only the post-ops can be read back, and it has no other implementations to walk.
+
+        >>> op = dnnl.ops.Reduction(algorithm="sum", src=dnnl.MemoryDesc((2, 3)), dst=dnnl.MemoryDesc((2, 1)))
+        >>> first = dnnl.PrimitiveDesc(op)
+        >>> dnnl.PrimitiveDesc.from_handle(first.handle, dnnl.ops.Reduction).algorithm
+        'reduction_sum'
+        """
+        library = library_or_default(library)
+        abi = library._abi
+        if not (isinstance(kind, type) and issubclass(kind, Operation) and dataclasses.is_dataclass(kind)):
+            raise ArgumentTypeError(f"kind must be a class of dnnl_ffi.ops, not {brief(kind)}")
+        is_handle = isinstance(handle, abi.ffi.CData) and abi.ffi.typeof(handle) is abi.ffi.typeof(
+            "dnnl_primitive_desc_t"
+        )
+        if not (is_handle and handle):
+            raise ArgumentTypeError(f"handle must be a dnnl_primitive_desc_t of {library!r}, not {brief(handle)}")
+        desc = cls.__new__(cls)
+        desc.library, desc.handle, desc._class = library, handle, kind
+        if desc._operation_name() != kind._name():
+            raise ArgumentError(f"handle is a {desc._operation_name()}, but kind is {kind.__name__}")
+        desc._problem = desc._queried_problem(kind)
+        if kind._name() == "reorder":  # a reorder's clone loses its engines, so ask for the same one again
+            attr = abi.get("const_dnnl_primitive_attr_t", abi.c.dnnl_primitive_desc_get_attr, handle)
+            desc.handle = next(_handles(desc._problem, attr))
+        else:
+            desc.handle = abi.make("primitive_desc", abi.c.dnnl_primitive_desc_clone, handle)
+        desc.attributes, desc._bound = read_attributes(library, handle), None
+        desc._threads = library._get_threads()
+        return desc
+
+    def _create(self, op: Operation, attributes: Attributes | None, engine: Engine | None, explain: bool) -> None:
+        if not isinstance(op, Operation):
+            raise ArgumentTypeError(f"op must be an object of dnnl_ffi.ops, not {brief(op)}")
+        attributes = Attributes() if attributes is None else as_instance("attributes", attributes, Attributes)
+        problem = op._problem()
+        library = problem.library
+        if engine is not None:
+            require_same("engine", as_instance("engine", engine, Engine).library, library)
+        for role, desc in problem.tensors().items():
+            if math.prod(size or 1 for size in desc.padded_dims) > INT_MAX:
+                raise ArgumentError(f"{role} has dims {desc.dims}: 2**31 elements or more overflow oneDNN's kernels")
+        refuse_crashes(problem)
+        self._class, self._problem, self.library, self.attributes = type(op), problem, library, attributes
+        self._bound: Any = bind_attributes(attributes, problem)
+        self._threads: int = library._get_threads()
+        try:
+            self.handle = next(_handles(problem, self._bound.handle))
+        except Error as error:
+            if not explain or isinstance(error, MissingSymbolError) or not str(error).startswith("cannot create it"):
+                raise
+            raise explain_refusal(error, problem, attributes, _try) from None
+
+    def _operation_name(self) -> str:
+        family: str = self.cell_kind or self.kind
+        family = family if family == "vanilla_rnn" else family.removeprefix("vanilla_")
+        if family in ("binary", "concat", "matmul", "reduction", "reorder", "sum"):
+            return family
+        if str(self.prop_kind).startswith("forward"):
+            return f"{family}_forward"
+        split = family in ("convolution", "deconvolution", "inner_product")
+        return f"{family}_{self.prop_kind if split else 'backward'}"
+
+    def _queried_problem(self, kind: type[Operation]) -> Problem:
+        problem = Problem(name=kind._name(), family=kind._family(), library=self.library)
+        self._problem = problem
+        renamed = {"dilation": "dilations", "eps": "epsilon", "activation": "activation_kind", "groups": "group_size"}
+        for field in dataclasses.fields(kind._of if issubclass(kind, Backward) else kind):
+            if field.name == "srcs":
+                count = self.library.c.dnnl_primitive_desc_query_s32(
+                    self.handle, self.library.c.dnnl_query_num_of_inputs_s32, 0
+                )
+                problem.srcs = tuple(self.desc(f"src{index}") for index in range(count))
+            elif str(field.type).startswith("Tensor"):
+                role = "variance" if field.name == "stat" else field.name
+                setattr(problem, field.name, self.desc(role) or self.desc(f"diff_{role}"))
+            else:
+                setattr(problem, field.name, getattr(self, renamed.get(field.name, field.name), None))
+        return problem
+
+    def implementations(self) -> list[PrimitiveDesc]:
+        """A descriptor for every kernel that accepts this operation, in the library's order of preference.
+
+        This empties the library's cache of primitives, because the walk repeats itself for those that are in it.
+
+        >>> op = dnnl.ops.PoolingForward(algorithm="max", src=dnnl.MemoryDesc((1, 8, 4, 4)), kernel=2, strides=2)
+        >>> any("ref" in desc.implementation for desc in dnnl.PrimitiveDesc(op).implementations())
+        True
+        """
+        if self._bound is None:
+            return [self]
+        abi = self.library._abi
+        with _cache_lock:
+            capacity = abi.get("int", abi.c.dnnl_get_primitive_cache_capacity)
+            abi.c.dnnl_set_primitive_cache_capacity(0)
+            try:
+                handles = list(_handles(self._problem, self._bound.handle))
+            finally:
+                abi.c.dnnl_set_primitive_cache_capacity(capacity)
+        return [self._with_handle(handle) for handle in handles]
+
+    def _with_handle(self, handle: Any) -> PrimitiveDesc:
+        other = PrimitiveDesc.__new__(PrimitiveDesc)
+        vars(other).update({name: getattr(self, name) for name in ("_class", "_problem", "_bound", "attributes")})
+        other.library, other.handle, other._threads = self.library, handle, self.library._get_threads()
+        return other
+
+    @property
+    def defects(self) -> tuple[defects.Defect, ...]:
+        """The known defects of this build that apply to this descriptor."""
+        return defects.find(self._problem.but(implementation=self.implementation))
+
+    @property
+    def inputs(self) -> dict[str, MemoryDesc]:
+        """What execution reads, by argument name."""
+        return {role: argument.desc for role, argument in self._arguments.items() if not argument.is_output}
+
+    @property
+    def outputs(self) -> dict[str, MemoryDesc]:
+        """What execution writes, by argument name."""
+        return {role: argument.desc for role, argument in self._arguments.items() if argument.is_output}
+
+    @functools.cached_property
+    def _arguments(self) -> dict[str, Argument]:
+        inputs, outputs = self._class._arguments(self._problem)
+        (inputs if issubclass(self._class, Backward) else outputs).append("workspace")
+        arguments = {
+            role: Argument(argument_number(self._problem, role), desc, role in outputs)
+            for role in (*inputs, *outputs)
+            if (desc := self.desc(role)) is not None
+        }
+        for index, post_op in enumerate(self.attributes.post_ops):
+            if isinstance(post_op, post_ops.Binary | post_ops.Prelu):
+                number = post_op_argument(self.library, index, post_op)
+                if isinstance(post_op, post_ops.Prelu):
+                    desc = prelu_weights(post_op, arguments["dst"].desc)
+                else:
+                    desc = self.query_md("exec_arg", number) or as_instance("src1", post_op.src1, MemoryDesc)
+                arguments[f"post_op_{index}"] = Argument(number, desc, False)
+        return arguments
+
+    def __repr__(self) -> str:
+        tensors = ", ".join(
+            f"{role} {a.desc.data_type} {a.desc.dims} {a.desc.layout}" for role, a in self._arguments.items()
+        )
+        return f"<PrimitiveDesc {self._class.__name__} on {self.implementation}: {tensors}>"
+
+
+def refuse_crashes(problem: Problem) -> None:
+    if defects.guarded():
+        for defect in defects.find(problem):
+            if defect.effect == "crash":
+                raise DefectError(f"oneDNN {problem.library.version} would crash: {defect}")
+
+
+def _handles(problem: Problem, attr: Any) -> Iterator[Any]:
+    values = {name: value.handle if isinstance(value, MemoryDesc) else value for name, value in vars(problem).items()}
+    values |= {"attr": attr, "engine": problem.library._engine}
+    values["srcs"] = [desc.handle for desc in problem.srcs or ()]
+    values["hint_fwd_pd"] = problem.forward and problem.forward.handle
+    handles: Iterator[Any] = problem.library._abi.implementations(problem.name, values)
+    return handles
+
+
+def _try(problem: Problem, attributes: Attributes) -> None:
+    refuse_crashes(problem)
+    next(_handles(problem, bind_attributes(attributes, problem).handle))

@@ -1,0 +1,63 @@
+"""The oneDNN builds that tests run over. `scripts/vendor_builds.py` fetches them."""
+
+import contextlib
+import os
+
+import pytest
+
+import dnnl_ffi as dnnl
+from scripts import vendor_builds
+
+IN_CI = os.environ.get("CI") == "true"
+# Such as "3.2,3.13". "default" is whatever dnnl.load() finds.
+CHOSEN = os.environ.get("DNNL_FFI_TEST_BUILDS")
+
+# conda's build needs its own libstdc++, so it has to be opened before NumPy loads the system's.
+with contextlib.suppress(dnnl.LoadError):  # the fixture raises it again
+    dnnl.load(vendor_builds.prefix("3.13"))
+
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def open_build(name):
+    if name == "default":
+        return dnnl.load()
+    if not vendor_builds.prefix(name).exists():
+        reason = vendor_builds.why_unavailable(name)
+        if IN_CI and not reason:
+            pytest.fail(f"oneDNN {name} can be had here, but was not fetched")
+        pytest.skip(reason or f"oneDNN {name} is not fetched: run scripts/vendor_builds.py")
+    return dnnl.load(vendor_builds.prefix(name))
+
+
+def build_names():
+    if CHOSEN:
+        return CHOSEN.split(",")
+    fetched = any(vendor_builds.prefix(name).exists() for name in vendor_builds.BUILDS)
+    return [*vendor_builds.BUILDS, *([] if fetched else ["default"])]
+
+
+@pytest.fixture(scope="session", params=build_names())
+def library(request):
+    """Each build in turn."""
+    return open_build(request.param)
+
+
+@pytest.fixture(scope="session")
+def build():
+    """A function from a name in `vendor_builds.BUILDS` to that build."""
+    return open_build
+
+
+@pytest.fixture(scope="session")
+def torch():
+    if IN_CI and not CHOSEN:
+        import torch
+
+        return torch
+    return pytest.importorskip("torch", reason="PyTorch is optional: pip install '.[peers]'")
