@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from dnnl_ffi._lazy import lazy_getattr
 
 if TYPE_CHECKING:
-    from dnnl_ffi import enums, ops, post_ops
+    from dnnl_ffi import enums, ops, plot, post_ops
     from dnnl_ffi.attributes import Attributes, PerAxis
+    from dnnl_ffi.capture import capture_verbose
     from dnnl_ffi.defects import Defect
     from dnnl_ffi.errors import (
         ArgumentError,
@@ -26,12 +27,21 @@ if TYPE_CHECKING:
         SlowKernelWarning,
         UnimplementedError,
     )
+    from dnnl_ffi.formats.verbose import parse_verbose
+    from dnnl_ffi.functional.convolution import conv
+    from dnnl_ffi.functional.matrices import matmul
+    from dnnl_ffi.functional.plan import Plan, Step, explain
+    from dnnl_ffi.functional.pooling import avg_pool, avg_pool_backward, max_pool, max_pool_backward
+    from dnnl_ffi.functional.recurrent import augru, gru, lstm
+    from dnnl_ffi.functional.reduction import reduce
+    from dnnl_ffi.functional.rnn_weights import RnnWeights
     from dnnl_ffi.library import Library, Version, load
     from dnnl_ffi.memory import Memory
     from dnnl_ffi.memory_desc import MemoryDesc
     from dnnl_ffi.primitive import Execution, Primitive
     from dnnl_ffi.primitive_desc import PrimitiveDesc
     from dnnl_ffi.runtime import Engine, Stream, get_num_threads, num_threads, set_num_threads
+    from dnnl_ffi.timing import time_implementations
 else:
     __getattr__ = lazy_getattr(__name__)
 
@@ -52,19 +62,37 @@ __all__ = [
     "MemoryDesc",
     "OutOfMemoryError",
     "PerAxis",
+    "Plan",
     "Primitive",
     "PrimitiveDesc",
+    "RnnWeights",
     "SlowKernelWarning",
+    "Step",
     "Stream",
     "UnimplementedError",
     "Version",
+    "augru",
+    "avg_pool",
+    "avg_pool_backward",
+    "capture_verbose",
+    "conv",
     "enums",
+    "explain",
     "get_num_threads",
+    "gru",
     "load",
+    "lstm",
+    "matmul",
+    "max_pool",
+    "max_pool_backward",
     "num_threads",
     "ops",
+    "parse_verbose",
+    "plot",
     "post_ops",
+    "reduce",
     "set_num_threads",
+    "time_implementations",
 ]
 
 

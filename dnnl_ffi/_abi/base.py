@@ -48,6 +48,8 @@ class Layout(NamedTuple):
 class Abi(abc.ABC):
     ffi: Any
     facts: ModuleType
+    # No gradient depends on the shift, but these normalizations insist on having it, and the others on not.
+    backward_needs_shift: tuple[str, ...]
 
     def __init__(self, path: str, flags: int, version: tuple[int, int, int]) -> None:
         self.version = version

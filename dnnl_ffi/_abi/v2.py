@@ -42,6 +42,7 @@ _FIXED_ELTWISE = {"eltwise_soft_relu": {"alpha": 1.0}, "eltwise_hardswish": {"al
 class Abi2(Abi):
     ffi = v2.ffi
     facts = v2_facts
+    backward_needs_shift = ("batch_normalization", "layer_normalization")
 
     def make_desc(self, how: str, *arguments: Any, doing: str) -> Any:
         desc = self.ffi.new("dnnl_memory_desc_t *")

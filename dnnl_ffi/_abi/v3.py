@@ -17,6 +17,7 @@ _SETTING_TYPES = {"f32": "float", "s32": "int", "s64": "int64_t"}
 class Abi3(Abi):
     ffi = v3.ffi
     facts = v3_facts
+    backward_needs_shift = ("layer_normalization",)
 
     def make_desc(self, how: str, *arguments: Any, doing: str) -> Any:
         function = getattr(self.c, f"dnnl_memory_desc_{_DESC_FUNCTIONS.get(how, how)}")

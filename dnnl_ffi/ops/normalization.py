@@ -77,7 +77,7 @@ class _NormalizationBackward(Backward):
         if problem.prop_kind not in ("backward", "backward_data"):
             raise ArgumentError(f"prop_kind must be backward or backward_data, not {problem.prop_kind}")
         problem.diff_scale_shift_data_type = problem.scale_shift_data_type
-        if "use_shift" in problem.flags:  # no gradient depends on it, but older builds insist on having it
+        if "use_shift" in problem.flags and problem.family in problem.library._abi.backward_needs_shift:
             problem.unread = {"shift": problem.src.dims[-1 if problem.family == "layer_normalization" else 1]}
 
 

@@ -1,0 +1,79 @@
+"""The primitives that plans are made of: free of known defects, compiled on first use, run on raw addresses."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+from dnnl_ffi import defects
+from dnnl_ffi._operation import Operation
+from dnnl_ffi.attributes import Attributes
+from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
+from dnnl_ffi.functional.plan import trace
+from dnnl_ffi.primitive import Primitive
+from dnnl_ffi.primitive_desc import PrimitiveDesc
+
+MOST_PLANS = 128  # of each kind; the least recently used goes first
+LARGE_ELEMENTS = 1 << 18
+
+_warned: set[tuple[object, ...]] = set()
+
+
+class Kernel:
+    def __init__(self, desc: PrimitiveDesc) -> None:
+        self.desc = desc
+        self.is_reference = "ref" in desc.implementation and desc.kind != "rnn"  # a `ref` cell runs on fast GEMM
+        self.is_jit = "jit" in desc.implementation or "brg" in desc.implementation
+
+    def __call__(self, *pointers: Any) -> None:
+        """Unchecked: a `char *` for each of `desc.inputs`, then for each of `desc.outputs`."""
+        self._run(*pointers)
+        if (calls := trace.get()) is not None:
+            calls[self._step] += 1
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., None]:
+        with defects.unguarded():  # whoever chose this kernel has dealt with its defects
+            return Primitive(self.desc)._run
+
+    @functools.cached_property
+    def _step(self) -> tuple[str, str, str]:
+        desc = self.desc
+        ends = [next(iter(tensors.values())) for tensors in (desc.inputs, desc.outputs)]
+        detail = " -> ".join(f"{end.data_type} {'x'.join(map(str, end.dims))} {end.layout}" for end in ends)
+        what = "backward" if str(desc.prop_kind).startswith("backward") else desc.algorithm or ""
+        return desc._problem.family, desc.implementation, f"{what.removeprefix(f'{desc.kind}_')} {detail}".strip()
+
+    def warn_if_slow(self, elements: int | None = None) -> None:
+        """Warn, once for each kind and build, if a large problem has nothing better than this reference kernel."""
+        desc = self.desc
+        elements = elements or max(math.prod(tensor.dims) for tensor in desc.inputs.values())
+        if self.is_reference and elements >= LARGE_ELEMENTS and (key := (desc.library, desc.kind)) not in _warned:
+            _warned.add(key)
+            message = f"oneDNN {desc.library.version} has only a slow reference kernel for this {desc.kind}: {desc!r}"
+            warnings.warn(message, SlowKernelWarning, stacklevel=2)
+
+
+def kernel(op: Operation, attributes: Attributes | None = None, *, harmless: Collection[str] = ()) -> Kernel:
+    """The library's kernel for `op`. It raises for a known defect, unless the caller has made that `harmless`."""
+    return _sound(PrimitiveDesc(op, attributes), harmless)
+
+
+def kernel_or_none(
+    op: Operation, attributes: Attributes | None = None, *, harmless: Collection[str] = ()
+) -> Kernel | None:
+    try:
+        desc = PrimitiveDesc.create(op, attributes, allow_empty=True)
+        return desc and _sound(desc, harmless)
+    except (DefectError, UnimplementedError):
+        return None
+
+
+def _sound(desc: PrimitiveDesc, harmless: Collection[str]) -> Kernel:
+    for defect in desc.defects:
+        if defect.id not in harmless:
+            raise DefectError(f"oneDNN {desc.library.version} cannot compute this: {defect}")
+    return Kernel(desc)

@@ -1,0 +1,81 @@
+"""Arrays as people have them, in and out of the array functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array, as_array, new_array
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
+from dnnl_ffi.functional.plan import note_numpy
+
+FLOATS = ("float32", "float16", "bfloat16")
+INTEGERS = ("int8", "uint8", "int32")
+F32 = np.dtype(np.float32)
+
+
+def operand(name: str, value: Any, types: tuple[str, ...] = FLOATS) -> Array:
+    """A view of the argument, whose type is one of `types`. It may still have any strides and byte order."""
+    array = value if type(value) is np.ndarray else as_array(name, value)
+    if array.dtype is not F32 and array.dtype.name not in types:
+        cure = "uint8" if array.dtype.kind == "b" else "int32" if array.dtype.kind in "iu" else "float32"
+        raise ArgumentTypeError(
+            f"{name} is {array.dtype}, but oneDNN takes {', '.join(types)} here: convert it with "
+            f"{name}.astype(np.{cure if cure in types else 'float32'})"
+        )
+    return array
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def is_dense(array: Array, dtype: np.dtype[Any] = F32) -> bool:
+    """Whether a kernel can take the array's address as that of row-major elements of `dtype`."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype == dtype
+
+
+def dense(array: Array, dtype: np.dtype[Any] = F32) -> Array:
+    """The array itself if `is_dense`, else such a copy."""
+    if is_dense(array, dtype):
+        return array
+    copy = new_array(array.shape, dtype)
+    copy[...] = array
+    note_numpy("copy", f"{array.dtype} to dense {dtype}")
+    return copy
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array | None:
+    """A view of `out=`, if there is one. Call this before the work, so that a refusal is quick and changes nothing."""
+    if out is None:
+        return None
+    array = as_array("out", out)
+    if array.shape != shape:
+        raise ArgumentError(f"out has shape {array.shape}, but the result has shape {shape}")
+    if native(array.dtype) != dtype:
+        raise ArgumentTypeError(f"out is {array.dtype}, but the result is {dtype}: pass an array of that type")
+    if not array.flags.writeable:
+        raise ArgumentError("out is read-only: pass a writable array")
+    if array.size and any(stride == 0 and size > 1 for size, stride in zip(shape, array.strides, strict=True)):
+        raise ArgumentError("out is a broadcast view, whose elements share memory: pass a real array")
+    return array
+
+
+def destination(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Array) -> Array:
+    """Where kernels write a row-major result: `out` if they safely can, else a new array for `deliver`."""
+    if out is not None and is_dense(out, dtype) and not any(np.may_share_memory(out, array) for array in inputs):
+        return out
+    return new_array(shape, dtype)
+
+
+def deliver(result: Array, out: Array | None, dtype: np.dtype[Any]) -> Array:
+    """`result` as `dtype`, in `out` if there is one."""
+    if result is out or (out is None and result.dtype == dtype):
+        return result
+    out = np.empty_like(result, dtype) if out is None else out
+    with np.errstate(over="ignore"):  # float16 overflows to infinity, as it does in its own arithmetic
+        np.copyto(out, result, casting="unsafe")
+    note_numpy("copy", f"the result to {dtype}")
+    return out
