@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from html import escape
 
 
 def text_table(rows: Iterable[Sequence[object]]) -> str:
@@ -13,6 +12,8 @@ def text_table(rows: Iterable[Sequence[object]]) -> str:
 
 
 def html_table(title: str, rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> str:
+    from html import escape  # its table of entities is slow to import
+
     def line(tag: str, row: Sequence[object]) -> str:
         cells = (f'<{tag} style="text-align:left;padding:.15em .7em">{escape(str(cell))}</{tag}>' for cell in row)
         return f"<tr>{''.join(cells)}</tr>"

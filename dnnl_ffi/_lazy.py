@@ -1,15 +1,26 @@
-"""Let a package import its public names on first use.
+"""Work done on first use: a package's imports, and an object's properties.
 
-That keeps start-up short, and lets a library be opened before NumPy brings the system's libstdc++ in.
+Late imports keep start-up short, and let a library be opened before NumPy brings the system's libstdc++ in.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
 import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Without the lock that it has before Python 3.12, which a forked child can inherit held for ever."""
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def lazy_getattr(package: str) -> Callable[[str], Any]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import platform
-import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dnnl_ffi import _loader, _locate
-from dnnl_ffi._abi import open_abi
+from dnnl_ffi._abi import creation_lock, open_abi
 from dnnl_ffi._checks import as_instance, brief
+from dnnl_ffi._display import html_table
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
 
 _OLDEST = (2, 4)
@@ -19,7 +19,6 @@ _OMP_PAUSE_HARD = 2
 
 _opened: dict[Path, Library] = {}
 _defaults: dict[str | None, Library] = {}
-_lock = threading.RLock()
 
 
 class Version(NamedTuple):
@@ -93,6 +92,10 @@ class Library:
     def __repr__(self) -> str:
         return f"<oneDNN {self.version} ({self.threading}) at {self.path}>"
 
+    def _repr_html_(self) -> str:
+        facts = {"path": self.path, "threading": self.threading, "threads": self._get_threads(), "isa": self.isa}
+        return html_table(f"oneDNN {self.version}", facts.items())
+
 
 def load(path: str | os.PathLike[str] | None = None) -> Library:
     """Open a oneDNN build, or raise `LoadError`. The same file always gives the same `Library`.
@@ -113,7 +116,7 @@ def load(path: str | os.PathLike[str] | None = None) -> Library:
     if not os.fspath(path):
         raise ArgumentError("path is empty: name a library file or a prefix, or pass None for the default")
     file = _locate.library_at(path)
-    with _lock:
+    with creation_lock:
         if file not in _opened:
             _opened[file] = Library(file)
         return _opened[file]
@@ -148,6 +151,3 @@ def _identify(path: Path, shared_object: object) -> tuple[Version, str]:
         if found.cpu_runtime == getattr(c, f"DNNL_RUNTIME_{runtime}"):
             return version, name
     raise LoadError(f"{path} was built without a CPU run time: use a CPU build")
-
-
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

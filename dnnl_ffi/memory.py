@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from dnnl_ffi._arrays import Array, address, aligned_bytes, as_array, dtype_of, new_array, pointer
+from dnnl_ffi._lazy import cached_property
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 from dnnl_ffi.library import Library, library_or_default, require_same
 from dnnl_ffi.memory_desc import MemoryDesc, describe_array
@@ -70,7 +70,7 @@ class Memory:
         first = self._owner[(slice(1),) * self._owner.ndim].reshape(-1).view(np.uint8)
         return np.lib.stride_tricks.as_strided(first, (self._desc.size,), (1,))
 
-    @functools.cached_property
+    @cached_property
     def handle(self) -> Any:
         """The raw `dnnl_memory_t`, valid while this object lives."""
         library = self._desc.library
@@ -135,6 +135,9 @@ class Memory:
 
     def __repr__(self) -> str:
         return f"<Memory of {self._desc!r}, {self._desc.size:,} bytes{'' if self.writable else ', read-only'}>"
+
+    def _repr_html_(self) -> str:
+        return self._desc._repr_html_("Memory" if self.writable else "Memory, read-only")
 
 
 def _bytes(buffer: Any, desc: MemoryDesc) -> Array:

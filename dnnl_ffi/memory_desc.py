@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import string
 from collections.abc import Sequence
@@ -10,7 +9,9 @@ from typing import Any
 
 from dnnl_ffi._arrays import Array, as_array, as_data_type, data_type_of
 from dnnl_ffi._checks import as_int, as_ints, as_sequence
+from dnnl_ffi._display import html_table
 from dnnl_ffi._generated.enums import DataType, FormatKind
+from dnnl_ffi._lazy import cached_property
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.library import Library, library_or_default
 
@@ -81,12 +82,12 @@ class MemoryDesc:
         """
         return describe_array("array", as_array("array", array), library)
 
-    @functools.cached_property
+    @cached_property
     def dims(self) -> tuple[Any, ...]:
         """The size of each axis, or None for one given at run time."""
         return _known(self._fields.dims)
 
-    @functools.cached_property
+    @cached_property
     def data_type(self) -> DataType:
         """The type of the elements."""
         return DataType[self._fields.data_type]
@@ -116,7 +117,7 @@ class MemoryDesc:
         """The elements before the first one. Only a `submemory` has any."""
         return self._fields.offset
 
-    @functools.cached_property
+    @cached_property
     def size(self) -> int:
         """The bytes that a buffer needs. It is 0 for `any` and for dims given at run time."""
         if None in self.dims or 0 in self.dims:
@@ -191,7 +192,7 @@ class MemoryDesc:
     def _data_type_number(self) -> int:
         return self.library._abi.number("dnnl_data_type_t", self.data_type)
 
-    @functools.cached_property
+    @cached_property
     def _outer_dims(self) -> tuple[int, ...]:
         """How many blocks each axis has."""
         counts = list(self.padded_dims)
@@ -199,12 +200,12 @@ class MemoryDesc:
             counts[axis] //= block
         return tuple(counts)
 
-    @functools.cached_property
+    @cached_property
     def _order(self) -> list[int]:
         """The axes, outermost first."""
         return sorted(range(len(self.dims)), key=lambda axis: (-self.strides[axis], self._outer_dims[axis] == 1))
 
-    @functools.cached_property
+    @cached_property
     def _is_dense(self) -> bool:
         if None in self.dims or None in self.strides:
             return False
@@ -215,7 +216,7 @@ class MemoryDesc:
             step *= self._outer_dims[axis]
         return True
 
-    @functools.cached_property
+    @cached_property
     def _is_row_major(self) -> bool:
         return self == self._like()
 
@@ -236,6 +237,19 @@ class MemoryDesc:
     def __repr__(self) -> str:
         offset = f" at offset {self.offset}" if self.offset else ""
         return f"MemoryDesc({self.dims}, {self.data_type!r}, {self.layout!r}){offset}"
+
+    def _repr_html_(self, title: str = "MemoryDesc") -> str:
+        facts = {
+            "dims": self.dims,
+            "data type": self.data_type,
+            "layout": self.layout,
+            "strides": self.strides,
+            "blocks": ", ".join(f"{block} along axis {axis}" for axis, block in self.inner_blocks),
+            "padded dims": self.padded_dims != self.dims and self.padded_dims,
+            "offset": self.offset,
+            "bytes": f"{self.size:,}",
+        }
+        return html_table(title, [(name, fact) for name, fact in facts.items() if fact])
 
 
 def describe_array(name: str, array: Array, library: Library | None) -> MemoryDesc:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import threading
 import warnings
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dnnl_ffi import defects, post_ops
+from dnnl_ffi._abi import creation_lock
 from dnnl_ffi._arguments import as_memory, require_apart, require_layout
 from dnnl_ffi._arrays import Array, as_array
 from dnnl_ffi._checks import as_instance
 from dnnl_ffi._fields import Tensor
 from dnnl_ffi._launch import Launch
+from dnnl_ffi._lazy import cached_property
 from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.errors import ArgumentError, DefectWarning, UnimplementedError
@@ -68,7 +72,7 @@ class Primitive:
                     raise ArgumentError(f"{role} has a stride of 0, so its elements overlap: give it a dense layout")
         self.desc = desc
         # Kernels are generated for the thread count of the moment, which has to be the descriptor's.
-        with num_threads(desc._threads, library=library):
+        with num_threads(desc._threads, library=library), creation_lock:
             self.handle = abi.make("primitive", abi.c.dnnl_primitive_create, desc.handle, doing=f"compile {desc!r}")
         self._stream = Stream(desc.engine)
         self._idle: list[Launch] = []  # pop and append are atomic, so threads need no lock
@@ -155,11 +159,11 @@ class Primitive:
         tensors = [(argument.number, descs[role]) for role, argument in self.desc._arguments.items()]
         return Launch(self.desc, self.handle, tensors, stream or self._stream)
 
-    @functools.cached_property
+    @cached_property
     def _outputs(self) -> list[str]:
         return list(self.desc.outputs)
 
-    @functools.cached_property
+    @cached_property
     def _sized_at_run_time(self) -> bool:
         return any(None in argument.desc.dims for argument in self.desc._arguments.values())
 
@@ -209,6 +213,9 @@ class Primitive:
     def __repr__(self) -> str:
         return repr(self.desc).replace("PrimitiveDesc", "Primitive", 1)
 
+    def _repr_html_(self) -> str:
+        return self.desc._repr_html_("Primitive")
+
 
 class Execution:
     """A primitive bound to its buffers, from `Primitive.bind`. Call it to run; it returns `outputs`.
@@ -225,6 +232,7 @@ class Execution:
     def __init__(self, launch: Launch, memories: dict[str, Memory], outputs: dict[str, Memory]) -> None:
         self._run, self._memories, self.outputs = launch.run, memories, outputs
         self._lock = threading.Lock()  # two runs at once would share the scratchpad
+        _executions.add(self)
 
     def __call__(self) -> dict[str, Memory]:
         with self._lock:
@@ -233,6 +241,16 @@ class Execution:
 
     def __repr__(self) -> str:
         return f"<Execution on {', '.join(self._memories)}>"
+
+
+def _unlock_executions() -> None:
+    """A forked child lacks the threads that were running them."""
+    for execution in _executions:
+        execution._lock = threading.Lock()
+
+
+_executions: weakref.WeakSet[Execution] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_unlock_executions)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
-import threading
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, overload
 
 from dnnl_ffi import defects, post_ops
+from dnnl_ffi._abi import creation_lock
 from dnnl_ffi._attribute_binding import bind_attributes, post_op_argument, prelu_weights, read_attributes
 from dnnl_ffi._checks import INT_MAX, as_bool, as_instance, brief
+from dnnl_ffi._display import html_table
+from dnnl_ffi._lazy import cached_property
 from dnnl_ffi._operation import Backward, Operation, Problem, argument_number
 from dnnl_ffi._queries import Queries
 from dnnl_ffi._refusal import explain_refusal
@@ -27,8 +28,6 @@ from dnnl_ffi.errors import (
 from dnnl_ffi.library import Library, library_or_default, require_same
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.runtime import Engine
-
-_cache_lock = threading.Lock()
 
 
 class Argument(NamedTuple):
@@ -123,7 +122,7 @@ class PrimitiveDesc(Queries):
         desc._problem = desc._queried_problem(kind)
         if kind._name() == "reorder":  # a reorder's clone loses its engines, so ask for the same one again
             attr = abi.get("const_dnnl_primitive_attr_t", abi.c.dnnl_primitive_desc_get_attr, handle)
-            desc.handle = next(_handles(desc._problem, attr))
+            desc.handle = _first_handle(desc._problem, attr)
         else:
             desc.handle = abi.make("primitive_desc", abi.c.dnnl_primitive_desc_clone, handle)
         desc.attributes, desc._bound = read_attributes(library, handle), None
@@ -146,7 +145,7 @@ class PrimitiveDesc(Queries):
         self._bound: Any = bind_attributes(attributes, problem)
         self._threads: int = library._get_threads()
         try:
-            self.handle = next(_handles(problem, self._bound.handle))
+            self.handle = _first_handle(problem, self._bound.handle)
         except Error as error:
             if not explain or isinstance(error, MissingSymbolError) or not str(error).startswith("cannot create it"):
                 raise
@@ -191,7 +190,7 @@ class PrimitiveDesc(Queries):
         if self._bound is None:
             return [self]
         abi = self.library._abi
-        with _cache_lock:
+        with creation_lock:
             capacity = abi.get("int", abi.c.dnnl_get_primitive_cache_capacity)
             abi.c.dnnl_set_primitive_cache_capacity(0)
             try:
@@ -221,7 +220,7 @@ class PrimitiveDesc(Queries):
         """What execution writes, by argument name."""
         return {role: argument.desc for role, argument in self._arguments.items() if argument.is_output}
 
-    @functools.cached_property
+    @cached_property
     def _arguments(self) -> dict[str, Argument]:
         inputs, outputs = self._class._arguments(self._problem)
         (inputs if issubclass(self._class, Backward) else outputs).append("workspace")
@@ -246,6 +245,15 @@ class PrimitiveDesc(Queries):
         )
         return f"<PrimitiveDesc {self._class.__name__} on {self.implementation}: {tensors}>"
 
+    def _repr_html_(self, noun: str = "PrimitiveDesc") -> str:
+        rows = [
+            (role, "out" if is_output else "in", desc.dims, desc.data_type, desc.layout, f"{desc.size:,}")
+            for role, (_, desc, is_output) in self._arguments.items()
+        ]
+        what = " ".join(filter(None, [noun, self._class.__name__, self.algorithm]))
+        title = f"{what} on {self.implementation}, oneDNN {self.library.version}"
+        return html_table(title, rows, ("argument", "use", "dims", "data type", "layout", "bytes"))
+
 
 def refuse_crashes(problem: Problem) -> None:
     if defects.guarded():
@@ -263,6 +271,11 @@ def _handles(problem: Problem, attr: Any) -> Iterator[Any]:
     return handles
 
 
+def _first_handle(problem: Problem, attr: Any) -> Any:
+    with creation_lock:
+        return next(_handles(problem, attr))
+
+
 def _try(problem: Problem, attributes: Attributes) -> None:
     refuse_crashes(problem)
-    next(_handles(problem, bind_attributes(attributes, problem).handle))
+    _first_handle(problem, bind_attributes(attributes, problem).handle)

@@ -24,6 +24,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "arm: quick enough to run on an emulated aarch64 too")
+
+
 def open_build(name):
     if name == "default":
         return dnnl.load()

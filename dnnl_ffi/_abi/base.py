@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import os
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -31,6 +33,13 @@ _STATUSES = {
     "dnnl_invalid_arguments": (ArgumentError, "holds the arguments invalid"),
     "dnnl_unimplemented": (UnimplementedError, "has no kernel"),
 }
+
+# Creation locks the library's cache of primitives, and leaves promises in it. A child forked meanwhile by another
+# thread would wait on those for ever, so a fork waits for this instead.
+creation_lock = threading.RLock()
+os.register_at_fork(
+    before=creation_lock.acquire, after_in_parent=creation_lock.release, after_in_child=creation_lock.release
+)
 
 
 class Layout(NamedTuple):

@@ -7,52 +7,59 @@ prefix. A backward operation takes the `PrimitiveDesc` of its forward one, made 
 MemoryDesc((1, 1, 4), 'f32', 'abc')
 """
 
-from dnnl_ffi.ops.convolution import (
-    ConvolutionBackwardData,
-    ConvolutionBackwardWeights,
-    ConvolutionForward,
-    DeconvolutionBackwardData,
-    DeconvolutionBackwardWeights,
-    DeconvolutionForward,
-)
-from dnnl_ffi.ops.elementwise import Binary, EltwiseBackward, EltwiseForward, PreluBackward, PreluForward, Sum
-from dnnl_ffi.ops.linear import InnerProductBackwardData, InnerProductBackwardWeights, InnerProductForward, Matmul
-from dnnl_ffi.ops.movement import (
-    Concat,
-    Reorder,
-    ResamplingBackward,
-    ResamplingForward,
-    ShuffleBackward,
-    ShuffleForward,
-)
-from dnnl_ffi.ops.normalization import (
-    BatchNormalizationBackward,
-    BatchNormalizationForward,
-    GroupNormalizationBackward,
-    GroupNormalizationForward,
-    LayerNormalizationBackward,
-    LayerNormalizationForward,
-    LrnBackward,
-    LrnForward,
-    SoftmaxBackward,
-    SoftmaxForward,
-)
-from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
-from dnnl_ffi.ops.recurrent import (
-    AugruBackward,
-    AugruForward,
-    GruBackward,
-    GruForward,
-    LbrAugruBackward,
-    LbrAugruForward,
-    LbrGruBackward,
-    LbrGruForward,
-    LstmBackward,
-    LstmForward,
-    VanillaRnnBackward,
-    VanillaRnnForward,
-)
-from dnnl_ffi.ops.reduction import Reduction
+from typing import TYPE_CHECKING
+
+from dnnl_ffi._lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from dnnl_ffi.ops.convolution import (
+        ConvolutionBackwardData,
+        ConvolutionBackwardWeights,
+        ConvolutionForward,
+        DeconvolutionBackwardData,
+        DeconvolutionBackwardWeights,
+        DeconvolutionForward,
+    )
+    from dnnl_ffi.ops.elementwise import Binary, EltwiseBackward, EltwiseForward, PreluBackward, PreluForward, Sum
+    from dnnl_ffi.ops.linear import InnerProductBackwardData, InnerProductBackwardWeights, InnerProductForward, Matmul
+    from dnnl_ffi.ops.movement import (
+        Concat,
+        Reorder,
+        ResamplingBackward,
+        ResamplingForward,
+        ShuffleBackward,
+        ShuffleForward,
+    )
+    from dnnl_ffi.ops.normalization import (
+        BatchNormalizationBackward,
+        BatchNormalizationForward,
+        GroupNormalizationBackward,
+        GroupNormalizationForward,
+        LayerNormalizationBackward,
+        LayerNormalizationForward,
+        LrnBackward,
+        LrnForward,
+        SoftmaxBackward,
+        SoftmaxForward,
+    )
+    from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
+    from dnnl_ffi.ops.recurrent import (
+        AugruBackward,
+        AugruForward,
+        GruBackward,
+        GruForward,
+        LbrAugruBackward,
+        LbrAugruForward,
+        LbrGruBackward,
+        LbrGruForward,
+        LstmBackward,
+        LstmForward,
+        VanillaRnnBackward,
+        VanillaRnnForward,
+    )
+    from dnnl_ffi.ops.reduction import Reduction
+else:
+    __getattr__ = lazy_getattr(__name__)
 
 __all__ = [
     "AugruBackward",
@@ -103,3 +110,7 @@ __all__ = [
     "VanillaRnnBackward",
     "VanillaRnnForward",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
