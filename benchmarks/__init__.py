@@ -1,0 +1,1 @@
+"""Speed beside PyTorch, ONNX Runtime and NumPy. Run `python -m benchmarks --help`."""
