@@ -10,6 +10,7 @@ from dnnl_ffi.runtime import get_num_threads
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--library", metavar="PATH", help="a library file or an install prefix")
+    parser.add_argument("--support", action="store_true", help="list the kernel of each primitive and data type")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -19,4 +20,8 @@ def run(options: argparse.Namespace) -> int:
     print(f"threading  {library.threading}")
     print(f"isa        {library.isa}")
     print(f"threads    {get_num_threads(library=library)}")
+    if options.support:
+        from dnnl_ffi.cli._support import support_table  # it imports NumPy, which has to come after the library
+
+        print("", *support_table(library), sep="\n")
     return 0
