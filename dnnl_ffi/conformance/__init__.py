@@ -1,0 +1,1 @@
+"""Test any oneDNN or ACL binary against independent float64 references."""

@@ -1,0 +1,84 @@
+"""Memory with a fence on each side, which shows what a kernel did besides its job."""
+
+from __future__ import annotations
+
+import math
+import zlib
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array, aligned_bytes, dtype_of
+from dnnl_ffi.attributes import Attributes
+from dnnl_ffi.memory import Memory
+from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.primitive import _in_layout
+
+_FENCE = 4096
+_POISON = 0xFF  # NaN in every float type, so that a read out of bounds shows too
+_INTACT = bytes([_POISON]) * _FENCE
+
+
+class Fenced:
+    """Everything starts as poison: the fences, the gaps between strides and the padding of blocks."""
+
+    def __init__(self, desc: MemoryDesc) -> None:
+        self._whole = aligned_bytes(desc.size + 2 * _FENCE)
+        self._whole[:] = _POISON
+        self.bytes = self._whole[_FENCE:-_FENCE]
+        self.memory = Memory(desc, self.bytes)
+        self._checksum: int | None = None
+
+    def write_input(self, role: str, values: Array, attributes: Attributes) -> None:
+        desc = self.memory.desc
+        dtype = given_dtype(role, desc, attributes)
+        if _only_the_library_can_write(desc):
+            self.bytes[:] = _in_layout(role, values.astype(dtype), desc, attributes, always_copy=False).bytes
+        elif desc.inner_blocks:
+            self.memory.write(values.astype(dtype))
+        else:
+            self.memory.numpy()[...] = values
+
+    def write_output(self, values: Array) -> None:
+        """Set the elements and leave the padding dirty: a primitive has to zero it."""
+        desc = self.memory.desc
+        padded = np.ones(desc.padded_dims, dtype_of(desc.data_type))
+        padded[tuple(map(slice, desc.dims))] = values
+        blocks = self.memory._blocks()
+        blocks[...] = padded.reshape(blocks.shape)
+
+    def seal(self) -> None:
+        """From now on it must not change."""
+        self._checksum = zlib.crc32(self.bytes.data)
+
+    def fault(self) -> str | None:
+        if self._whole[:_FENCE].tobytes() != _INTACT or self._whole[-_FENCE:].tobytes() != _INTACT:
+            return "write out of bounds"
+        if self._checksum is not None and self._checksum != zlib.crc32(self.bytes.data):
+            return "changed input"
+        return None
+
+    def layout_fault(self) -> str | None:
+        """What is wrong with the bytes of an output that hold no element."""
+        desc = self.memory.desc
+        if desc.size == math.prod(desc.dims) * dtype_of(desc.data_type).itemsize:
+            return None
+        if desc.padded_dims != desc.dims:
+            padded = self.memory._blocks().reshape(desc.padded_dims).astype(np.float32)
+            padded[tuple(map(slice, desc.dims))] = 0
+            return "dirty padding" if padded.any() else None
+        clean = Fenced(desc)
+        clean.memory.write(self.memory.numpy())
+        return None if np.array_equal(clean.bytes, self.bytes) else "write between elements"
+
+
+def given_dtype(role: str, desc: MemoryDesc, attributes: Attributes) -> np.dtype[np.generic]:
+    """The type of an input's values. The library quantizes recurrent weights itself, from f32."""
+    quantized = attributes.rnn_weights_qparams and role.startswith("weights_")
+    return dtype_of("f32" if quantized else desc.data_type)
+
+
+def _only_the_library_can_write(desc: MemoryDesc) -> bool:
+    """Packed weights, and 8-bit ones that are followed by sums of their own."""
+    if desc.format_kind != "blocked":
+        return True
+    return desc.data_type == "s8" and desc._is_dense and desc.size > math.prod(desc.padded_dims)

@@ -1,0 +1,99 @@
+"""What a primitive kind supplies in order to be tested: cases, data, and what to expect."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.memory_desc import MemoryDesc
+
+T = TypeVar("T")
+
+SUITES = ("smoke", "default", "full")
+EPSILON = 2.0**-24  # the most that one rounding to f32 changes a value, relative to it
+
+
+class Allowance(NamedTuple):
+    """Behaviour that the vendor documents or leaves open. Where it is used, it is reported as a difference."""
+
+    difference: str
+    """One sentence, the same for every case."""
+    where: Any = True
+    """A mask of the elements that it covers."""
+    values: Any = None
+    """What they may be instead; None for anything, as long as it is written."""
+
+
+class Expected(NamedTuple):
+    """One output. An element passes if it is some value within `error` of `values`, stored in the output's type."""
+
+    values: Array
+    """In float64, neither rounded nor saturated."""
+    error: Any = 0.0
+    """Absolute: one number, or one for each element."""
+    reason: str = "the data is chosen so that the result is exact"
+    """Why `error` is what it is."""
+    allowances: Sequence[Allowance] = ()
+
+
+class Skip(Exception):
+    """The case cannot be judged. The message says why."""
+
+
+class Draw:
+    """Seeded choices. They use only `random()`, whose sequence Python promises to keep."""
+
+    def __init__(self, seed: str) -> None:
+        self._random = random.Random(seed).random
+
+    def integer(self, low: int, high: int) -> int:
+        """Both ends are included."""
+        return low + int(self._random() * (high - low + 1))
+
+    def pick(self, *options: T) -> T:
+        return options[self.integer(0, len(options) - 1)]
+
+    def chance(self, probability: float) -> bool:
+        return self._random() < probability
+
+
+Arrays: TypeAlias = dict[str, Array]
+Reference: TypeAlias = Callable[[Problem, Arrays], dict[str, Expected]]
+Fill: TypeAlias = Callable[[Problem, dict[str, MemoryDesc], np.random.Generator], Arrays]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """The functions get the object level's `Problem`, with every default filled in, and with the case's `fill` and
+    `attributes`. For a backward case it is the backward problem, whose `prop_kind` is `backward`."""
+
+    name: str
+    """The `primitive` of its cases."""
+    draw: Callable[[Draw], Case]
+    """One random case."""
+    counts: tuple[int, int, int]
+    """How many to draw for each of `SUITES`."""
+    corners: Callable[[str], Iterable[Case]] = lambda suite: ()
+    """The hand-made cases of a suite. Those of `full` include all others."""
+    fill: Fill = lambda problem, inputs, rng: {}
+    """Values for the inputs, which are then rounded to their types. Those left out get small integers. A backward
+    case has the forward's inputs too. Values for an output are what it holds beforehand, for those that accumulate."""
+    reference: Reference
+    """Every output but the workspace, from the inputs in float64. A backward case also gets those of the vendor's
+    forward outputs that its primitive reads."""
+    models: Mapping[str, Reference] = field(default_factory=dict)
+    """By defect id, what a build that has the defect computes. A wrong result is known only if it equals this."""
+    signals: Mapping[str, str] = field(default_factory=dict)
+    """By defect id, the signal that it ends the process with, such as `SIGFPE`."""
+
+
+def small_integers(desc: MemoryDesc, rng: np.random.Generator, limit: int = 8) -> Array:
+    """Integers of at most `limit`, exact in every data type, and with exact sums and products in f32."""
+    return rng.integers(0 if desc.data_type == "u8" else -limit, limit + 1, desc.dims).astype(np.float64)

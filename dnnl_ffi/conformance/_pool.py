@@ -1,0 +1,171 @@
+"""Run jobs on one build in worker processes, so that a crash or a hang costs one job."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from dnnl_ffi.errors import LoadError
+
+
+class Target(NamedTuple):
+    """A build, and how to run it. None leaves the choice to the library."""
+
+    path: str | None = None
+    isa: str | None = None
+    threads: int | None = None
+    acl: bool = False
+
+
+class Outcome(NamedTuple):
+    job: Any
+    messages: list[Any]
+    """What the function yielded before it ended."""
+    ending: Literal["done", "crashed", "timeout"]
+    cause: str = ""
+    """Of a crash: a signal's name, or the exit status."""
+    output: str = ""
+    """The last that the worker printed, such as a traceback."""
+
+
+class Pool:
+    """Workers that call `function(library, job)`, a generator named as `module:name`. Jobs and messages are JSON.
+
+    `timeout` is the most seconds between two messages. Entering raises `LoadError` if the build cannot be opened.
+    With `spin`, idle threads wait as they do by default, which is right for timing and slow on a busy machine.
+    """
+
+    build: dict[str, Any]
+    """Its `vendor`, `version`, `path`, `threading`, `isa` and `threads`."""
+
+    def __init__(self, target: Target, function: str, *, timeout: float, workers: int = 1, spin: bool = False) -> None:
+        arguments = json.dumps([function, timeout, target.acl, target.path, target.threads])
+        # Not `-m`, which would import from the current folder. The worker gets the modules that we have.
+        start = f"import sys; sys.path[:] = {[str(Path(__file__).parents[2]), *map(str, sys.path)]!r}; import runpy; "
+        start += "runpy.run_module('dnnl_ffi.conformance._worker', run_name='__main__')"
+        self._command = [sys.executable, "-c", start, arguments]
+        self._environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        if not spin:
+            self._environment["OMP_WAIT_POLICY"] = "passive"
+        if target.threads:
+            self._environment["OMP_NUM_THREADS"] = str(target.threads)
+        if target.isa:
+            self._environment |= dict.fromkeys(("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"), target.isa.upper())
+        self._name, self._most = "ACL" if target.acl else target.path or "the default build", workers
+        self._workers: list[_Worker] = []
+        self._waiting: deque[Any] = deque()
+
+    def __enter__(self) -> Pool:
+        try:
+            worker = self._start()
+            while not (lines := worker.read()):
+                if lines is None:
+                    cause, output = worker.stop()
+                    raise LoadError(f"cannot load {self._name}: the process ended with {cause}\n{output}".strip())
+            tag, self.build = lines[0]
+            if tag == "refused":
+                raise LoadError(self.build)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        while self._workers:
+            self._workers.pop().stop()
+
+    def add(self, job: Any) -> None:
+        """One more job for the `run` that is under way."""
+        self._waiting.appendleft(job)
+
+    def run(self, jobs: Iterable[Any]) -> Iterator[Outcome]:
+        """An outcome for each job, as they finish."""
+        jobs = iter(jobs)
+        while True:
+            self._hand_out(jobs)
+            busy = [worker for worker in self._workers if worker.job is not None]
+            if not busy:
+                return
+            with selectors.PollSelector() as selector:
+                for worker in busy:
+                    selector.register(worker.answers, selectors.EVENT_READ, worker)
+                ready = selector.select()
+            for key, _ in ready:
+                yield from self._collect(key.data)
+
+    def _start(self) -> _Worker:
+        self._workers.append(_Worker(self._command, self._environment))
+        return self._workers[-1]
+
+    def _hand_out(self, jobs: Iterator[Any]) -> None:
+        while (idle := [worker for worker in self._workers if worker.job is None]) or len(self._workers) < self._most:
+            job = self._waiting.popleft() if self._waiting else next(jobs, None)
+            if job is None:
+                return
+            (idle[0] if idle else self._start()).give(job)
+
+    def _collect(self, worker: _Worker) -> Iterator[Outcome]:
+        lines = worker.read()
+        if lines is None:
+            self._workers.remove(worker)
+            cause, output = worker.stop()
+            yield Outcome(worker.job, worker.messages, "timeout" if cause == "SIGALRM" else "crashed", cause, output)
+        for tag, value in lines or ():
+            if tag == "refused":
+                raise LoadError(value)
+            if tag == "message":
+                worker.messages.append(value)
+            elif tag == "done":
+                job, worker.job = worker.job, None
+                yield Outcome(job, worker.messages, "done")
+
+
+class _Worker:
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        # In a session of its own, Ctrl-C does not look like a crash.
+        pipe = subprocess.PIPE
+        self._process: Any = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=self._log, env=environment, start_new_session=True
+        )
+        self.answers: int = self._process.stdout.fileno()
+        self.job: Any = None
+        self.messages: list[Any] = []
+        self._partial, self._ended, self._log_start = b"", False, 0
+
+    def give(self, job: Any) -> None:
+        self.job, self.messages, self._log_start = job, [], os.fstat(self._log.fileno()).st_size
+        with contextlib.suppress(BrokenPipeError):  # `read` will find that it is gone
+            self._process.stdin.write(json.dumps(job).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def read(self) -> list[Any] | None:
+        """The whole lines that have arrived, or None if the process has ended."""
+        data = os.read(self.answers, 1 << 16)
+        self._ended = not data
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        return None if self._ended else [json.loads(line) for line in lines]
+
+    def stop(self) -> tuple[str, str]:
+        """Why it ended, and the last that it printed."""
+        if self._ended:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(10)
+        self._process.kill()
+        status = self._process.wait()
+        with contextlib.suppress(BrokenPipeError), self._process.stdout:
+            self._process.stdin.close()
+        with self._log:
+            self._log.seek(max(self._log_start, self._log.seek(0, os.SEEK_END) - 2000))
+            output = self._log.read().decode(errors="replace").strip()
+        return signal.Signals(-status).name if status < 0 else f"exit status {status}", output

@@ -1,0 +1,56 @@
+"""A worker process: open one build, then answer jobs. Each line on standard input and output is JSON.
+
+The build is opened before NumPy is imported, because conda's builds need a newer libstdc++ than NumPy would load.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import resource
+import signal
+import sys
+from typing import Any
+
+from dnnl_ffi.errors import Error
+from dnnl_ffi.library import load
+
+_SECONDS_TO_LOAD = 300
+
+
+def _open_onednn(path: str | None) -> tuple[Any, dict[str, Any]]:
+    library = load(path)
+    facts = {"version": str(library.version), "path": str(library.path), "threading": library.threading}
+    return library, {"vendor": "oneDNN", **facts, "isa": library.isa, "threads": library._get_threads()}
+
+
+def main(function_name: str, timeout: float, acl: bool, path: str | None, threads: int | None) -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what the library prints must not get among the answers
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Unhandled, the alarm ends the process even inside a kernel, and even if the parent is gone.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+    def send(tag: str, value: Any, seconds_to_next: float) -> None:
+        signal.setitimer(signal.ITIMER_REAL, seconds_to_next)
+        print(json.dumps([tag, value]), file=answers, flush=True)
+
+    signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_LOAD)
+    module, name = function_name.split(":")
+    try:
+        library, build = importlib.import_module(module).open_acl(threads) if acl else _open_onednn(path)
+    except Error as error:
+        send("refused", str(error), 0)
+        return
+    function = getattr(importlib.import_module(module), name)
+    send("ready", build, 0)
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_REAL, timeout)
+        for message in function(library, json.loads(line)):
+            send("message", message, timeout)
+        send("done", None, 0)
+
+
+if __name__ == "__main__":
+    main(*json.loads(sys.argv[1]))
