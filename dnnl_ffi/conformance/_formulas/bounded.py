@@ -1,0 +1,129 @@
+"""Running error analysis: arithmetic on float64 values that carries a bound on the error of the same steps in f32.
+
+oneDNN documents that it computes in f32, or exactly in s32, whatever the types of the tensors. So a formula written
+with `Bounded` gives both the expected result and its tolerance, element by element: wide where the formula cancels
+or jumps, and zero where nothing is rounded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Operand: TypeAlias = "Bounded | Array | float"
+
+# One unit in f32's last place. That is twice a rounding, so a kernel may take two steps for one, as x * (1 / y).
+ULP = 2.0**-23
+# oneDNN promises no accuracy for exp, log, tanh, erf and pow. Eight units are twice what vector libraries allow.
+_FUNCTION_ERROR = 8 * ULP
+_SMALLEST_NORMAL = 2.0**-126
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """`value`, which a correct kernel has to within `error`."""
+
+    value: Array
+    error: Array | float = 0.0
+
+    __array_ufunc__ = None  # so that `array * bounded` comes here
+
+    def rounded(self, ulps: float = 1) -> Bounded:
+        return Bounded(self.value, self.error + ulps * ULP * np.abs(self.value))
+
+    def __neg__(self) -> Bounded:
+        return Bounded(-self.value, self.error)
+
+    def __add__(self, other: Operand) -> Bounded:
+        other = bounded(other)
+        return Bounded(self.value + other.value, self.error + other.error).rounded()
+
+    def __sub__(self, other: Operand) -> Bounded:
+        return self + -bounded(other)
+
+    def __rsub__(self, other: Operand) -> Bounded:
+        return -self + other
+
+    def __mul__(self, other: Operand) -> Bounded:
+        other = bounded(other)
+        error = self.error * (np.abs(other.value) + other.error) + other.error * np.abs(self.value)
+        return Bounded(self.value * other.value, error).rounded()
+
+    def __truediv__(self, other: Operand) -> Bounded:
+        return self * bounded(other).through(np.reciprocal)
+
+    def __rtruediv__(self, other: Operand) -> Bounded:
+        return bounded(other) / self
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def through(self, function: Callable[[Array], Array]) -> Bounded:
+        """An exact function of each element. It is as uncertain as it varies within the bound, jumps included."""
+        value = function(self.value)
+        if not np.any(self.error):
+            return Bounded(value)
+        below, above = (np.abs(function(self.value + side * self.error) - value) for side in (-1, 1))
+        return Bounded(value, np.fmax(below, above))
+
+    def approximately(self, function: Callable[[Array], Array]) -> Bounded:
+        """A function that kernels approximate. They round as they reduce its argument, and may flush denormals."""
+        result = self.rounded().through(function)
+        return Bounded(result.value, result.error + _FUNCTION_ERROR * np.abs(result.value) + _SMALLEST_NORMAL)
+
+    def moved(self, move: Callable[[Array], Array]) -> Bounded:
+        """The elements in another arrangement."""
+        error = move(np.broadcast_to(self.error, self.value.shape)) if np.ndim(self.error) else self.error
+        return Bounded(move(self.value), error)
+
+    def added(self, add: Callable[[Array], Array], terms: int) -> Bounded:
+        """`add` sums the elements in groups of at most `terms`. A kernel may take them in any order."""
+        total = self.moved(add) if np.ndim(self.error) else Bounded(add(self.value), terms * self.error)
+        magnitude = add(np.abs(self.value))
+        if not np.any(self.error) and _sums_exactly(magnitude, self.value):
+            return total
+        return Bounded(total.value, total.error + terms * ULP / 2 * magnitude)
+
+    def sum(self, axes: tuple[int, ...]) -> Bounded:
+        return self.added(lambda x: x.sum(axes, keepdims=True), math.prod(self.value.shape[axis] for axis in axes))
+
+    def mean(self, axes: tuple[int, ...]) -> Bounded:
+        return self.sum(axes) / math.prod(self.value.shape[axis] for axis in axes)
+
+
+def bounded(operand: Operand) -> Bounded:
+    return operand if isinstance(operand, Bounded) else Bounded(np.asarray(operand, np.float64))
+
+
+def as_float32(values: Array | float) -> Array:
+    """A setting as the library receives it."""
+    return np.asarray(values, np.float32).astype(np.float64)
+
+
+def if_positive(test: Operand, then: Operand, otherwise: Operand) -> Bounded:
+    """`then` where `test` > 0. Where rounding could decide that, either branch is right."""
+    test, then, otherwise = bounded(test), bounded(then), bounded(otherwise)
+    positive = test.value > 0
+    error = np.where(positive, then.error, otherwise.error)
+    if np.any(unsure := np.abs(test.value) < test.error):
+        error = np.where(unsure, np.abs(then.value - otherwise.value) + then.error + otherwise.error, error)
+    return Bounded(np.where(positive, then.value, otherwise.value), error)
+
+
+def sum_of_products(contract: Callable[[Array, Array], Array], a: Operand, b: Operand, terms: int) -> Bounded:
+    """`contract` adds up to `terms` products of exact elements of `a` and `b`. For small integers it is exact."""
+    a, b = bounded(a).value, bounded(b).value
+    value = contract(a, b)
+    if _sums_exactly(terms * np.abs(a).max(initial=0) * np.abs(b).max(initial=0), a, b):
+        return Bounded(value)
+    return Bounded(value, (terms + 1) * ULP / 2 * contract(np.abs(a), np.abs(b)))
+
+
+def _sums_exactly(magnitude: Array, *operands: Array) -> bool:
+    """f32 holds every integer up to 2**24, so partial sums of integers that stay below it are never rounded."""
+    return bool(np.all(magnitude <= 2**24)) and all(np.array_equal(x, np.rint(x)) for x in operands)

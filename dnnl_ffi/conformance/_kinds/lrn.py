@@ -1,0 +1,42 @@
+"""Local response normalization, forward and backward."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance._formulas.bounded import Bounded, as_float32
+from dnnl_ffi.conformance._formulas.normalization import lrn, lrn_gradient
+from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Kind
+from dnnl_ffi.conformance._kinds._drawing import FLOATS, draw_dims, draw_layout
+from dnnl_ffi.conformance._kinds._post_ops import expect
+
+
+def _draw(draw: Draw) -> Case:
+    # The fast kernels are for AlexNet's kind: images, whole vectors of channels, a size of 5 and a beta of 0.75.
+    common = draw.chance(0.6)
+    image = (draw.integer(1, 3), draw.pick(8, 16, 32, 48), draw.integer(1, 9), draw.integer(1, 9))
+    dims = image if common else draw_dims(draw, 2)
+    settings = {
+        "algorithm": draw.pick("across_channels", "across_channels", "within_channel"),
+        "local_size": draw.pick(5, 5, 3) if common else draw.integer(1, 7),
+        "alpha": draw.pick(1e-4, 0.125, 1.0),
+        "beta": 0.75 if common else draw.pick(0.75, 0.5, 1.0, 1.3),
+        "k": draw.pick(1.0, 2.0),
+        "prop_kind": draw.pick("forward_inference", "forward_training"),
+    }
+    src = Tensor(dims, draw.pick(*FLOATS), draw_layout(draw, len(dims)))
+    return Case("LrnForward", {"src": src}, settings, backward="LrnBackward" if draw.chance(0.4) else None)
+
+
+def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    x = Bounded(inputs["src"])
+    axes = (1,) if problem.algorithm == "lrn_across_channels" else tuple(range(2, x.value.ndim))
+    how = axes, problem.local_size, *as_float32(np.array([problem.alpha, problem.beta, problem.k])).tolist()
+    if problem.prop_kind == "backward":
+        return {"diff_src": expect(lrn_gradient(x, Bounded(inputs["diff_dst"]), *how), problem.diff_src)}
+    return {"dst": expect(lrn(x, *how), problem.dst)}
+
+
+KINDS = (Kind(name="lrn", draw=_draw, counts=(12, 250, 2000), reference=_reference),)
