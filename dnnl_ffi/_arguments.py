@@ -35,6 +35,13 @@ def require_layout(role: str, memory: Memory, wanted: MemoryDesc) -> None:
         )
 
 
+def require_packed(role: str, memory: Memory, is_output: bool) -> None:
+    """Packed weights hold offsets that kernels follow, so only the library may have filled them."""
+    memory._packed |= is_output
+    if not memory._packed:
+        raise ArgumentError(f"{role} has a packed layout that nothing has filled: reorder into it, or use hold()")
+
+
 def require_apart(memories: Mapping[str, Memory], outputs: list[str], in_place: tuple[str, ...]) -> None:
     """No output overlaps another argument, unless it is exactly one of the `in_place` inputs."""
     for output in outputs:

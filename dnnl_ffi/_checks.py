@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 def brief(value: object) -> str:
     """A value as it is quoted in a message, however large it is."""
-    return "a huge integer" if isinstance(value, int) and value.bit_length() > 128 else reprlib.repr(value)
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        return "a huge integer"
 
 
 def as_int(name: str, value: Any, low: int = -INT_MAX, high: int = INT_MAX) -> int:
@@ -36,7 +39,7 @@ def as_int(name: str, value: Any, low: int = -INT_MAX, high: int = INT_MAX) -> i
 
 
 def is_sequence(value: object) -> bool:
-    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) in range(1, 65)
 
 
 def as_sequence(name: str, value: Any, longest: int = 12) -> tuple[Any, ...]:

@@ -31,6 +31,7 @@ def _floats(name: str, value: Any) -> tuple[float, ...]:
 
 
 _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
+    "bool": _checks.as_bool,
     "int": _checks.as_int,
     "float": _checks.as_float,
     "Ints": _checks.as_ints,

@@ -56,6 +56,10 @@ class Launch:
             self._point(self._scratchpad, self._kept.pointer)
             self._scratchpad_size = 0
 
+    def disarm(self) -> None:
+        """For when there is nothing to write: some kernels do not expect that, and crash."""
+        self._execute = lambda *_: 0
+
     def run(self) -> None:
         scratch = None
         if self._scratchpad_size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.attributes import Attributes
@@ -31,6 +32,7 @@ def explain_refusal(
 
 def _variants(problem: Problem, attributes: Attributes) -> Iterator[_Variant]:
     given = attributes._given()
+    changed: dict[str, Any]
     for name in given:
         yield f"it works without the attribute {name}", problem, Attributes(**{k: given[k] for k in given if k != name})
     tensors = {role: desc for role, desc in vars(problem).items() if isinstance(desc, MemoryDesc)}
@@ -41,6 +43,9 @@ def _variants(problem: Problem, attributes: Attributes) -> Iterator[_Variant]:
     for layout, said in [("any", "layout 'any'"), (None, "row-major layouts")]:
         changed = {role: desc._like(layout) for role, desc in tensors.items()}
         yield f"it has no kernel for these layouts; it works with {said}", problem.but(**changed), attributes
+        if given:
+            yield f"it works with {said} and no attributes", problem.but(**changed), Attributes()
     for layout in ("any", None):
         changed = {role: desc._like(layout, data_type="f32") for role, desc in tensors.items()}
+        changed["srcs"] = problem.srcs and [desc._like(data_type="f32") for desc in problem.srcs]
         yield f"it has no kernel for data types {types}; it works in f32", problem.but(**changed), Attributes()

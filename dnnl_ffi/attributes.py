@@ -17,6 +17,7 @@ from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.post_ops import Binary, Eltwise, Prelu, Sum
 
 _MOST_POST_OPS = 32
+_MOST_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ def values_and_axes(factor: float | PerAxis) -> tuple[tuple[Any, ...], Any]:
 def _numbers(name: str, values: Any) -> tuple[Any, ...]:
     try:
         array = np.asarray(values)
-    except (TypeError, ValueError, RuntimeError):
+    except (MemoryError, RuntimeError, TypeError, ValueError):
         array = np.asarray(None)
-    if array.dtype.kind not in "iuf" or not 0 < array.size <= 1 << 24:
+    if array.dtype.kind not in "iuf" or not 0 < array.size <= _MOST_VALUES:
         raise ArgumentTypeError(f"{name} must be from 1 to 2**24 numbers, not {brief(values)}")
     return tuple(array.ravel().tolist())
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dnnl_ffi._operation import Problem
+from dnnl_ffi.memory_desc import MemoryDesc
 
 _guarded = ContextVar("guarded", default=True)
 _NEWEST = (4,)  # a defect of the newest build that was run is assumed to last
@@ -70,6 +71,26 @@ def _integer_reduction_can_wrap(problem: Problem) -> bool:
     return problem.algorithm in ("reduction_sum", "reduction_mean") and _reduced(problem) * 255 >= 2**31
 
 
+def _is_recurrent(problem: Problem) -> bool:
+    return problem.src_layer is not None
+
+
+def _rows_overlap(role: str, desc: MemoryDesc) -> bool:
+    """Whether a recurrent cell's tensor has a layout that it accepts and then misreads."""
+    if 0 in desc.dims or desc.format_kind != "blocked":
+        return False
+    is_state = "src_" in role or "dst_" in role
+    return desc._is_broadcast or (is_state and (bool(desc.inner_blocks) or desc.strides[-2] < desc.dims[-1]))
+
+
+def _has_stride_0(desc: MemoryDesc) -> bool:
+    return 0 in desc.strides and 0 not in desc.dims
+
+
+def _has_post_ops(problem: Problem) -> bool:
+    return bool(problem.attributes and problem.attributes.post_ops)
+
+
 DEFECTS = (
     Defect(
         "augru-backward-gradient",
@@ -116,6 +137,20 @@ DEFECTS = (
         _since=(3, 3),
     ),
     Defect(
+        "rnn-empty",
+        "crash",
+        "some recurrent kernels divide by zero when L, N, C or H is 0",
+        "skip the call",
+        lambda p: _is_recurrent(p) and 0 in (*p.src_layer.dims[1:], *p.weights_iter.dims),
+    ),
+    Defect(
+        "rnn-row-stride",
+        "crash",
+        "recurrent kernels step from row to row by the batch's stride, even where it is shorter than a row",
+        "give the tensors dense layouts, such as tnc and ldnc",
+        lambda p: _is_recurrent(p) and any(_rows_overlap(*tensor) for tensor in p.tensors().items()),
+    ),
+    Defect(
         "pooling-empty-output",
         "crash",
         "pooling divides by zero when a spatial size of its output is 0",
@@ -158,6 +193,72 @@ DEFECTS = (
         "a reduction whose src has a stride of 0 chooses a dst that is too small",
         "give dst a definite layout",
         lambda p: p.name == "reduction" and p.src._is_broadcast and p.dst.format_kind == "any",
+    ),
+    Defect(
+        "submemory-offset",
+        "crash",
+        "kernels other than reorders may drop a submemory's offset, or add it twice",
+        "pass a NumPy view of the part, whose descriptor needs no offset, or reorder it first",
+        lambda p: p.name != "reorder" and any(desc.offset for desc in p.tensors().values()),
+    ),
+    Defect(
+        "inner-product-broadcast",
+        "crash",
+        "an inner product divides by its tensors' strides, which may be 0",
+        "pass dense copies",
+        lambda p: p.family == "inner_product" and any(_has_stride_0(desc) for desc in p.tensors().values()),
+    ),
+    Defect(
+        "deconvolution-gaps",
+        "crash",
+        "the reference deconvolution sizes its copy of dst as if dst had no gaps",
+        "give dst a dense layout",
+        lambda p: p.name == "deconvolution_forward" and p.dst.format_kind == "blocked" and not p.dst._is_dense,
+    ),
+    Defect(
+        "deconvolution-empty",
+        "crash",
+        "int8 deconvolution divides by zero when it has no channels",
+        "skip the call",
+        lambda p: p.family == "deconvolution" and p.src.data_type in ("s8", "u8") and 0 in p.weights.dims,
+    ),
+    Defect(
+        "prelu-backward-empty",
+        "crash",
+        "PReLU's backward divides by zero when the weights are empty",
+        "skip the call",
+        lambda p: p.name == "prelu_backward" and 0 in p.weights.dims,
+    ),
+    Defect(
+        "softmax-backward-padding",
+        "crash",
+        "softmax's backward clears as many bytes of diff_src as a padded diff_dst has",
+        "give diff_src the layout and data type of diff_dst",
+        lambda p: (
+            p.name == "softmax_backward"
+            and p.diff_dst.padded_dims != p.diff_dst.dims
+            and 0 < p.diff_src.size < p.diff_dst.size
+        ),
+    ),
+    Defect(
+        "eltwise-many-dims",
+        "crash",
+        "the reference eltwise kernel addresses only 5 dims, unless its tensors are dense and it has no post-ops",
+        "reshape the tensors to 5 dims",
+        lambda p: (
+            p.family == "eltwise"
+            and len(p.src.dims) > 5
+            and _runs_on(p, "ref")
+            and (_has_post_ops(p) or not all(desc._is_dense for desc in p.tensors().values() if desc.strides))
+        ),
+    ),
+    Defect(
+        "group-normalization-2d",
+        "crash",
+        "group normalization takes the channels of an (N, C) tensor for a spatial axis too",
+        "give src the dims (N, C, 1)",
+        lambda p: p.family == "group_normalization" and len(p.src.dims) == 2,
+        _since=(3, 3),
     ),
 )
 

@@ -28,6 +28,8 @@ class Memory:
     [0.0, 2.0, 4.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 3.0]
     """
 
+    _packed = False  # whether a primitive has had it as an output
+
     def __init__(self, source: Any, buffer: Any = None, *, library: Library | None = None) -> None:
         if isinstance(source, MemoryDesc):
             if library is not None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from dnnl_ffi._fields import Checked, Ints, Tensor
 from dnnl_ffi._generated.enums import Algorithm, DataType
+from dnnl_ffi.errors import ArgumentError
 
 __all__ = ["Binary", "Eltwise", "Prelu", "Sum"]
 
@@ -53,6 +54,11 @@ class Binary(Checked):
 
     algorithm: Algorithm | str
     src1: Tensor
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.algorithm == "binary_select":
+            raise ArgumentError("algorithm select needs a second tensor, and a post-op has one: use ops.Binary")
 
 
 @dataclass(frozen=True)

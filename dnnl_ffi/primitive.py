@@ -15,7 +15,7 @@ import numpy as np
 
 from dnnl_ffi import defects, post_ops
 from dnnl_ffi._abi import creation_lock
-from dnnl_ffi._arguments import as_memory, require_apart, require_layout
+from dnnl_ffi._arguments import as_memory, require_apart, require_layout, require_packed
 from dnnl_ffi._arrays import Array, as_array
 from dnnl_ffi._checks import as_instance
 from dnnl_ffi._fields import Tensor
@@ -157,7 +157,10 @@ class Primitive:
 
     def _launch(self, descs: dict[str, MemoryDesc], stream: Stream | None) -> Launch:
         tensors = [(argument.number, descs[role]) for role, argument in self.desc._arguments.items()]
-        return Launch(self.desc, self.handle, tensors, stream or self._stream)
+        launch = Launch(self.desc, self.handle, tensors, stream or self._stream)
+        if defects.guarded() and all(0 in descs[role].dims for role in self._outputs):
+            launch.disarm()
+        return launch
 
     @cached_property
     def _outputs(self) -> list[str]:
@@ -191,11 +194,14 @@ class Primitive:
         for role, desc in self._wanted(given).items():
             if role not in given:
                 memories[role] = Memory(desc)
+                memories[role]._packed = True
                 continue
             memory = memories[role] = as_memory(role, given[role], desc)
             require_layout(role, memory, desc)
             if not memory.writable and (role in self._outputs or role == "workspace"):
                 raise ArgumentError(f"{role} is read-only, and the primitive writes to it: pass a writable array")
+            if desc.format_kind == "opaque":
+                require_packed(role, memory, role in self._outputs)
         if defects.guarded():
             require_apart(memories, [role for role in self._outputs if role in given], self.desc._class._in_place)
         return memories
@@ -306,7 +312,7 @@ def _in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes
         return _reordered(memory, wanted)
     if always_copy:
         duplicate = Memory(wanted)
-        duplicate.bytes[:] = memory.bytes
+        duplicate.bytes[:], duplicate._packed = memory.bytes, memory._packed
         return duplicate
     return memory
 

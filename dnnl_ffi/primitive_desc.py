@@ -126,6 +126,7 @@ class PrimitiveDesc(Queries):
         else:
             desc.handle = abi.make("primitive_desc", abi.c.dnnl_primitive_desc_clone, handle)
         desc.attributes, desc._bound = read_attributes(library, handle), None
+        desc._problem.attributes = desc.attributes
         desc._threads = library._get_threads()
         return desc
 
@@ -133,7 +134,7 @@ class PrimitiveDesc(Queries):
         if not isinstance(op, Operation):
             raise ArgumentTypeError(f"op must be an object of dnnl_ffi.ops, not {brief(op)}")
         attributes = Attributes() if attributes is None else as_instance("attributes", attributes, Attributes)
-        problem = op._problem()
+        problem = op._problem().but(attributes=attributes)
         library = problem.library
         if engine is not None:
             require_same("engine", as_instance("engine", engine, Engine).library, library)
@@ -277,5 +278,5 @@ def _first_handle(problem: Problem, attr: Any) -> Any:
 
 
 def _try(problem: Problem, attributes: Attributes) -> None:
-    refuse_crashes(problem)
+    refuse_crashes(problem.but(attributes=attributes))
     _first_handle(problem, bind_attributes(attributes, problem).handle)

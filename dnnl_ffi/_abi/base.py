@@ -119,6 +119,8 @@ class Abi(abc.ABC):
     def _convert(self, parameter: str, ctype: Any, values: Values) -> Any:
         name = _VALUE_NAMES.get(parameter, parameter.removesuffix("_desc"))
         value: Any = len(values["srcs"]) if name == "n" else values.get(name)
+        if name == "flags" and values.get("diff_weights_overwrite"):
+            return self.c.dnnl_rnn_flags_diff_weights_overwrite
         if name == "flags":
             return sum(self.number("dnnl_normalization_flags_t", flag) for flag in value or ())
         if name == "srcs":

@@ -4,7 +4,8 @@ With T steps, N rows, C input and H hidden channels, L layers, D directions and 
 `weights_layer` (L, D, C, G, H), `weights_iter` (L, D, H, G, H), `bias` (L, D, G, H), `src_iter` and `dst_iter`
 (L, D, N, H), and `dst_layer` (T, N, H), or (T, N, 2H) for `bidirectional_concat`.
 
-A backward primitive adds to `diff_weights_*` and `diff_bias`, so those that you pass must be initialised.
+A backward primitive adds to `diff_weights_*` and `diff_bias`, so those that you pass must be initialised, unless
+`diff_weights_overwrite` is set (oneDNN 3.1 on).
 """
 
 from __future__ import annotations
@@ -73,6 +74,7 @@ class _CellBackward(Backward):
     diff_bias: Tensor | None = None
     diff_dst_layer: Tensor | None = None
     diff_dst_iter: Tensor | None = None
+    diff_weights_overwrite: bool = False
 
     @classmethod
     def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
