@@ -174,7 +174,8 @@ class PrimitiveDesc(Queries):
                 problem.srcs = tuple(self.desc(f"src{index}") for index in range(count))
             elif str(field.type).startswith("Tensor"):
                 role = "variance" if field.name == "stat" else field.name
-                setattr(problem, field.name, self.desc(role) or self.desc(f"diff_{role}"))
+                gradient = self.desc(f"diff_{role}") if issubclass(kind, Backward) and role != "variance" else None
+                vars(problem).update({field.name: self.desc(role) or gradient, f"diff_{field.name}": gradient})
             else:
                 setattr(problem, field.name, getattr(self, renamed.get(field.name, field.name), None))
         return problem
