@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._arrays import Array, as_array, new_array
-from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 from dnnl_ffi.functional.plan import note_numpy
 
 FLOATS = ("float32", "float16", "bfloat16")
@@ -79,3 +79,12 @@ def deliver(result: Array, out: Array | None, dtype: np.dtype[Any]) -> Array:
         np.copyto(out, result, casting="unsafe")
     note_numpy("copy", f"the result to {dtype}")
     return out
+
+
+def require_exact(op: str, result: Array) -> None:
+    """Refuse an integer result that may have been rounded: the kernels compute in f32."""
+    if result.size and not -(2**24) < result.min() <= result.max() < 2**24:
+        raise UnimplementedError(
+            f"the {op} of x reaches 2**24, past which oneDNN rounds integers: use NumPy, or x.astype(np.float32) "
+            "if rounding will do"
+        )

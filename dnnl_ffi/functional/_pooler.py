@@ -1,0 +1,204 @@
+"""What stands between the pooling functions' arrays and a plan: memory order, indices, NaN and exact integers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array, data_type_of, dtype_of, new_array
+from dnnl_ffi._checks import as_bool
+from dnnl_ffi.errors import ArgumentError, UnimplementedError
+from dnnl_ffi.functional._kernel import MOST_PLANS
+from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
+from dnnl_ffi.functional._pooling_geometry import frozen, geometry
+from dnnl_ffi.functional._pooling_plan import Pooling, PoolingPlan
+from dnnl_ffi.functional._program import STAGED_BYTES, pieces
+from dnnl_ffi.functional.plan import note_numpy
+from dnnl_ffi.functional.reduction import reduce
+from dnnl_ffi.library import Library, library_or_default
+
+# Stand-ins for the values that the kernels cannot tell apart, as the bits of small positive floats. NaN adds its
+# position, since PyTorch takes the last NaN of a window, and the first of any other maximum.
+_MINUS_INFINITY, _LOWEST, _ORDINARY, _NAN = range(0x0080_0000, 0x0080_0004)
+
+
+def pooler_for(
+    x: Array,
+    algorithm: str,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: Any,
+    channels_last: Any,
+    library: Library | None,
+) -> Pooler:
+    library = library_or_default(library)
+    window = frozen("kernel_size", kernel_size), frozen("stride", stride), frozen("padding", padding)
+    modes = frozen("dilation", dilation), as_bool("ceil_mode", ceil_mode)
+    order = x.shape, x.strides, x.dtype, as_bool("channels_last", channels_last)
+    return _cached_pooler(library, library._get_threads(), algorithm, window + modes, *order)
+
+
+class Pooler:
+    """One geometry on arrays of one shape, type and memory order. Inside, axes are in the order of memory."""
+
+    def __init__(
+        self,
+        library: Library,
+        threads: int,
+        algorithm: str,
+        window: tuple[Any, ...],
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: np.dtype[Any],
+        channels_last: bool,
+    ) -> None:
+        if not 3 <= len(shape) <= 5:
+            raise ArgumentError(
+                f"x has shape {shape}, but needs a batch axis, a channel axis and 1 to 3 spatial ones: add what is "
+                "missing, as in x[None]"
+            )
+        channel = len(shape) - 1 if channels_last else 1
+        spatial = [index for index in range(1, len(shape)) if index != channel]
+        axes = geometry(tuple(shape[index] for index in spatial), *window)
+        steps = [abs(strides[index]) for index in spatial if shape[index] > 1]
+        innermost = shape[channel] > 1 and (abs(strides[channel]) < min(steps) if steps else channels_last)
+        order = (0, *spatial, channel) if innermost else (0, channel, *spatial)
+        self._order, self._back = order, tuple(order.index(index) for index in range(len(order)))
+        self._spatial = tuple(order.index(index) for index in spatial)
+        outputs = dict(zip(spatial, (axis.outputs for axis in axes), strict=True))
+        self._y_shape = tuple(outputs.get(index, size) for index, size in enumerate(shape))
+        self._y_in_memory = tuple(self._y_shape[index] for index in order)
+
+        self._library, self._dtype = library, native(dtype)
+        self._is_integer = dtype.kind in "iu"
+        self._work = self._dtype if self._is_integer else F32
+        unpadded = not any(axis.before or axis.after for axis in axes)
+        if algorithm == "avg_include_padding" and unpadded and any(axis.overhangs for axis in axes):
+            algorithm = "avg_exclude_padding"  # the same, and it needs no separate last windows
+        self._problem = Pooling(shape[0], shape[channel], axes, innermost, data_type_of("x", self._work), algorithm)
+        self._taps = math.prod(axis.kernel for axis in axes)
+        is_global = unpadded and all(axis.kernel == axis.size and axis.dilation == 1 for axis in axes)
+        # A reduction needs no reorder, and adds more accurately than one long window does.
+        self._reduces = is_global and (not innermost or self._is_integer or self._taps > 128)
+        self._plans: dict[tuple[str, bool], PoolingPlan] = {}
+
+    def _plan(self, job: str, probe: bool) -> PoolingPlan:
+        if (job, probe) not in self._plans:
+            self._plans[job, probe] = PoolingPlan(self._library, self._problem, job, probe)
+        return self._plans[job, probe]
+
+    def forward(self, x: Array, out: Any, with_indices: bool, assume_finite: bool) -> Array | tuple[Array, Array]:
+        out = check_out(out, self._y_shape, self._dtype)
+        is_max, order = self._problem.algorithm == "max", self._order
+        if self._reduces and not with_indices:
+            return deliver(self._reduce(x.transpose(order), is_max, assume_finite), out, self._dtype)
+        # An integer result may yet be refused, and then `out` has to be as it was.
+        target = None if out is None or self._is_integer else out.transpose(order)
+        y = destination(target, self._y_in_memory, self._work, x)
+        taps = None
+        if x.size:
+            x = dense(x.transpose(order), self._work)
+            if self._is_integer and not is_max:
+                self._require_exact_averages(x)
+            plan = self._plan("taps" if with_indices else "forward", not (assume_finite or self._is_integer))
+            taps = new_array(y.shape, dtype_of(plan.tap_type)) if with_indices else None
+            if not plan.run(x, y, taps):
+                self._repair(x, y, taps)
+            if is_max and self._problem.data_type == "s32":
+                require_exact("max", y)
+        result = out if out is not None and y is target else deliver(y.transpose(self._back), out, self._dtype)
+        return (result, self._indices(taps).transpose(self._back)) if with_indices else result
+
+    def backward(self, grad: Array, x: Array, out: Any, assume_finite: bool) -> Array:
+        if grad.shape != self._y_shape:
+            raise ArgumentError(f"grad has shape {grad.shape}, but pooling x this way gives {self._y_shape}")
+        out = check_out(out, x.shape, self._dtype)
+        target, x, grad = (
+            None if out is None else out.transpose(self._order),
+            x.transpose(self._order),
+            grad.transpose(self._order),
+        )
+        result = destination(target, x.shape, F32, x, grad)
+        if x.size:
+            grad = dense(grad)
+            x = dense(x) if self._problem.algorithm == "max" else result  # an average's gradient does not read it
+            if not self._spread(grad, x, result, not assume_finite):
+                note_numpy("repair", "route the gradients of windows with NaN or only the lowest values")
+                keys = self._keys(x)
+                is_ordinary = self._pool_keys(keys, None) == _ORDINARY
+                self._spread(np.where(is_ordinary, grad, F32.type(0)), x, result, False)
+                self._spread(np.where(is_ordinary, F32.type(0), grad), keys, rest := new_array(x.shape, F32), False)
+                result += rest
+        return out if out is not None and result is target else deliver(result.transpose(self._back), out, self._dtype)
+
+    def _spread(self, grad: Array, x: Array, result: Array, probe: bool) -> bool:
+        plan = self._plan("backward", probe)
+        if plan.accumulates:
+            result.fill(0)
+        return plan.run(x, result, grad)
+
+    def _reduce(self, x: Array, is_max: bool, assume_finite: bool) -> Array:
+        op, library = "max" if is_max else "mean", self._library
+        y = reduce(x, op, self._spatial, keepdims=True, assume_finite=assume_finite, library=library)
+        return (np.rint(y) if y.dtype == np.float64 else y).transpose(self._back)
+
+    def _require_exact_averages(self, x: Array) -> None:
+        """Below this bound the sum is exact in f32, and the quotient cannot round onto a tie."""
+        largest = 256 if x.itemsize == 1 else max(-int(x.min()), int(x.max()))
+        if largest * self._taps > 2**23:
+            raise UnimplementedError(
+                f"a window of {self._taps} values up to {largest} could pass 2**23, and oneDNN would round its "
+                "average wrongly: use x.astype(np.float32) if rounding will do"
+            )
+
+    def _repair(self, x: Array, y: Array, taps: Array | None) -> None:
+        """The kernels drop NaN, and take -inf and the lowest float for no value at all."""
+        note_numpy("repair", "put NaN and infinities back")
+        their_taps = None if taps is None else np.empty_like(taps)
+        best = self._pool_keys(self._keys(x), their_taps)
+        y[best == _MINUS_INFINITY] = -np.inf
+        y[best >= _NAN] = np.nan
+        if taps is not None and their_taps is not None:
+            np.copyto(taps, their_taps, where=best != _ORDINARY)
+
+    def _keys(self, x: Array) -> Array:
+        keys = new_array(x.shape, np.int32)
+        keys[...] = _MINUS_INFINITY
+        keys += x > -np.inf
+        keys += x > np.finfo(F32).min
+        sizes = [size if index in self._spatial else 1 for index, size in enumerate(x.shape)]
+        if math.prod(sizes) > 2**30:
+            raise UnimplementedError("x has NaN or infinities in planes of over 2**30 elements: pool it in parts")
+        np.copyto(keys, np.arange(_NAN, _NAN + math.prod(sizes), dtype=np.int32).reshape(sizes), where=np.isnan(x))
+        return keys.view(F32)
+
+    def _pool_keys(self, keys: Array, taps: Array | None) -> Array:
+        best = new_array(self._y_in_memory, np.int32)
+        self._plan("forward" if taps is None else "taps", False).run(keys, best, taps)
+        return best
+
+    def _indices(self, taps: Array | None) -> Array:
+        """Each window's first position in its plane, plus its tap's distance from there."""
+        indices = new_array(self._y_in_memory, np.int64)
+        if taps is None:
+            return indices
+        note_numpy("repair", "turn taps into indices")
+        starts, distances = np.zeros((), np.int64), np.zeros((), np.int64)
+        for axis in self._problem.axes:
+            starts = np.add.outer(starts * axis.size, np.arange(axis.outputs) * axis.stride - axis.before)
+            distances = np.add.outer(distances * axis.size, np.arange(axis.kernel) * axis.dilation)
+        shape = (-1, starts.size, self._problem.channels if self._problem.channels_last else 1)
+        flat_taps, flat, starts = taps.reshape(shape), indices.reshape(shape), starts.reshape(-1, 1)
+        for first, count in pieces(len(flat), STAGED_BYTES // 16 // flat[0].size):
+            part = flat[first : first + count]
+            distances.take(flat_taps[first : first + count], out=part, mode="clip")
+            part += starts
+        return indices
+
+
+_cached_pooler = functools.lru_cache(MOST_PLANS)(Pooler)

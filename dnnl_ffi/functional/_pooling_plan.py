@@ -1,0 +1,220 @@
+"""Pooling as a chain of fast kernels.
+
+oneDNN pools fast only without dilation, and with the channels innermost. Where the input is not like that, it is
+cut into tiles, and each is gathered into such a layout, pooled while it is in cache, and scattered into the result.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dnnl_ffi import post_ops
+from dnnl_ffi.attributes import Attributes
+from dnnl_ffi.functional._kernel import Kernel, kernel
+from dnnl_ffi.functional._pooling_geometry import Axis, Run, Segment
+from dnnl_ffi.functional._program import (
+    DIRECT_BYTES,
+    EXTRA,
+    ITEM_BYTES,
+    RESULT,
+    SOURCE,
+    STAGED_BYTES,
+    Place,
+    Program,
+    pieces,
+)
+from dnnl_ffi.library import Library
+from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
+from dnnl_ffi.primitive import Reorder
+
+_SMALL_WORK = 1 << 12  # taps in all, for which the reorders would cost more than a slow kernel does
+_ACCUMULATE = Attributes(post_ops=[post_ops.Sum()])
+
+
+class Pooling(NamedTuple):
+    """A problem on dense arrays."""
+
+    batch: int
+    channels: int
+    axes: tuple[Axis, ...]
+    channels_last: bool
+    data_type: str
+    algorithm: str
+
+
+class _View(NamedTuple):
+    """A tile's part of an array, as (N, C, *spatial), in elements."""
+
+    start: int
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class PoolingPlan(Program):
+    """Runs on (x, y), on (x, y, taps) for the job `taps`, and on (x, x's gradient, y's gradient) for `backward`."""
+
+    def __init__(self, library: Library, problem: Pooling, job: str, probe: bool) -> None:
+        super().__init__(library)
+        self._problem, self._job = problem, job
+        axes, letters = problem.axes, "dhw"[-len(problem.axes) :]
+        self.tap_type = "u8" if math.prod(axis.kernel for axis in axes) < 256 else "s32"
+        # Integer kernels round averages inexactly, cannot train, and have no blocked layout.
+        is_native = problem.channels_last and problem.algorithm == "max" and job == "forward"
+        self._work_type = problem.data_type if is_native and problem.data_type != "s32" else "f32"
+        self._own_layout = f"n{letters}c" if problem.channels_last else f"nc{letters}"
+        self._plane = math.prod(axis.size for axis in axes)
+        self._total = problem.batch * problem.channels * self._plane
+
+        whole = [axis.segments(axis.size + axis.span + axis.before + axis.after, self._clips) for axis in axes]
+        self._direct = self._can_run_directly(whole)
+        self._layout, block = (self._own_layout, 1) if self._direct else self._fast_layout(letters)
+        most = (DIRECT_BYTES if self._direct else STAGED_BYTES) // ITEM_BYTES[self._work_type]
+        # The array is a row of units: images if the channels are last, else planes, which all serve as channels.
+        units, width = (
+            (problem.batch, problem.channels) if problem.channels_last else (problem.batch * problem.channels, 1)
+        )
+        split = whole if self._direct else self._split(most // (width * block), block if units < block else 1)
+        self.accumulates = job == "backward" and not self._is_whole(split)
+        if self._direct and not probe:
+            most *= 8
+        for first, count in pieces(units, most // (width * self._plane), block):
+            for segments in itertools.product(*split):
+                lanes = segments[0].lanes
+                for unit, number in [(first + index, 1) for index in range(count)] if lanes > 1 else [(first, count)]:
+                    with self.reusing_scratch():
+                        self._tile(unit, number, segments)
+            if probe:
+                self.probe(SOURCE.after(first * width * self._plane), count * width * self._plane, self._total)
+
+    @property
+    def _clips(self) -> bool:
+        return self._problem.algorithm == "avg_include_padding"
+
+    def _is_whole(self, split: Sequence[Sequence[Segment]]) -> bool:
+        return all(
+            len(segments) == 1 and segments[0].inputs == Run(0, axis.size, 1)
+            for axis, segments in zip(self._problem.axes, split, strict=True)
+        )
+
+    def _can_run_directly(self, whole: Sequence[Sequence[Segment]]) -> bool:
+        problem = self._problem
+        if self._work_type != problem.data_type or not self._is_whole(whole):
+            return False
+        work = problem.batch * problem.channels * math.prod(axis.outputs * axis.kernel for axis in problem.axes)
+        return problem.channels_last or work <= _SMALL_WORK
+
+    def _fast_layout(self, letters: str) -> tuple[str, int]:
+        """The layout of a tile, and the number of planes that it likes."""
+        problem = self._problem
+        if problem.channels_last:
+            return self._own_layout, 1
+        for block in (16, 8):
+            src = self.desc((1, block, *[2] * len(letters)), f"nC{letters}{block}c")
+            found = self.find(PoolingForward(algorithm=problem.algorithm, src=src, kernel=2, strides=2))
+            if found and found.is_jit:
+                # Rows are shared among threads. Without rows, only blocks are.
+                return f"nC{letters}{block}c", block * (1 if len(letters) > 1 else min(self.library._get_threads(), 2))
+        return f"n{letters}c", 16
+
+    def _split(self, most: int, lanes: int) -> list[list[Segment]]:
+        """The segments of each axis, so that a tile's plane has about `most` elements."""
+        axes, split = self._problem.axes, []
+        for index, axis in enumerate(axes):
+            inner = math.prod(math.ceil(later.size / later.dilation) for later in axes[index + 1 :])
+            size = math.ceil(axis.size / axis.dilation)
+            # Each cut reads a window's worth twice, so stay well above that.
+            length = max(most // inner, 4 * axis.kernel)
+            length = axis.span + axis.before + axis.size + axis.after if 2 * size <= 3 * length else length
+            split.append(axis.segments(length, self._clips, lanes if index == 0 else 1))
+            most = max(2 * most // min(length, size), 1)
+        return split
+
+    def _view(self, unit: int, count: int, segments: Sequence[Segment], of_output: bool) -> _View:
+        problem, lead = self._problem, segments[0]
+        sizes = [axis.outputs if of_output else axis.size for axis in problem.axes]
+        runs = [segment.outputs if of_output else segment.inputs for segment in segments]
+        width = problem.channels if problem.channels_last else 1
+        steps = [width * math.prod(sizes[index + 1 :]) for index in range(len(sizes))]
+        unit_step = steps[0] * sizes[0]
+        if problem.channels_last:
+            dims, strides = (count, width), (unit_step, 1)
+        elif lead.lanes > 1:
+            lane_step = lead.lane_outputs * (1 if of_output else problem.axes[0].stride) * steps[0]
+            dims, strides = (1, lead.lanes), (0, lane_step)
+        else:
+            dims, strides = (1, count), (0, unit_step)
+        return _View(
+            unit * unit_step + sum(run.start * step for run, step in zip(runs, steps, strict=True)),
+            (*dims, *(run.length for run in runs)),
+            (*strides, *(run.step * step for run, step in zip(runs, steps, strict=True))),
+        )
+
+    def _tile(self, unit: int, count: int, segments: Sequence[Segment]) -> None:
+        job, data_type = self._job, self._problem.data_type
+        x, y = (self._view(unit, count, segments, of_output) for of_output in (False, True))
+        src, dst = (self.desc(view.dims, self._layout, self._work_type) for view in (x, y))
+        _, _, window, strides, before, after, _, _ = zip(*segments, strict=True)
+        forward = PoolingForward(
+            algorithm=self._problem.algorithm,
+            src=src,
+            dst=dst,
+            kernel=window,
+            strides=strides,
+            padding_l=before,
+            padding_r=after,
+            prop_kind="forward_inference" if job == "forward" else "forward_training",
+        )
+        chosen: Kernel = self.find(forward) or kernel(forward)
+        workspace = chosen.desc.outputs.get("workspace")
+        taps = []
+        if workspace and job == "backward":
+            taps = [self.temporary(workspace.size)]
+            self.add(forward, self._gather(SOURCE, x, src), self.temporary(dst.size), *taps)
+        if job == "backward":
+            gradient = self._place(RESULT, x, src)
+            self.add(PoolingBackward(forward=chosen.desc), self._gather(EXTRA, y, dst), *taps, gradient)
+            self._scatter(gradient, src, RESULT, x, data_type)
+            return
+        pooled = self._place(RESULT, y, dst)
+        taps = [self._place(EXTRA, y, workspace)] if workspace else []
+        self.add(forward, self._gather(SOURCE, x, src), pooled, *taps)
+        self._scatter(pooled, dst, RESULT, y, data_type)
+        if workspace:  # it has dst's layout, and holds the row-major tap of each window's first maximum
+            self._scatter(taps[0], workspace, EXTRA, y, self.tap_type)
+
+    def _place(self, array: Place, view: _View, tile: MemoryDesc) -> Place:
+        return array.after(view.start, tile.data_type) if self._direct else self.temporary(tile.size)
+
+    def _gather(self, array: Place, view: _View, tile: MemoryDesc) -> Place:
+        place = self._place(array, view, tile)
+        for part, part_place, tile_part in self._parts(array, view, tile, self._problem.data_type):
+            self.add(Reorder(src=part, dst=tile_part), part_place, place)
+        return place
+
+    def _scatter(self, place: Place, tile: MemoryDesc, array: Place, view: _View, data_type: str) -> None:
+        attributes = _ACCUMULATE if self.accumulates else None
+        for part, part_place, tile_part in self._parts(array, view, tile, data_type):
+            self.add(Reorder(src=tile_part, dst=part), place, part_place, attributes=attributes)
+
+    def _parts(
+        self, array: Place, view: _View, tile: MemoryDesc, data_type: str
+    ) -> Iterator[tuple[MemoryDesc, Place, MemoryDesc]]:
+        """The view as descriptors, each with its place and its part of the tile. None if the tile is the view."""
+        if self._direct:
+            return
+        # oneDNN takes every other element of 5 for 6 elements, which overlap the next row. So the last goes apart.
+        choices = []
+        for size, stride in zip(view.dims, view.strides, strict=True):
+            spills = any(
+                n > 1 and stride < outer < size * stride for n, outer in zip(view.dims, view.strides, strict=True)
+            )
+            choices.append([(0, size - 1), (size - 1, 1)] if spills else [(0, size)])
+        for choice in itertools.product(*choices):
+            offsets, dims = zip(*choice, strict=True)
+            start = view.start + sum(offset * stride for offset, stride in zip(offsets, view.strides, strict=True))
+            tile_part = tile if dims == view.dims else tile.submemory(dims, offsets)
+            yield self.strided(dims, view.strides, data_type), array.after(start, data_type), tile_part

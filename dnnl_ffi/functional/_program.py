@@ -1,0 +1,128 @@
+"""A chain of kernels over places in a few buffers. It is worked out once, and then only replayed."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnnl_ffi import _scratch
+from dnnl_ffi._arrays import ALIGNMENT, Array, ffi
+from dnnl_ffi._operation import Operation
+from dnnl_ffi.attributes import Attributes
+from dnnl_ffi.functional._kernel import Kernel, kernel, kernel_or_none
+from dnnl_ffi.library import Library
+from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.ops.linear import Matmul
+
+# Pieces that pass through scratch fit the second-level caches. Those that are only read twice fit the third.
+STAGED_BYTES = 1 << 20
+DIRECT_BYTES = 8 << 20
+ITEM_BYTES = {"f32": 4, "s32": 4, "s8": 1, "u8": 1}
+LONGEST_DOT = 1024
+
+_FLOAT32_MAX = np.finfo(np.float32).max
+_FEW_ELEMENTS = 1 << 14  # for so few, a kernel call costs more than NumPy's look at them
+# Times four, the lowest float overflows too. The kernels take it for "no value yet", so it needs the same repair.
+_CONSTANTS = ffi.from_buffer(np.repeat(np.array([1, 4], np.float32), LONGEST_DOT))
+
+
+class Place(NamedTuple):
+    buffer: int
+    offset: int = 0  # in bytes
+
+    def after(self, elements: int, data_type: str = "f32") -> Place:
+        return Place(self.buffer, self.offset + elements * ITEM_BYTES[data_type])
+
+
+_SCRATCH, ONES, _FOURS = Place(0), Place(1), Place(1, 4 * LONGEST_DOT)
+_PROBES = Place(2)
+SOURCE, RESULT, EXTRA = Place(3), Place(4), Place(5)  # the arguments of `run`
+
+
+class Program:
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
+        self._descs: dict[object, MemoryDesc] = {}
+        self._kernels: dict[object, Kernel | None] = {}
+        self._scratch_used = self._scratch_size = self._probes = 0
+        self._probe_with_numpy = False
+
+    def desc(
+        self, dims: Sequence[int], layout: str | tuple[int, ...] | None = None, data_type: str = "f32"
+    ) -> MemoryDesc:
+        key = tuple(dims), data_type, layout
+        if key not in self._descs:
+            self._descs[key] = MemoryDesc(*key, library=self.library)
+        return self._descs[key]
+
+    def strided(self, dims: Sequence[int], strides: Sequence[int], data_type: str = "f32") -> MemoryDesc:
+        """An axis of length 1 gets a stride that follows from the others, since oneDNN refuses most."""
+        steps = list(strides)
+        for axis in reversed(range(len(dims))):
+            if dims[axis] == 1:
+                inner = [size * step for size, step in zip(dims[axis + 1 :], steps[axis + 1 :], strict=True)]
+                steps[axis] = max(inner, default=1)
+                if any(step <= steps[axis] < size * step for size, step in zip(dims[:axis], steps, strict=False)):
+                    steps[axis] = max(size * step for size, step in zip(dims, strides, strict=True) if size > 1)
+        return self.desc(dims, tuple(steps), data_type)
+
+    def find(self, op: Operation, attributes: Attributes | None = None) -> Kernel | None:
+        """The kernel for `op`, if the library has a sound one. Equal pieces share theirs."""
+        key = op, attributes
+        if key not in self._kernels:
+            self._kernels[key] = kernel_or_none(op, attributes)
+        return self._kernels[key]
+
+    def add(self, op: Operation, *places: Place, attributes: Attributes | None = None) -> None:
+        chosen = self.find(op, attributes) or kernel(op, attributes)  # the second says why not
+        chosen.warn_if_slow()
+        self._steps.append((chosen, places))
+
+    def temporary(self, size: int) -> Place:
+        """Scratch bytes, until the enclosing `reusing_scratch` ends."""
+        place = _SCRATCH._replace(offset=self._scratch_used)
+        self._scratch_used += (math.ceil(size / ALIGNMENT) + 1) * ALIGNMENT
+        self._scratch_size = max(self._scratch_size, self._scratch_used)
+        return place
+
+    @contextlib.contextmanager
+    def reusing_scratch(self) -> Iterator[None]:
+        used = self._scratch_used
+        yield
+        self._scratch_used = used
+
+    def probe(self, place: Place, count: int, total: int) -> None:
+        """Look for NaN and infinities among `count` of the source's `total` floats: any sum of them shows it."""
+        self._probe_with_numpy = total < _FEW_ELEMENTS
+        rows, rest = divmod(0 if self._probe_with_numpy else count, LONGEST_DOT)
+        for dims, start in [((rows, LONGEST_DOT), 0), ((1, rest), count - rest)]:
+            if 0 not in dims:
+                op = Matmul(src=self.desc(dims), weights=self.desc((dims[1], 1)))
+                self.add(op, place.after(start), _FOURS, _PROBES.after(self._probes))
+                self._probes += dims[0]
+
+    def run(self, source: Array, result: Array, extra: Array | None = None) -> bool:
+        """Run on dense arrays. Returns False if a probe met what may be NaN, an infinity or the lowest float."""
+        scratch = _scratch.borrow(self._scratch_size) if self._scratch_size else None
+        probes = np.empty(self._probes, np.float32) if self._probes else None
+        buffers: list[Any] = [scratch and scratch.pointer, _CONSTANTS]
+        buffers += [None if array is None else ffi.from_buffer(array) for array in (probes, source, result, extra)]
+        for step, places in self._steps:
+            step(*[buffers[buffer] + offset for buffer, offset in places])
+        if scratch:
+            _scratch.give_back(scratch)
+        if self._probe_with_numpy:
+            return bool(-_FLOAT32_MAX < source.flat[source.argmin()] <= source.flat[source.argmax()] <= _FLOAT32_MAX)
+        return probes is None or np.count_nonzero(np.isfinite(probes)) == self._probes
+
+
+def pieces(total: int, most: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """(start, count) of nearly equal pieces. All but the last are a multiple of `multiple` long."""
+    most = max(most // multiple, 1) * multiple
+    size = math.ceil(total / math.ceil(total / most) / multiple) * multiple
+    return [(start, min(size, total - start)) for start in range(0, total, size)]
