@@ -20,7 +20,10 @@ def decoded(binary: Any) -> IO[str]:
     """The text of a buffered binary stream, which may be gzipped, and is UTF-8 unless a BOM says UTF-16."""
     if binary.peek(2).startswith(b"\x1f\x8b"):
         binary = gzip.GzipFile(fileobj=binary)
-    wide = binary.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        wide = binary.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    except DAMAGED_GZIP:
+        raise ArgumentError("the gzip data is cut off or damaged from its start: copy the file again") from None
     # Only \n ends a line, so that a progress bar's \r does not put our numbers out of step with grep's.
     return io.TextIOWrapper(binary, "utf-16" if wide else "utf-8-sig", errors="replace", newline="\n")
 

@@ -128,7 +128,7 @@ def _collect(stream: IO[str]) -> VerboseLog:
 _MARKER = re.compile(r"""(?:onednn|dnnl|mkldnn)(?:_graph)?_verbose(?=[,;|]|\s*$|["'\s,]+(?:exec|primitive|v1)\b)""")
 _HEAD = re.compile(
     r"[a-z]+?(?:_(graph))?_verbose,(?:v([0-9]+),)?(?:([0-9]{1,20}(?:\.[0-9]+)?),)?"
-    r"(?:(primitive|graph|ukernel|common),)?((?:exec|create|info|error|warn|debuginfo)[\w:]{0,40}),"
+    r"(?:(primitive|graph|ukernel|common),)?(exec|create|info|error|warn|debuginfo)((?:_nested)?(?::[\w:]{1,40})?),"
 )
 # What may follow the time is the end of whatever quotes the line.
 _TIME = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?(?:e[-+][0-9][0-9])?)(?:$|[\s\"'”’\\|<*_)\]])")
@@ -194,9 +194,9 @@ def _read(number: int, text: str, template: tuple[str, ...]) -> Record | Remark:
     head = _HEAD.match(text)
     if head is None:
         raise _UnreadableError("it does not start as a line of oneDNN's does, with commas and an operation")
-    old_graph, version, timestamp, component, operation = head.groups()
-    if operation != "exec":
-        return Remark(operation.partition(":")[0], text[head.end() :].strip())
+    old_graph, version, timestamp, component, operation, variant = head.groups()
+    if operation != "exec" or variant:  # such as exec:check
+        return Remark("detail" if operation == "exec" else operation, text[head.end() :].strip())
     if version not in (None, "1"):
         raise _UnreadableError("its format is newer than v1")
     if old_graph or component in ("graph", "ukernel"):
