@@ -1,1 +1,23 @@
-"""Test any oneDNN or ACL binary against independent float64 references."""
+"""Test any oneDNN or ACL binary against independent float64 references, as `dnnl-ffi conform` does.
+
+>>> from dnnl_ffi import conformance
+>>> conformance.run(suite="smoke", primitives="vanilla_rnn").ok
+True
+"""
+
+from typing import TYPE_CHECKING
+
+from dnnl_ffi._lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from dnnl_ffi.conformance._pytest import pytest_parameters
+    from dnnl_ffi.conformance._results import Results, load
+    from dnnl_ffi.conformance._run import run
+else:
+    __getattr__ = lazy_getattr(__name__)
+
+__all__ = ["Results", "load", "pytest_parameters", "run"]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -18,21 +18,40 @@ _POISON = 0xFF  # NaN in every float type, so that a read out of bounds shows to
 _INTACT = bytes([_POISON]) * _FENCE
 
 
-class Fenced:
-    """Everything starts as poison: the fences, the gaps between strides and the padding of blocks."""
+class Fence:
+    """Bytes between two fences. All start as poison."""
 
-    def __init__(self, desc: MemoryDesc) -> None:
-        self._whole = aligned_bytes(desc.size + 2 * _FENCE)
+    def __init__(self, size: int) -> None:
+        self._whole = aligned_bytes(size + 2 * _FENCE)
         self._whole[:] = _POISON
         self.bytes = self._whole[_FENCE:-_FENCE]
-        self.memory = Memory(desc, self.bytes)
         self._checksum: int | None = None
+
+    def seal(self) -> None:
+        """From now on it must not change."""
+        self._checksum = zlib.crc32(self.bytes.data)
+
+    def fault(self) -> str | None:
+        if self._whole[:_FENCE].tobytes() != _INTACT or self._whole[-_FENCE:].tobytes() != _INTACT:
+            return "write out of bounds"
+        if self._checksum is not None and self._checksum != zlib.crc32(self.bytes.data):
+            return "changed input"
+        return None
+
+
+class Fenced(Fence):
+    """A tensor in them. The gaps between its strides stay poisoned."""
+
+    def __init__(self, desc: MemoryDesc) -> None:
+        super().__init__(desc.size)
+        self.memory = Memory(desc, self.bytes)
 
     def write_input(self, role: str, values: Array, attributes: Attributes) -> None:
         desc = self.memory.desc
         dtype = given_dtype(role, desc, attributes)
         if _only_the_library_can_write(desc):
             self.bytes[:] = _in_layout(role, values.astype(dtype), desc, attributes, always_copy=False).bytes
+            self.memory._packed = True
         elif desc.inner_blocks:
             self.memory.write(values.astype(dtype))
         else:
@@ -45,17 +64,6 @@ class Fenced:
         padded[tuple(map(slice, desc.dims))] = values
         blocks = self.memory._blocks()
         blocks[...] = padded.reshape(blocks.shape)
-
-    def seal(self) -> None:
-        """From now on it must not change."""
-        self._checksum = zlib.crc32(self.bytes.data)
-
-    def fault(self) -> str | None:
-        if self._whole[:_FENCE].tobytes() != _INTACT or self._whole[-_FENCE:].tobytes() != _INTACT:
-            return "write out of bounds"
-        if self._checksum is not None and self._checksum != zlib.crc32(self.bytes.data):
-            return "changed input"
-        return None
 
     def layout_fault(self) -> str | None:
         """What is wrong with the bytes of an output that hold no element."""

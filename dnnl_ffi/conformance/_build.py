@@ -32,7 +32,7 @@ def forward_op(case: Case, library: Library) -> Operation:
 
 def backward_op(case: Case, forward: PrimitiveDesc) -> Operation:
     fields = {role: memory_desc(tensor, forward.library) for role, tensor in case.backward_tensors.items()}
-    op: Operation = getattr(ops, str(case.backward))(forward=forward, **fields)
+    op: Operation = getattr(ops, str(case.backward))(forward=forward, **fields, **case.backward_settings)
     return op
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import re
@@ -10,6 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dnnl_ffi._lazy import cached_property
+
+ACL_POOLING = "AclPooling"  # the `op` of ACL's cases
+CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself, with the first one in the cache
 _PRIMITIVES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
 
 
@@ -38,21 +41,29 @@ class Case:
     backward: str | None = None
     """The backward class, if that is what is tested. The forward is then made for training."""
     backward_tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    backward_settings: Mapping[str, Any] = field(default_factory=dict)
+    skipped_kernels: Sequence[str] = ()
+    """Kernels with one of these in their name are not tried."""
     in_place: Mapping[str, str] = field(default_factory=dict)
     """For an output, the input whose buffer it takes."""
     fill: str = "plain"
     """Which data to use. Every kind knows `plain`."""
 
     @property
+    def is_acl(self) -> bool:
+        return self.op == ACL_POOLING
+
+    @property
     def primitive(self) -> str:
-        name = _snake_case(self.op.removesuffix("Forward"))
+        name = _snake_case(self.op.removesuffix("Forward").removeprefix("Acl"))
         return _PRIMITIVES.get(name, name)
 
-    @functools.cached_property
+    @cached_property
     def id(self) -> str:
         """What a reader wants to know first, then a digest of everything."""
         first = next(iter(self.tensors.values()))
         words = [
+            "acl" if self.is_acl else None,
             self.primitive,
             _snake_case(self.backward[self.backward.find("Backward") :]) if self.backward else None,
             self.settings.get("algorithm"),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from dnnl_ffi._arrays import dtype_of
 from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.conformance import _build
 from dnnl_ffi.conformance._buffers import Fenced, given_dtype
-from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._compare import compare, prefill, stored
+from dnnl_ffi.conformance._case import CACHED_WALK, Case
+from dnnl_ffi.conformance._compare import compare, listing, prefill, stored
 from dnnl_ffi.conformance._kind import Arrays, Expected, Skip, small_integers
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error, UnimplementedError
@@ -22,73 +23,83 @@ from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.post_ops import Sum
 from dnnl_ffi.primitive import Primitive
-from dnnl_ffi.primitive_desc import PrimitiveDesc
+from dnnl_ffi.primitive_desc import PrimitiveDesc, _handles
 
 Message = dict[str, Any]
 
 
 def check(library: Library, job: dict[str, Any]) -> Iterator[Message]:
-    """Yields results, which have a `status`. Before each risky step it yields what is known should the step crash.
+    """Yields results, which have a `status`. Before each risky step it yields the `signals` of known crashes.
 
-    `job` has the `case`, and may have the kernels that are `done`, and `first_only` to try no other than the first.
+    `job` has the `case`. It may have the kernels that are `done`, `first_only` to try no other than the first, and
+    `detailed` to list a failure's inputs even if they are large.
     """
     case = Case.from_json(job["case"])
     with defects.unguarded(), np.errstate(all="ignore"):
         try:
             if case.primitive not in KINDS:
                 raise Skip(f"there is no reference for {case.primitive}")
-            yield from _Trial(case, library, job.get("first_only", False)).run(set(job.get("done", ())))
+            yield from _Trial(case, library, job).run(set(job.get("done", ())))
         except UnimplementedError as error:
-            yield {"status": "unimplemented", "reason": str(error)}
+            yield {"status": "unimplemented", "reason": str(error).replace(str(library.path), "the build")}
         except (Skip, ArgumentError, ArgumentTypeError, MemoryError) as error:
             yield {"status": "skipped", "reason": str(error)}
 
 
+def kernels_walked(desc: PrimitiveDesc) -> list[str]:
+    """The names that the C API's iterator gives, without `implementations`' care to empty the cache first."""
+    handles = itertools.islice(_handles(desc._problem, desc._bound.handle), 100)
+    return [desc._with_handle(handle).implementation for handle in handles]
+
+
 class _Trial:
-    def __init__(self, case: Case, library: Library, first_only: bool) -> None:
-        self.case, self.library, self.kind, self.first_only = case, library, KINDS[case.primitive], first_only
+    def __init__(self, case: Case, library: Library, job: dict[str, Any]) -> None:
+        self.case, self.library, self.kind, self.job = case, library, KINDS[case.primitive], job
         self.attributes = _build.attributes(case, library)
         self.inputs: Arrays | None = None
         self.expected: dict[str, Expected] | None = None
 
     def run(self, done: set[str]) -> Iterator[Message]:
         op = _build.forward_op(self.case, self.library)
-        yield self._warning(op._problem())
-        offered = False
-        for forward in self._kernels(op):
-            descs = self._kernels(_build.backward_op(self.case, forward)) if self.case.backward else [forward]
-            names: list[str] = []
-            for desc in descs:
-                offered = True
-                # Several kernels may go by one name.
-                names.append(desc.implementation)
-                repeat = names.count(desc.implementation) if self.case.backward else self._repeat(desc)
-                name = desc.implementation + (f" #{repeat}" if repeat > 1 else "")
-                if name not in done:
-                    done.add(name)
-                    yield self._warning(self._problem(desc)) | {"implementation": name}
-                    yield self._judge(forward, desc) | {"implementation": name}
-        if not offered:
+        yield {"signals": self._signals(op._problem())}
+        pairs: dict[str, tuple[int, PrimitiveDesc, int, PrimitiveDesc]] = {}
+        forwards = self._kernels(op)
+        for number, (name, forward) in enumerate(forwards.items()):
+            # A backward kernel is offered only for the forward ones whose workspace it can read.
+            kernels = self._kernels(_build.backward_op(self.case, forward)) if self.case.backward else {name: forward}
+            for position, (name, desc) in enumerate(kernels.items()):
+                pairs.setdefault(name, (number, forward, position, desc))
+        if not pairs:
             raise UnimplementedError("the build has no kernel for it on this CPU")
+        for name, (number, forward, position, desc) in pairs.items():
+            if any(part in name for part in self.case.skipped_kernels):
+                if name not in done:
+                    yield {"implementation": name, "status": "skipped", "reason": "the case leaves this kernel out"}
+            elif name not in done:
+                signals = self._signals(self._problem(desc))
+                kernel = {"implementation": name, "position": [number, position]}
+                yield kernel | {"signals": signals}
+                if faults := self._faults_of_descriptor(desc):
+                    yield kernel | {"status": "failed", "faults": faults, "defect": signals.get(faults[0]["fault"])}
+                else:
+                    yield kernel | self._judge(forward, desc)
 
-    def _repeat(self, desc: PrimitiveDesc) -> int:
-        seen = vars(self).setdefault("_seen", [])
-        seen.append(desc.implementation)
-        return int(seen.count(desc.implementation))
-
-    def _kernels(self, op: Operation) -> list[PrimitiveDesc]:
+    def _kernels(self, op: Operation) -> dict[str, PrimitiveDesc]:
         try:
             first = PrimitiveDesc.create(op, self.attributes, allow_empty=True)
         except ArgumentError as error:
             if str(error).startswith("cannot create it"):  # the library's refusal, not the object level's
                 raise UnimplementedError("the build refuses its arguments") from None
             raise
-        return [] if first is None else [first] if self.first_only else first.implementations()
+        kernels: dict[str, PrimitiveDesc] = {}
+        for desc in [] if first is None else [first] if self.job.get("first_only") else first.implementations():
+            namesakes = sum(other.implementation == desc.implementation for other in kernels.values())
+            kernels[desc.implementation + (f" #{namesakes + 1}" if namesakes else "")] = desc
+        return kernels
 
-    def _warning(self, problem: Problem) -> Message:
+    def _signals(self, problem: Problem) -> dict[str, str]:
         signals = self.kind.signals
-        found = defects.find(problem.but(in_place=self.case.in_place))
-        return {"signals": {signals[defect.id]: defect.id for defect in found if defect.id in signals}}
+        return {signals[defect.id]: defect.id for defect in defects.find(problem) if defect.id in signals}
 
     def _problem(self, desc: PrimitiveDesc) -> Problem:
         sized = {role: self._sized(role, tensor) for role, tensor in desc._problem.tensors().items()}
@@ -100,40 +111,52 @@ class _Trial:
             return desc
         return _build.memory_desc(self.case.tensors[role]._replace(run_time=()), self.library)
 
+    def _faults_of_descriptor(self, desc: PrimitiveDesc) -> list[Message]:
+        if self.case.fill == CACHED_WALK:
+            names = [each.implementation for each in desc.implementations()]
+            Primitive(desc)
+            walked = kernels_walked(desc)
+            if walked != names:
+                repeats = [name for name, _ in itertools.groupby(walked)] == names
+                fault = "repeated kernel" if repeats else "other kernels"
+                return [{"fault": fault, "reason": f"the walk gave {', '.join(walked)}, not {', '.join(names)}"}]
+        overlapping = [role for role, tensor in desc.outputs.items() if tensor._is_broadcast]
+        return [{"fault": "overlapping elements", "tensor": role} for role in overlapping]
+
     def _fill(self, problem: Problem, forward: PrimitiveDesc, desc: PrimitiveDesc) -> Arrays:
         wanted = forward.inputs | {role: tensor for role, tensor in desc.inputs.items() if role not in forward.outputs}
         if any(isinstance(post_op, Sum) for post_op in self.attributes.post_ops):
             wanted["dst"] = desc.outputs["dst"]
         wanted = {role: self._sized(role, tensor) for role, tensor in wanted.items()}
+        try:
+            for tensor in (*wanted.values(), *desc.outputs.values()):
+                dtype_of(tensor.data_type)
+        except UnimplementedError as error:
+            raise Skip(str(error)) from None
         rng = np.random.default_rng(zlib.crc32(self.case.id.encode()))
         given = self.kind.fill(problem, wanted, rng)
         given |= {role: small_integers(tensor, rng) for role, tensor in wanted.items() if role not in given}
         inputs = {}
         for role, values in given.items():
-            tensor = wanted.get(role) or desc.outputs[role]
-            if tensor._is_broadcast:
-                values = values[tuple(slice(None if stride else 1) for stride in tensor.strides)]
-            inputs[role] = np.broadcast_to(stored(values, given_dtype(role, tensor, self.attributes)), tensor.dims)
+            if tensor := wanted.get(role) or desc.outputs.get(role):
+                if tensor._is_broadcast:
+                    values = values[tuple(slice(None if stride else 1) for stride in tensor.strides)]
+                inputs[role] = np.broadcast_to(stored(values, given_dtype(role, tensor, self.attributes)), tensor.dims)
         return inputs
 
     def _judge(self, forward: PrimitiveDesc, desc: PrimitiveDesc) -> Message:
         problem = self._problem(desc)
-        try:
-            for tensor in (*desc.inputs.values(), *desc.outputs.values()):
-                dtype_of(tensor.data_type)
-        except UnimplementedError as error:
-            raise Skip(str(error)) from None
         if self.inputs is None:
             self.inputs = self._fill(problem, forward, desc)
-        inputs, workspace = self.inputs, None
+        inputs, workspace = dict(self.inputs), None
+        outputs = {role: tensor for role, tensor in desc.outputs.items() if role != "workspace"}
         try:
             if handed := (desc.inputs.keys() & forward.outputs.keys()):
                 buffers = self._execute(forward, inputs, {}, None, {})
                 workspace = buffers.get("workspace")
-                inputs = inputs | {r: buffers[r].memory.numpy().astype(np.float64) for r in handed - {"workspace"}}
+                inputs |= {role: buffers[role].memory.numpy().astype(np.float64) for role in handed - {"workspace"}}
             if self.expected is None or handed - {"workspace"}:
                 self.expected = self.kind.reference(problem, inputs)
-            outputs = {role: tensor for role, tensor in desc.outputs.items() if role != "workspace"}
             before = {
                 role: prefill(self.expected[role], dtype_of(tensor.data_type))
                 for role, tensor in outputs.items()
@@ -142,10 +165,10 @@ class _Trial:
             buffers = self._execute(desc, inputs, before, workspace, self.case.in_place)
         except UnimplementedError as error:
             return {"status": "unimplemented", "reason": str(error)}
+        except MemoryError:
+            raise
         except Error as error:
-            if isinstance(error, MemoryError):
-                raise
-            return {"status": "failed", "faults": [{"fault": f"error: {error}"}]}
+            return {"status": "failed", "faults": [{"fault": "error", "reason": str(error)}]}
 
         damage = [(role, buffer.fault()) for role, buffer in buffers.items()]
         damage += [(role, buffers[role].layout_fault()) for role in outputs]
@@ -153,24 +176,29 @@ class _Trial:
         got = {role: buffers[role].memory.numpy() for role in outputs}
         verdicts = [compare(role, got[role], self.expected[role], before.get(role)) for role in got]
         wrong = [fault for verdict in verdicts for fault in verdict.faults]
-        result: Message = {"status": "failed" if faults or wrong else "passed"}
-        if differences := sorted({difference for verdict in verdicts for difference in verdict.differences}):
-            result["differences"] = differences
-        if faults or wrong:
-            result |= {"faults": faults + wrong, "defect": None if faults else self._explanation(problem, inputs, got)}
-        return result
+        differences = sorted({difference for verdict in verdicts for difference in verdict.differences})
+        if not faults and not wrong:
+            return {"status": "passed", "differences": differences}
+        defect = self._explanation(problem, inputs, got, {fault["fault"] for fault in faults}, bool(wrong))
+        if defect and defect.id in self.kind.documented:
+            return {"status": "passed", "differences": [*differences, f"{defect.summary} ({defect.id})"]}
+        descs = forward.inputs | desc.inputs | desc.outputs
+        typed = {
+            role: (values, given_dtype(role, descs[role], self.attributes)) for role, values in self.inputs.items()
+        }
+        listed = listing(typed, self.job.get("detailed", False), known=bool(defect))
+        return {"status": "failed", "faults": faults + wrong, "defect": defect and defect.id, "inputs": listed}
 
     def _execute(
-        self, desc: PrimitiveDesc, inputs: Arrays, before: Arrays, workspace: Fenced | None, in_place: Any
+        self, desc: PrimitiveDesc, inputs: Arrays, before: Arrays, workspace: Fenced | None, in_place: Mapping[str, str]
     ) -> dict[str, Fenced]:
         buffers = {}
         for role, tensor in desc.inputs.items():
-            if role == "workspace" and workspace:  # a backward primitive may use it as scratch
-                buffers[role] = Fenced(tensor)
+            buffers[role] = Fenced(self._sized(role, tensor))
+            if role == "workspace" and workspace:  # not sealed: a backward primitive may use it as scratch
                 size = min(tensor.size, workspace.bytes.size)
                 buffers[role].bytes[:size] = workspace.bytes[:size]
                 continue
-            buffers[role] = Fenced(self._sized(role, tensor))
             buffers[role].write_input(role, inputs[role], self.attributes)
             if role not in in_place.values():
                 buffers[role].seal()
@@ -183,11 +211,17 @@ class _Trial:
         Primitive(desc).execute(**{role: buffer.memory for role, buffer in buffers.items()})
         return buffers
 
-    def _explanation(self, problem: Problem, inputs: Arrays, got: Arrays) -> str | None:
-        """The known defect whose condition holds, and whose model gives these very results."""
-        for defect in defects.find(problem):
-            if model := self.kind.models.get(defect.id):
-                modelled = model(problem, inputs)
-                if not any(compare(role, got[role], modelled[role]).faults for role in got):
-                    return defect.id
+    def _explanation(
+        self, problem: Problem, inputs: Arrays, got: Arrays, damage: set[str], wrong: bool
+    ) -> defects.Defect | None:
+        """The known defect whose condition holds, and which accounts for all the damage and these very results."""
+        found = defects.find(problem)
+        problem = problem.but(got=got, defects=[defect.id for defect in found])
+        for defect in found:
+            model = self.kind.models.get(defect.id)
+            if damage - {self.kind.signals.get(defect.id)} or (wrong and model is None):
+                continue
+            modelled = model(problem, inputs) if model and wrong else {}
+            if not any(compare(role, got[role], modelled[role]).faults for role in got if wrong):
+                return defect
         return None

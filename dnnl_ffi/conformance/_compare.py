@@ -49,8 +49,8 @@ def compare(role: str, got: Array, expected: Expected, before: Array | None = No
     if not wrong.any():
         return Verdict([], [])
     unwritten = wrong & (False if before is None else _same(got, before))
-    for difference, where, values in expected.allowances:
-        allowed = wrong & where & ~unwritten
+    for difference, where, values, may_be_unwritten in expected.allowances:
+        allowed = wrong & where & (~unwritten | may_be_unwritten)
         if values is not None:
             allowed &= _within(got, values, expected.error, dtype)
         if allowed.any():
@@ -90,3 +90,15 @@ def _same(first: Array, second: Array) -> Array:
 def _number(value: Any) -> float | str:
     """JSON has no NaN or infinity."""
     return float(value) if np.isfinite(value) else str(float(value))
+
+
+def listing(inputs: dict[str, tuple[Array, np.dtype[Any]]], detailed: bool, known: bool) -> dict[str, str] | None:
+    """Each input, with its type, as a NumPy expression for a script. None if they would swell the report."""
+    most = 10**6 if detailed else 500 if known else 5000
+    if sum(values.size for values, _ in inputs.values()) > most:
+        return None
+    expressions = {}
+    for role, (values, dtype) in inputs.items():
+        numbers = ", ".join(f"{number:.{17 if dtype.itemsize == 8 else 10}g}" for number in values.ravel().tolist())
+        expressions[role] = f"np.array([{numbers}], {dtype.name!r}).reshape({values.shape})"
+    return expressions

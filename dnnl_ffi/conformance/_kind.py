@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 SUITES = ("smoke", "default", "full")
 EPSILON = 2.0**-24  # the most that one rounding to f32 changes a value, relative to it
+LARGEST = {"f32": 2.0**128 - 2.0**104, "bf16": 2.0**128 - 2.0**120, "f16": 65504.0}
 
 
 class Allowance(NamedTuple):
@@ -28,7 +29,9 @@ class Allowance(NamedTuple):
     where: Any = True
     """A mask of the elements that it covers."""
     values: Any = None
-    """What they may be instead; None for anything, as long as it is written."""
+    """What they may be instead; None for anything."""
+    unwritten: bool = False
+    """Whether they may even be left as they were."""
 
 
 class Expected(NamedTuple):
@@ -70,9 +73,8 @@ Fill: TypeAlias = Callable[[Problem, dict[str, MemoryDesc], np.random.Generator]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Kind:
-    """The functions get the object level's `Problem`, with every default filled in, and with the case's `fill` and
-    `attributes`. For a backward case it is the backward problem, whose `prop_kind` is `backward`."""
+class Source:
+    """Where cases come from."""
 
     name: str
     """The `primitive` of its cases."""
@@ -82,6 +84,13 @@ class Kind:
     """How many to draw for each of `SUITES`."""
     corners: Callable[[str], Iterable[Case]] = lambda suite: ()
     """The hand-made cases of a suite. Those of `full` include all others."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind(Source):
+    """The functions get the object level's `Problem`, with every default filled in, and with the case's `fill` and
+    `attributes`. For a backward case it is the backward problem, whose `prop_kind` is `backward`."""
+
     fill: Fill = lambda problem, inputs, rng: {}
     """Values for the inputs, which are then rounded to their types. Those left out get small integers. A backward
     case has the forward's inputs too. Values for an output are what it holds beforehand, for those that accumulate."""
@@ -89,9 +98,12 @@ class Kind:
     """Every output but the workspace, from the inputs in float64. A backward case also gets those of the vendor's
     forward outputs that its primitive reads."""
     models: Mapping[str, Reference] = field(default_factory=dict)
-    """By defect id, what a build that has the defect computes. A wrong result is known only if it equals this."""
+    """By defect id, what a build that has the defect computes. A wrong result is known only if it equals this.
+    Here the problem also has what the build `got`, and the ids of all the `defects` whose conditions hold."""
     signals: Mapping[str, str] = field(default_factory=dict)
-    """By defect id, the signal that it ends the process with, such as `SIGFPE`."""
+    """By defect id, the signal that it ends the process with, such as `SIGFPE`, or the fault that it shows as."""
+    documented: Sequence[str] = ()
+    """The defects that the vendor's documentation allows. They are reported as differences."""
 
 
 def small_integers(desc: MemoryDesc, rng: np.random.Generator, limit: int = 8) -> Array:

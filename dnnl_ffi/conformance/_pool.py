@@ -76,11 +76,16 @@ class Pool:
             if tag == "refused":
                 raise LoadError(self.build)
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the workers. A later `run` starts new ones."""
+        self._waiting.clear()
         while self._workers:
             self._workers.pop().stop()
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._kind import EPSILON, Allowance, Arrays, Draw, Expected, Kind, Skip, small_integers
+from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
+from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Draw, Expected, Kind, small_integers
+from dnnl_ffi.conformance._kinds._post_ops import draw_post_ops, fill_post_ops, finish
 from dnnl_ffi.memory_desc import MemoryDesc
 
 _LAYOUTS = ("nc{}", "n{}c", "n{}c", "nC{}8c", "nC{}16c")
@@ -25,30 +26,31 @@ def _draw(draw: Draw) -> Case:
     floats = ("f32",) * 8 + ("bf16", "f16")
     data_type = draw.pick(*floats) if backward else draw.pick(*floats, "s8", "s8", "u8", "u8", "s32")
     dilated = draw.chance(0.2)
-    sizes, kernel, strides, dilation, left, right = zip(*(_axis(draw, rank, dilated) for _ in range(rank)), strict=True)
+    axes = [_axis(draw, rank, dilated) for _ in range(rank)]
+    sizes, outputs, kernel, strides, dilation, left, right = zip(*axes, strict=True)
     dims = (draw.pick(1, 1, 2, 3, 5), draw.pick(1, 3, 7, 8, 9, 16, 17, 31, 32, 35, 67 if rank < 3 else 4), *sizes)
     layout = draw.pick(*_LAYOUTS).format("dhw"[-rank:])
     tensors = {"src": Tensor(dims, data_type, layout)}
     settings = {"kernel": kernel, "strides": strides, "dilation": dilation, "padding_l": left, "padding_r": right}
     if not backward and draw.chance(0.2):
-        spans = [(k - 1) * (d + 1) + 1 for k, d in zip(kernel, dilation, strict=True)]
-        outputs = [(n + a + b - k) // s + 1 for n, a, b, k, s in zip(sizes, left, right, spans, strides, strict=True)]
         dst_type = draw.pick("s8", "u8", "f32") if data_type in ("s8", "u8") else data_type
         dst_layout = draw.pick(layout, layout, draw.pick(*_LAYOUTS).format("dhw"[-rank:]))
         tensors["dst"] = Tensor((*dims[:2], *outputs), dst_type, dst_layout)
     training = {"prop_kind": "forward_training"} if data_type in floats and draw.chance(0.3) else {}
     fill = draw.pick("plain", "plain", "plain", "negative", "special" if data_type in floats else "extreme")
+    fused = fill == "plain" and not backward and not training and draw.chance(0.2)
     return Case(
         "PoolingForward",
         tensors,
         {"algorithm": algorithm, **settings, **training},
+        {"post_ops": draw_post_ops(draw, (*dims[:2], *outputs))} if fused else {},
         backward="PoolingBackward" if backward else None,
         fill="plain" if backward or (data_type == "s32" and fill == "extreme") else fill,
     )
 
 
 def _axis(draw: Draw, rank: int, dilated: bool) -> tuple[int, ...]:
-    """Size, kernel, stride, dilation and both paddings, such that every window holds an element."""
+    """Both sizes, kernel, stride, dilation and both paddings, such that every window holds an element."""
     while True:
         size, kernel = draw.integer(1, (40, 14, 6)[rank - 1]), draw.pick(1, 2, 2, 3, 3, 4, 5 if rank < 3 else 2)
         stride, dilation = draw.pick(1, 1, 2, 2, 3, 4), draw.integer(0, 2) if dilated else 0
@@ -56,7 +58,7 @@ def _axis(draw: Draw, rank: int, dilated: bool) -> tuple[int, ...]:
         left, right = (draw.integer(0, span - 1) if draw.chance(0.5) else 0 for _ in range(2))
         starts = range(-left, size + right - span + 1, stride)
         if starts and all(any(0 <= at < size for at in range(start, start + span, dilation + 1)) for start in starts):
-            return size, kernel, stride, dilation, left, right
+            return size, len(starts), kernel, stride, dilation, left, right
 
 
 def _corners(suite: str) -> Iterator[Case]:
@@ -65,6 +67,7 @@ def _corners(suite: str) -> Iterator[Case]:
         return Case("PoolingForward", {"src": src}, settings, fill=fill, **more)
 
     yield case("max", Tensor((1, 2, 1), "f32", "nwc"), 2, 1)  # an empty output
+    yield case("max", Tensor((1, 8, 4), "f32", "nwc"), 2, 1, CACHED_WALK)
     for algorithm in ("max", "avg_exclude_padding"):
         yield case(algorithm, Tensor((1, 8, 2), "s32", "nwc"), 2, 1, "extreme")
         for layout in ("nchw", "nhwc", "nChw8c"):
@@ -90,7 +93,7 @@ def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Genera
     if problem.fill == "special":
         special = rng.choice([np.nan, np.inf, -np.inf, -np.inf], src.dims)
         values = np.where(rng.random(src.dims) < 0.1, special, values)
-    return {"src": values}
+    return {"src": values} | fill_post_ops(inputs, rng)
 
 
 def _taps(problem: Problem) -> Iterator[tuple[Any, Any]]:
@@ -135,9 +138,8 @@ def _forward(problem: Problem, src: Array) -> Expected:
     largest = _fold(problem, src, np.maximum, -np.inf)
     allowances = [empty, Allowance("max pooling drops NaN", np.isnan(largest))]
     if problem.fill == "special":
-        lowest = {"f32": -np.finfo(np.float32).max, "f16": -65504.0, "bf16": -(2.0**128 - 2.0**120)}
         difference = "max pooling of a window of -inf gives the lowest finite number"
-        allowances.append(Allowance(difference, largest == -np.inf, lowest[problem.src.data_type]))
+        allowances.append(Allowance(difference, largest == -np.inf, -LARGEST[problem.src.data_type]))
     return Expected(largest, reason="a maximum is one of its inputs", allowances=allowances)
 
 
@@ -165,9 +167,7 @@ def _backward(problem: Problem, src: Array, diff_dst: Array) -> Expected:
 def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     if problem.prop_kind == "backward":
         return {"diff_src": _backward(problem, inputs["src"], inputs["diff_dst"])}
-    if problem.attributes.post_ops:
-        raise Skip("there is no reference for post-ops")
-    return {"dst": _forward(problem, inputs["src"])}
+    return {"dst": finish(problem, inputs, _forward(problem, inputs["src"]))}
 
 
 def _wrapped_sum(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
@@ -188,5 +188,10 @@ KIND = Kind(
     fill=_fill,
     reference=_reference,
     models={"pooling-s32-sum-wraps": _wrapped_sum, "pooling-s32-through-f32": _through_f32},
-    signals={"pooling-empty-output": "SIGFPE", "pooling-offset-overflow": "SIGSEGV"},
+    signals={
+        "pooling-empty-output": "SIGFPE",
+        "pooling-offset-overflow": "SIGSEGV",
+        "next-impl-repeats": "repeated kernel",
+    },
+    documented=("pooling-s32-sum-wraps", "pooling-s32-through-f32"),
 )

@@ -1,0 +1,112 @@
+"""`dnnl-ffi conform`."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import re
+import shlex
+import signal
+
+from dnnl_ffi.cli.report import add_outputs, deliver, require_outputs
+from dnnl_ffi.conformance import _run
+from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._kind import SUITES
+from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance._suites import find_case, primitive_names, suite_cases
+from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.replay import benchdnn
+
+_INTERRUPTED = 130
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 with no unknown failure, 1 with one or if nothing was tested, 2 for errors."
+    add = parser.add_argument_group("builds (each option may be repeated)").add_argument
+    many = functools.partial(add, action="append", default=[])
+    many("--library", metavar="PATH", help="a oneDNN library file or install prefix; by default the installed one")
+    add("--acl", action="store_true", help="test the Arm Compute Library")
+    many("--isa", metavar="NAME", help="hold oneDNN to an instruction set, such as sse41")
+    many("--threads", metavar="N", type=int, help="threads for each kernel; 2 by default")
+
+    add = parser.add_argument_group("cases").add_argument
+    many = functools.partial(add, action="append", default=[])
+    add("--suite", choices=SUITES, default="default", help="seconds, minutes, or everything with 3 GB of memory")
+    many("--primitive", metavar="KIND", help=f"only these: {', '.join(sorted(KINDS))}")
+    many("--case", metavar="ID", help="only this case, from any suite; a failure prints its script")
+    many("--batch", metavar="FILE", help="the cases of a benchdnn batch file")
+    many("--benchdnn", metavar="ARGS", help="the cases of a benchdnn command line, in quotes")
+    add("--driver", choices=benchdnn.DRIVERS, help="the benchdnn driver that they are for")
+    add("--shard", metavar="K/N", type=_shard, help="every Nth case, from the Kth (1 to N)")
+    add("--list", action="store_true", help="print the ids, and run nothing")
+    add(
+        "--timeout",
+        metavar="S",
+        type=float,
+        default=_run.TIMEOUT,
+        help="seconds for one kernel; %(default)g by default",
+    )
+    add_outputs(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    require_outputs(options, options.batch)
+    chosen, skipped = _chosen(options)
+    acl = options.acl or any(case.is_acl for case in chosen or ())
+    targets = _run.targets(options.library, acl, options.isa, options.threads)
+    number, shards = options.shard or (1, 1)
+    cases = {}
+    for is_acl in dict.fromkeys(target.acl for target in targets):
+        every = suite_cases(options.suite, options.primitive, is_acl) if chosen is None else chosen
+        cases[is_acl] = [case for case in every if case.is_acl == is_acl][number - 1 :: shards]
+    if options.list:
+        print("".join(f"{case.id}\n" for some in cases.values() for case in some), end="")
+        return 0
+
+    about = functools.partial(_about, pasted=bool(options.batch or options.benchdnn))
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when CI cancels a job
+    try:
+        results = _run.run_work({target: cases[target.acl] for target in targets}, options.timeout, about)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    results.shards = [f"{number}/{shards}"] if options.shard else []
+    results.results += [
+        {"target": build["target"], "primitive": primitive, "case": text, "implementation": None}
+        | {"status": "skipped", "defect": None, "reason": reason}
+        for build in results.builds
+        if build["vendor"] == "oneDNN"
+        for text, primitive, reason in skipped[number - 1 :: shards]
+    ]
+    status = deliver(results, options)
+    return status if results.complete else _INTERRUPTED
+
+
+def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[str, str, str]]]:
+    """The cases that were asked for in place of a suite, and benchdnn's that we cannot run."""
+    pasted = options.batch or options.benchdnn
+    if options.driver and not pasted:
+        raise ArgumentError("--driver goes with --batch or --benchdnn")
+    if pasted and options.case:
+        raise ArgumentError("--case names a case of a suite: leave out --batch and --benchdnn")
+    if not pasted and not options.case:
+        return None, []
+    read = [benchdnn.from_batch(path, options.driver) for path in options.batch]
+    read += [benchdnn.from_command(line, options.driver) for line in options.benchdnn]
+    cases = [*map(find_case, options.case), *(case for some, _ in read for case in some)]
+    wanted = primitive_names(options.primitive)
+    distinct = {case.id: case for case in cases if not options.primitive or case.primitive in wanted}
+    return list(distinct.values()), [each for _, some in read for each in some]
+
+
+def _about(case: Case, pasted: bool) -> dict[str, str]:
+    line = None if case.is_acl else benchdnn.command(case)
+    if line is None:
+        return {}
+    return {"benchdnn": line} | ({"selection": f"--benchdnn {shlex.quote(line)}"} if pasted else {})
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"must be K/N with K from 1 to N, such as 1/4, not {text!r:.40}")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,220 @@
+"""The six recurrent cells, forward and backward: their cases, their data, and the models of AUGRU's defects."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected, Kind
+from dnnl_ffi.conformance._kinds._autograd import Node
+from dnnl_ffi.conformance._kinds._cells import attend, network, weights_factor
+from dnnl_ffi.memory_desc import MemoryDesc
+
+_DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
+_STATES = ("src_iter", "dst_iter")
+
+
+def _case(
+    cell: str,
+    sizes: tuple[int, int, int, int],
+    parts: tuple[str, ...] = ("bias", *_STATES),
+    *,
+    layers: int = 1,
+    direction: str = "left2right",
+    projected: int = 0,
+    data_type: str = "f32",
+    layout: str = "tnc",
+    weights: str = "any",
+    backward: bool = False,
+    **settings: Any,
+) -> Case:
+    """`sizes` are (T, N, C, H), and `parts` the optional tensors."""
+    steps, rows, channels, hidden = sizes
+    stack, state = (layers, 1 + direction.startswith("bi")), projected or hidden
+    gates = {"VanillaRnn": 1, "Lstm": 4}.get(cell, 3)
+    tensors = {
+        "src_layer": Tensor((steps, rows, channels), data_type, layout),
+        "weights_layer": Tensor((*stack, channels, gates, hidden), data_type, weights),
+        "weights_iter": Tensor((*stack, state, gates, hidden), data_type, weights),
+        "dst_layer": Tensor((steps, rows, state * (1 + direction.endswith("concat"))), data_type, layout),
+    }
+    if "bias" in parts:
+        tensors["bias"] = Tensor((*stack, gates + cell.startswith("Lbr"), hidden))
+    for role in _STATES:
+        if role in parts:
+            tensors[role] = Tensor((*stack, rows, state), data_type)
+            if cell == "Lstm":
+                tensors[f"{role}_c"] = Tensor((*stack, rows, hidden))
+    if "peephole" in parts:
+        tensors["weights_peephole"] = Tensor((*stack, 3, hidden))
+    if projected:
+        tensors["weights_projection"] = Tensor((*stack, hidden, state), data_type, "any" if weights == "any" else None)
+    settings["direction"] = direction
+    return Case(f"{cell}Forward", tensors, settings, backward=f"{cell}Backward" if backward else None)
+
+
+def _draw(cell: str, draw: Draw) -> Case:
+    attends, backward = "Augru" in cell, draw.chance(0.3)
+    quantized = cell in ("Lstm", "Gru") and not backward and draw.chance(0.25)
+    widths = (1, 2, 3, 7, 8, 9, 16, 17, 33, draw.pick(5, 64, 70))
+    layers, hidden = 1 if attends else draw.pick(1, 1, 2, 3), draw.pick(*widths)
+    projected = draw.pick(*widths) if cell == "Lstm" and draw.chance(0.3) else 0
+    channels = (projected or hidden) if layers > 1 or draw.chance(0.4) else draw.pick(*widths)
+    parts = [part for part in ("bias", *_STATES) if draw.chance(0.75)]
+    parts += ["peephole"] * (cell == "Lstm" and not quantized and draw.chance(0.3))
+    settings: dict[str, Any] = {}
+    if cell == "VanillaRnn":
+        settings["activation"] = draw.pick("relu", "tanh", "logistic")
+        settings["alpha"] = draw.pick(0.0, 0.25) if settings["activation"] == "relu" else 0.0
+    if not backward and not quantized and draw.chance(0.25):
+        settings["prop_kind"] = "forward_training"
+    case = _case(
+        cell,
+        (draw.pick(1, 1, 2, 3, 5), draw.pick(1, 2, 3, 5, 16, 19), channels, hidden),
+        tuple(parts),
+        layers=layers,
+        direction="left2right" if attends else draw.pick(*_DIRECTIONS),
+        projected=projected,
+        data_type="u8" if quantized else draw.pick(*["f32"] * 14, "bf16", "f16"),
+        layout=draw.pick("tnc", "tnc", "ntc"),
+        weights="any" if quantized else draw.pick("any", "ldigo"),
+        backward=backward,
+        **settings,
+    )
+    return _quantize(case, draw) if quantized else case
+
+
+def _quantize(case: Case, draw: Draw) -> Case:
+    types = dict.fromkeys(_STATES, draw.pick("u8", "f32")) | {"dst_layer": draw.pick("u8", "f32")}
+    types |= dict.fromkeys(("weights_layer", "weights_iter", "weights_projection"), "s8")
+    tensors = {role: each._replace(data_type=types.get(role, each.data_type)) for role, each in case.tensors.items()}
+    attributes: dict[str, Any] = {"rnn_data_qparams": draw.pick((64.0, 128.0), (32.0, 64.0))}
+    for role, name, axes in [("weights_layer", "weights", (3, 4)), ("weights_projection", "weights_projection", (3,))]:
+        if role in tensors:
+            values = [draw.pick(32.0, 64.0, 128.0) for _ in range(math.prod(tensors[role].dims[3:]))]
+            attributes[f"rnn_{name}_qparams"] = draw.pick(64.0, {"values": values, "axes": axes})
+    return dataclasses.replace(case, tensors=tensors, attributes=attributes)
+
+
+def _corners(cell: str, suite: str) -> Iterator[Case]:
+    yield _case(cell, (1, 1, 1, 1), weights="ldigo")
+    yield _case(cell, (1, 1, 1, 1), backward=True)
+    yield _case(cell, (1, 16, 1, 1))
+    yield _case(cell, (2, 0, 2, 2))
+    if "Augru" in cell:
+        yield _case(cell, (0, 2, 2, 2))
+        case = _case(cell, (2, 2, 1, 1), weights="ldigo")
+        for layout in ("ntc", (4, 2, 1)):
+            yield dataclasses.replace(case, tensors={**case.tensors, "attention": Tensor((2, 2, 1), "f32", layout)})
+        yield dataclasses.replace(_case(cell, (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"})
+    if suite != "smoke":  # long and wide enough for the kernels to work in blocks
+        yield _case(cell, (20, 48, 130, 130))
+        yield _case(cell, (4, 48, 130, 130), backward=True)
+
+
+def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
+    values = {role: rng.uniform(-1, 1, desc.dims) for role, desc in inputs.items()}
+    for role, desc in inputs.items():
+        if role in ("weights_layer", "weights_iter", "weights_projection"):
+            values[role] /= math.sqrt(max(desc.dims[2], 1))
+            if problem.attributes.rnn_weights_qparams:  # without VNNI, pairs of larger products saturate
+                factor = weights_factor(problem, role)
+                values[role] = np.clip(np.rint(values[role] * factor), -63, 63) / factor
+        elif role == "attention":  # both ends are reached
+            values[role] = np.clip(0.5 + 0.6 * values[role], 0, 1)
+        elif desc.data_type in ("u8", "s8") and problem.attributes.rnn_data_qparams:
+            scale, shift = problem.attributes.rnn_data_qparams
+            values[role] = values[role] * scale + shift
+    for role, desc in problem.tensors().items():
+        if role.startswith(("diff_weights", "diff_bias")) and not problem.diff_weights_overwrite:
+            values[role] = rng.integers(-1, 2, desc.dims).astype(np.float64)
+    return values
+
+
+def _reference(problem: Problem, inputs: Arrays, blend: Any = attend) -> dict[str, Expected]:
+    expected = network(problem, inputs, blend)
+    if problem.src_layer.dims[0] == 0:
+        nothing = Allowance("a recurrent primitive does nothing for a sequence of no steps", unwritten=True)
+        return {role: each._replace(allowances=[nothing]) for role, each in expected.items()}
+    return expected
+
+
+def _old_formula(update: Node, attention: Node, state: Node, candidate: Node) -> Node:
+    kept = 1 - attention * update.logistic()
+    return kept * state + (1 - kept) * candidate
+
+
+def _false_gradient(update: Node, attention: Node, state: Node, candidate: Node) -> Node:
+    """The right value, with a plain GRU's gradient but for one factor of 1 - a."""
+    u, a = update.logistic().value, attention.value
+    slope = (state.value - candidate.value) * u * (1 - u)
+    return Node(
+        attend(update, attention, state, candidate).value,
+        (update, lambda g: g * slope * (1 - a)),
+        (attention, lambda g: -g * slope * u),
+        (state, lambda g: g * u),
+        (candidate, lambda g: g * (1 - u)),
+    )
+
+
+def _with_attention(problem: Problem, inputs: Arrays, attention: Array) -> dict[str, Expected]:
+    old = "augru-old-formula" in problem.defects
+    return _reference(problem, inputs | {"attention": attention}, _old_formula if old else attend)
+
+
+def _attention_as_dense(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    desc = problem.attention
+    places = np.tensordot(desc.strides, np.indices(desc.dims), 1)
+    memory = np.full(max(places.max() + 1, places.size), np.nan)  # as the gaps are poisoned
+    memory[places] = inputs["attention"]
+    return _with_attention(problem, inputs, memory[: places.size].reshape(desc.dims))
+
+
+def _attention_of_first_block(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    """Every block of rows gets the attention of the first. The size of a block is the library's choice."""
+    rows, got = problem.src_layer.dims[1], problem.got["dst_layer"]
+    blocks = [block for block in range(1, rows + 1) if rows % block == 0]
+    models = (_with_attention(problem, inputs, inputs["attention"][:, np.arange(rows) % block]) for block in blocks)
+    return min(models, key=lambda model: np.abs(model["dst_layer"].values - got).max())
+
+
+def _anything_in_place(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    return {role: each._replace(allowances=[Allowance("")]) for role, each in _reference(problem, inputs).items()}
+
+
+def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Kind:
+    return Kind(
+        name=name,
+        draw=functools.partial(_draw, cell),
+        counts=counts,
+        corners=functools.partial(_corners, cell),
+        fill=_fill,
+        reference=_reference,
+        models={
+            "augru-backward-gradient": functools.partial(_reference, blend=_false_gradient),
+            "augru-old-formula": functools.partial(_reference, blend=_old_formula),
+            "lbr-augru-brgemm-attention": _attention_of_first_block,
+            "augru-attention-layout": _attention_as_dense,
+            "augru-state-in-place": _anything_in_place,
+        },
+        signals={"lbr-augru-empty": "SIGFPE"},
+        documented=("augru-state-in-place",),
+    )
+
+
+KINDS = (
+    _kind("augru", "Augru", (20, 350, 2500)),
+    _kind("lbr_augru", "LbrAugru", (20, 350, 2500)),
+    _kind("vanilla_rnn", "VanillaRnn", (12, 200, 1500)),
+    _kind("vanilla_lstm", "Lstm", (20, 350, 2500)),
+    _kind("vanilla_gru", "Gru", (16, 250, 2000)),
+    _kind("lbr_gru", "LbrGru", (12, 200, 1500)),
+)

@@ -1,0 +1,203 @@
+"""Send cases to each build's workers, and turn what comes back into results."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import platform
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi import __version__
+from dnnl_ffi._checks import as_bool, as_choice, as_float, as_instance, as_int
+from dnnl_ffi._generated.v3 import ffi
+from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._pool import Pool, Target
+from dnnl_ffi.conformance._progress import Progress
+from dnnl_ffi.conformance._results import Results
+from dnnl_ffi.conformance._script import script
+from dnnl_ffi.conformance._suites import find_case, suite_cases
+from dnnl_ffi.conformance._summary import Result, has_failed
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
+from dnnl_ffi.library import Library
+
+CHECK = "dnnl_ffi.conformance._check:check"
+TIMEOUT = 120.0
+_CHECK_ACL = "dnnl_ffi.conformance._check_acl:check"
+_THREADS = 2  # the same on every machine, since some results depend on it; and more than one, so that work is split
+_MOST_WORKERS = 16
+_CASES_A_WORKER = 200  # fewer take less time than starting one does
+
+
+def run(
+    libraries: Any = (),
+    *,
+    acl: bool = False,
+    suite: str = "default",
+    primitives: str | Sequence[str] = (),
+    cases: str | Sequence[str] = (),
+    isas: str | Sequence[str] = (),
+    threads: int | Sequence[int] = (),
+    timeout: float = TIMEOUT,
+) -> Results:
+    """Test builds in worker processes. The arguments are those of `dnnl-ffi conform`; each takes one or a list.
+
+    `libraries` are paths or `Library` objects, by default the one that `load()` finds. `cases` are ids, and replace
+    the suite. `timeout` is in seconds for each kernel. After Ctrl-C it returns the results so far.
+
+    >>> from dnnl_ffi import conformance
+    >>> results = conformance.run(suite="smoke", primitives="vanilla_rnn")
+    >>> results.ok, results.results[0]["primitive"]
+    (True, 'vanilla_rnn')
+    """
+    chosen = [find_case(as_instance("cases", name, str)) for name in _listed(cases)]
+    acl = as_bool("acl", acl) or any(case.is_acl for case in chosen)
+    work = {
+        target: [case for case in chosen if case.is_acl == target.acl]
+        if chosen
+        else suite_cases(suite, [as_instance("primitives", name, str) for name in _listed(primitives)], target.acl)
+        for target in targets(libraries, acl, isas, threads)
+    }
+    return run_work(work, timeout)
+
+
+def targets(libraries: Any = (), acl: bool = False, isas: Any = (), threads: Any = ()) -> list[Target]:
+    """Every combination. ACL alone leaves the default oneDNN out."""
+    paths: list[str | None] = [_path(library) for library in _listed(libraries)] or ([] if acl else [None])
+    names = [as_choice("isa", str(name).lower(), _isa_numbers()) for name in _listed(isas)]
+    counts = [as_int("threads", count, 1, 1024) for count in _listed(threads)] or [_THREADS]
+    if names and not paths:
+        raise ArgumentError("isa applies to oneDNN, not to ACL: leave it out, or name a library too")
+    found = [Target(path, isa, count) for path in paths for isa in names or (None,) for count in counts]
+    return list(dict.fromkeys(found + [Target(threads=count, acl=True) for count in counts if acl]))
+
+
+def open_pool(target: Target, timeout: float, cases: int = 1) -> Pool:
+    if not 0.001 <= as_float("timeout", timeout) <= 10**6:
+        raise ArgumentError(f"timeout must be from 0.001 to 1000000 seconds, not {timeout}")
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cpus, _MOST_WORKERS, 1 + cases // _CASES_A_WORKER)
+    return Pool(target, _CHECK_ACL if target.acl else CHECK, timeout=timeout, workers=workers)
+
+
+def run_work(
+    work: Mapping[Target, Sequence[Case]],
+    timeout: float,
+    about: Callable[[Case], Mapping[str, str]] = lambda case: {},
+) -> Results:
+    """`about` may give a failing case a `benchdnn` line, and the `selection` of options that reruns it."""
+    builds: list[dict[str, Any]] = []
+    found: list[Result] = []
+    complete = False
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        # All are opened first, so that a wrong path costs no time.
+        pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
+        builds += _builds(pools)
+        progress = stack.enter_context(Progress(sum(map(len, work.values()))))
+        for (target, pool), build in zip(pools.items(), builds, strict=True):
+            for case, results in judge(pool, work[target], detailed=len(work[target]) == 1):
+                found += [entry(target, build, case, result, about) for result in results]
+                progress.advance(f"{build['target']}: {case.primitive}")
+            pool.close()
+        complete = True
+    order = {build["target"]: number for number, build in enumerate(builds)}
+    found.sort(key=lambda result: (order[result["target"]], result["case"]))
+    return Results(found, builds, _machine(), complete=complete)
+
+
+def judge(pool: Pool, cases: Iterable[Case], **options: bool) -> Iterator[tuple[Case, list[Result]]]:
+    """Each case with a result for each of its kernels, as they finish. `options` are those of `_check.check`."""
+    under_way: dict[int, tuple[Case, list[Result]]] = {}
+
+    def jobs() -> Iterator[dict[str, Any]]:
+        for number, case in enumerate(cases):
+            under_way[number] = case, []
+            yield {"number": number, "case": case.to_json(), **options}
+
+    for job, messages, ending, cause, output in pool.run(jobs()):
+        results = under_way[job["number"]][1]
+        results += [message for message in messages if "status" in message]
+        if ending != "done":
+            step = messages[-1] if messages and "status" not in messages[-1] else {}
+            defect = step.pop("signals", {}).get(cause)
+            fault = {"fault": "no answer in time" if ending == "timeout" else cause, "reason": output}
+            results.append(step | {"status": ending, "defect": defect, "faults": [fault]})
+            if "implementation" in step and not options.get("first_only"):  # go on with its other kernels
+                pool.add(job | {"done": [result.get("implementation") for result in results]})
+                continue
+        for result in results:
+            result.setdefault("implementation", None)
+            result.setdefault("defect", None)
+        yield under_way.pop(job["number"])
+
+
+def entry(
+    target: Target,
+    build: Mapping[str, Any],
+    case: Case,
+    result: Result,
+    about: Callable[[Case], Mapping[str, str]] = lambda case: {},
+) -> Result:
+    """A result as reports hold it. A failure gets what it takes to see it again."""
+    kept = {"target": build["target"], "primitive": case.primitive, "case": case.id}
+    kept |= {name: result[name] for name in ("implementation", "status", "defect")}
+    kept |= {name: result[name] for name in ("reason", "differences", "faults") if result.get(name)}
+    if not has_failed(result):
+        return kept
+    extras = dict(about(case))
+    words = ["--acl"] if target.acl else ["--library", build["path"]]
+    words += ["--isa", target.isa] if target.isa else []
+    words += ["--threads", str(target.threads)] if target.threads != _THREADS else []
+    command = f"dnnl-ffi conform {shlex.join(words)} {extras.pop('selection', f'--case {case.id}')}"
+    elements = sum(math.prod(tensor.dims) for tensor in case.tensors.values())
+    return kept | {"elements": elements, "command": command, **extras, "script": script(target, build, case, result)}
+
+
+def _builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
+    """What each is, and as its `target` a name that tells it from the others."""
+    builds = []
+    for target, pool in pools.items():
+        build, numbers = pool.build, _isa_numbers()
+        if target.isa and numbers[target.isa] not in (0, numbers.get(build["isa"])):
+            raise LoadError(f"oneDNN {build['version']} cannot use {target.isa} on this CPU: it runs on {build['isa']}")
+        namesakes = {other.build["path"] for other in pools.values() if other.build["version"] == build["version"]}
+        words = [
+            f"{build['vendor']} {build['version']}",
+            target.isa,
+            f"threads={target.threads}" if target.threads != _THREADS else None,
+            f"at {build['path']}" if len(namesakes) > 1 else None,
+        ]
+        builds.append({"target": " ".join(filter(None, words)), **build})
+    names = [build["target"] for build in builds]
+    if len(set(names)) < len(names):
+        raise ArgumentError(f"{max(names, key=names.count)} is named twice: leave one library out")
+    return builds
+
+
+def _machine() -> dict[str, Any]:
+    cpu = platform.machine()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+        cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), cpu)
+    system = {"system": platform.system(), "architecture": platform.machine(), "cpu": cpu, "cpus": os.cpu_count()}
+    return system | {"python": sys.version.split()[0], "numpy": np.__version__, "dnnl_ffi": __version__}
+
+
+def _isa_numbers() -> dict[str, int]:
+    numbers = ffi.typeof("dnnl_cpu_isa_t").relements
+    return {name.removeprefix("dnnl_cpu_isa_"): number for name, number in numbers.items()} | {"all": 0}
+
+
+def _path(library: object) -> str:
+    path = library.path if isinstance(library, Library) else library
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"libraries must be paths or Library objects, not {type(library).__name__}")
+    return os.fsdecode(path)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

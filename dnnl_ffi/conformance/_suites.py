@@ -1,0 +1,39 @@
+"""Which cases a run has."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dnnl_ffi._checks import as_choice, brief
+from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._kind import SUITES, Draw
+from dnnl_ffi.conformance._kinds import KINDS, acl_cases
+from dnnl_ffi.errors import ArgumentError
+
+_ALIASES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}
+
+
+def primitive_names(names: Sequence[str]) -> list[str]:
+    """Those that are given, checked, or all."""
+    return list(dict.fromkeys(as_choice("primitive", _ALIASES.get(name, name), KINDS) for name in names) or KINDS)
+
+
+def suite_cases(suite: str, primitives: Sequence[str] = (), acl: bool = False) -> list[Case]:
+    """A larger suite holds all the cases of a smaller one."""
+    level, names = SUITES.index(as_choice("suite", suite, SUITES)), primitive_names(primitives)
+    sources = [acl_cases.CASES] * ("pooling" in names) if acl else [KINDS[name] for name in names]
+    cases: list[Case] = []
+    for source in sources:
+        cases += source.corners(suite)
+        cases += (source.draw(Draw(f"{source.name} {number}")) for number in range(source.counts[level]))
+    return list({case.id: case for case in cases}.values())
+
+
+def find_case(wanted: str) -> Case:
+    acl = wanted.startswith("acl-")
+    primitive = wanted.removeprefix("acl-").partition("-")[0]
+    for suite in SUITES if primitive in KINDS else ():
+        for case in suite_cases(suite, [primitive], acl):
+            if case.id == wanted:
+                return case
+    raise ArgumentError(f"there is no case {brief(wanted)}: `dnnl-ffi conform --suite full --list` prints every id")
