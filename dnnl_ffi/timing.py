@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import statistics
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,14 +15,17 @@ from dnnl_ffi._arrays import Array, dtype_of, new_array
 from dnnl_ffi._checks import as_bool, as_float, brief
 from dnnl_ffi._display import html_table, text_table
 from dnnl_ffi._operation import Operation
+from dnnl_ffi._progress import showing_progress
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, UnimplementedError
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.primitive import Primitive
 from dnnl_ffi.primitive_desc import PrimitiveDesc
 
+__all__ = ["Timing", "Timings", "time_implementations"]
+
 # Kernels add in different orders, and round in different places. Integers and f32 get the default.
 _TOLERANCES, _DEFAULT_TOLERANCE = {"f16": 4e-3, "tf32": 4e-3, "bf16": 3e-2, "any": 3e-2}, 1e-4
-_MOST_SECONDS, _MOST_RUNS, _QUIET_SECONDS = 3600, 100_000, 1.0
+_MOST_SECONDS, _MOST_RUNS = 3600, 100_000
 _HEADER = ("implementation", "layout", "time", "relative", "difference", "agrees")
 
 
@@ -100,7 +100,7 @@ def time_implementations(
     The rows are in the library's order of preference. For attributes, pass a `PrimitiveDesc`. `inputs` are arrays by
     argument name; the others are filled with seeded random numbers, or come from a backward operation's forward one.
     Each kernel runs for about `seconds` (0 to 3600), and at least twice. With `progress`, work that takes more than a
-    second is shown on stderr.
+    second is shown as it goes, in the notebook or on stderr.
 
     `tolerance` is a fraction of a result's largest magnitude. By default it is 1e-4, or 4e-3 if any tensor is f16, or
     3e-2 if any is bf16, and integers may be one step further off. NaNs and infinities must match.
@@ -124,7 +124,7 @@ def time_implementations(
     kernels = desc.implementations()
     rows: list[Timing] = []
     baseline: dict[str, Array] | None = None
-    with _progress(as_bool("progress", progress)) as show:
+    with showing_progress("filling the inputs", as_bool("progress", progress)) as show:
         arguments = _arguments(desc, inputs or {})
         for kernel in reversed(kernels):
             show(f"timing {kernel.implementation} ({len(rows) + 1} of {len(kernels)})")
@@ -159,9 +159,8 @@ def _arguments(desc: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Any]:
         known = before | Primitive(forward)(**before) | known
     elif "workspace" in wanted and "workspace" not in given:
         raise ArgumentError("inputs must have the workspace that op's forward primitive wrote")
-    random = np.random.default_rng(0)
     return {
-        role: known[role] if role in known else _random(random, role, tensor.dims, _given_as(desc, role))
+        role: known[role] if role in known else _random(role, tensor.dims, _given_as(desc, role))
         for role, tensor in wanted.items()
     }
 
@@ -175,8 +174,9 @@ def _given_as(desc: PrimitiveDesc, role: str) -> np.dtype[Any]:
     return dtype_of("f32" if quantized_by_packing else desc._arguments[role].desc.data_type)
 
 
-def _random(random: np.random.Generator, role: str, dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    values = random.random(dtype=np.float32, out=new_array(dims, np.float32))
+def _random(role: str, dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    # A seed for each name: if diff_dst were src, a normalization's gradient would cancel to rounding noise.
+    values = np.random.default_rng(list(role.encode())).random(dtype=np.float32, out=new_array(dims, np.float32))
     if dtype.kind != "u" and role not in ("variance", "attention"):
         values = 2 * values - 1
     if dtype.kind in "iu":
@@ -216,29 +216,3 @@ def _compare(result: Array, baseline: Array, desc: PrimitiveDesc, tolerance: flo
     distance = float(np.abs(got[finite] - wanted[finite]).max(initial=0))
     scale = float(np.abs(wanted[finite]).max(initial=0)) or 1.0
     return distance / scale, distance <= tolerance * scale + step
-
-
-@contextlib.contextmanager
-def _progress(wanted: bool) -> Iterator[Callable[[str], None]]:
-    """Yield a function that names the current job. A thread shows it, because one slow kernel may take minutes."""
-    jobs, done, start = ["filling the inputs"], threading.Event(), time.perf_counter()
-
-    def report() -> None:
-        width = 0
-        while not done.wait(_QUIET_SECONDS):
-            line = f"{jobs[-1]}, {time.perf_counter() - start:.0f} s"
-            width = max(width, len(line))
-            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
-        if width:
-            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)
-
-    if not wanted:
-        yield jobs.append
-        return
-    thread = threading.Thread(target=report, daemon=True)
-    thread.start()
-    try:
-        yield jobs.append
-    finally:
-        done.set()
-        thread.join()

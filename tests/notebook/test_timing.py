@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import dnnl_ffi as dnnl
-from dnnl_ffi import ops, post_ops, timing
+from dnnl_ffi import _progress, ops, post_ops, timing
 from tests.test_ops import describe
 
 pytestmark = pytest.mark.filterwarnings("ignore::dnnl_ffi.DefectWarning")
@@ -82,7 +82,7 @@ def test_post_ops_and_chosen_layouts(src, weights):
 
 
 def test_long_work_shows_progress_and_clears_it(monkeypatch, capsys):
-    monkeypatch.setattr(timing, "_QUIET_SECONDS", 0.001)
+    monkeypatch.setattr(_progress, "_INTERVAL_SECONDS", 0.001)
     threads = threading.active_count()
     dnnl.time_implementations(pooling(), seconds=0.02, progress=False)
     assert capsys.readouterr() == ("", "")
