@@ -1,0 +1,105 @@
+#!/usr/bin/env python3
+"""Build the API reference from the docstrings, with pdoc.
+
+    python scripts/api_reference.py [FOLDER]      by default site/
+
+Any warning fails the build, and so does a public name without a docstring.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import importlib
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+PACKAGES = ("dnnl_ffi", "acl_ffi")
+
+
+def public_modules() -> list[ModuleType]:
+    """A module is public if it has `__all__`, and no part of its name starts with an underscore."""
+    modules = []
+    for package in PACKAGES:
+        paths = {path.relative_to(ROOT).with_suffix("").parts: path for path in (ROOT / package).rglob("*.py")}
+        for parts, path in sorted(paths.items()):
+            name = ".".join(parts).removesuffix(".__init__")
+            if "._" not in name and "\n__all__ = " in path.read_text(encoding="utf-8"):
+                modules.append(importlib.import_module(name))
+    return sorted(modules, key=lambda module: (not module.__name__.startswith(PACKAGES[0]), module.__name__))
+
+
+def public_names() -> dict[str, Any]:
+    """What each public module exports, by its full name."""
+    return {
+        f"{module.__name__}.{name}": getattr(module, name) for module in public_modules() for name in module.__all__
+    }
+
+
+def is_ours(kind: type) -> bool:
+    return kind.__module__.startswith(PACKAGES)
+
+
+def undocumented(doc: Any) -> Iterator[str]:
+    """Fields and enum members need no docstring of their own: their class's describes them."""
+    if not doc.docstring:
+        yield doc.fullname
+    fields: Any = ()
+    if doc.kind == "class" and dataclasses.is_dataclass(doc.obj):
+        fields = doc.obj.__dataclass_fields__
+    elif doc.kind == "class":
+        fields = doc.obj.__members__ if issubclass(doc.obj, enum.Enum) else getattr(doc.obj, "_fields", ())
+    for member in getattr(doc, "own_members", ()):
+        if not member.name.startswith("_") and member.name not in fields:
+            yield from undocumented(member)
+
+
+def flatten(doc: Any) -> None:
+    """Show what a class inherits from our private bases as its own, since they have no page to link to."""
+    home = vars(sys.modules[doc.obj.__module__])
+    for base in filter(is_ours, doc.obj.__mro__):  # pdoc looks an inherited field's type up in the heir's module
+        home |= vars(sys.modules[base.__module__]) | home
+    doc.own_members = [member for member in doc.members.values() if member.taken_from[0].startswith(PACKAGES)]
+    for member in doc.own_members:
+        if isinstance(found := getattr(doc.obj, member.name, None), property) and not member.docstring:
+            member.docstring = found.__doc__ or ""  # pdoc reads only the getter's
+
+
+def build(folder: Path) -> None:
+    import pdoc.doc
+    import pdoc.render
+
+    public_names()  # pdoc looks in a module's dict, which holds a lazy name only once it has been used
+    pdoc.render.configure(show_source=False, footer_text="dnnl-ffi")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        modules = {module.__name__: pdoc.doc.Module(module) for module in public_modules()}
+        for module in modules.values():
+            for member in module.own_members:
+                if member.kind == "class":
+                    flatten(member)
+        pages = {
+            f"{name.replace('.', '/')}.html": pdoc.render.html_module(doc, modules) for name, doc in modules.items()
+        }
+        pages |= {"index.html": pdoc.render.html_index(modules), "search.js": pdoc.render.search_index(modules)}
+    faults = [str(warning.message) for warning in caught]
+    faults += [f"{name} has no docstring" for module in modules.values() for name in undocumented(module)]
+    if faults:
+        sys.exit("\n".join(dict.fromkeys(faults)))
+    for name, text in pages.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2 or sys.argv[-1].startswith("-"):
+        sys.exit(__doc__)
+    site = Path(sys.argv[1]) if sys.argv[1:] else ROOT / "site"
+    sys.path.insert(0, str(ROOT))  # document this checkout, whatever is installed
+    build(site)
+    print(site / "index.html")

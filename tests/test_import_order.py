@@ -1,0 +1,125 @@
+"""Imports run one way, importing loads no native library, and references share nothing with what they judge."""
+
+import ast
+import graphlib
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+# Highest first. A module may import from its own layer and those below. A private module has no layer: whatever
+# imports it answers for its imports.
+LAYERS = [
+    "cli",
+    "replay",
+    "conformance",
+    "timing capture plot",
+    "functional formats",
+    "ops",
+    "primitive primitive_desc attributes post_ops defects",
+    "memory memory_desc runtime",
+    "library",
+    "_abi",
+    "enums _generated",
+    "errors",
+]
+DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
+REFERENCES, FALLBACK = ("dnnl_ffi.conformance._kinds", "dnnl_ffi.conformance._formulas"), "acl_ffi._fallback"
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for package in ("dnnl_ffi", "acl_ffi")
+    for path in (ROOT / package).rglob("*.py")
+}
+
+
+def imports(module):
+    """The project's modules that this one imports anywhere: at the top, in a function, or for type checkers."""
+    path, found = FILES[module], set()
+    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{source}.{alias.name}" for alias in node.names if alias.name != "__version__"]
+            found |= {name if name in FILES else source for name in names}
+    return found & FILES.keys() - {module}
+
+
+IMPORTS = {module: imports(module) for module in FILES}
+
+
+def reached(module):
+    """Every module that this one's imports lead to, with a chain that leads there."""
+    chains, queue = {module: module}, [module]
+    for importer in queue:
+        for imported in sorted(IMPORTS[importer] - chains.keys()):
+            chains[imported] = f"{chains[importer]} -> {imported}"
+            queue.append(imported)
+    return chains
+
+
+def part(module):
+    """`ops` for `dnnl_ffi.ops.pooling`; nothing for the package itself, or outside it."""
+    return [*module.split("."), ""][1] if module.startswith("dnnl_ffi") else ""
+
+
+def test_every_public_module_has_a_layer():
+    parts = {part(module) for module in FILES} - {""}
+    assert {name for name in parts if not name.startswith("_") or name in DEPTHS} == DEPTHS.keys()
+
+
+def test_imports_run_downwards():
+    upwards = [
+        chain
+        for module in FILES
+        if part(module) in DEPTHS
+        for imported, chain in reached(module).items()
+        if DEPTHS.get(part(imported), len(LAYERS)) < DEPTHS[part(module)]
+    ]
+    assert sorted(upwards, key=len)[:5] == []
+
+
+def test_the_top_level_has_no_cycle():
+    graph = {}
+    for module, imported in IMPORTS.items():
+        graph.setdefault(part(module), set()).update({part(name) for name in imported} - {"", part(module)})
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= DEPTHS.keys()
+
+
+def test_acl_ffi_stands_alone():
+    ours = [module for module in FILES if module.startswith("acl_ffi")]
+    assert [name for module in ours for name in IMPORTS[module] if name not in ours] == []
+
+
+def test_conformance_does_not_lean_on_the_array_functions():
+    judges = [module for module in FILES if part(module) == "conformance"]
+    assert [chain for module in judges for name, chain in reached(module).items() if part(name) == "functional"] == []
+
+
+def test_references_do_not_lean_on_the_acl_fallback():
+    references = [module for module in FILES if module.startswith(REFERENCES)]
+    assert "dnnl_ffi.conformance._kinds.acl_pooling" in references
+    assert [chains[FALLBACK] for chains in map(reached, references) if FALLBACK in chains] == []
+    assert FALLBACK in reached("acl_ffi")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_importing_loads_no_native_library():
+    script = """
+import importlib, sys
+import dnnl_ffi
+assert "numpy" not in sys.modules
+for name in sys.argv[1:]:
+    importlib.import_module(name)
+print(*sys.modules, open("/proc/self/maps").read())
+dnnl_ffi.load()
+assert "libdnnl" in open("/proc/self/maps").read()
+"""
+    modules = [module for module in FILES if not module.endswith("__main__")]
+    loaded = subprocess.check_output([sys.executable, "-c", script, *modules], cwd=ROOT, text=True)
+    assert [name for name in ("libdnnl", "libarm_compute") if name in loaded] == []
+    assert {"matplotlib", "ml_dtypes", "pandas", "torch"} & set(loaded.split()) == set()
