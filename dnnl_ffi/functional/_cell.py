@@ -6,19 +6,22 @@ Every stack is made of these. That is the only form in which oneDNN takes an AUG
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from dnnl_ffi import _scratch
 from dnnl_ffi._arrays import Array, aligned_bytes, new_array, pointer
-from dnnl_ffi.functional._kernel import MOST_PLANS, Kernel, kernel, kernel_or_none
+from dnnl_ffi.functional._kernel import MOST_PLANS, kernel, kernel_or_none
 from dnnl_ffi.functional._operands import F32
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.recurrent import AugruForward, GruForward, LbrAugruForward, LbrGruForward, LstmForward
 from dnnl_ffi.primitive import Reorder
+from dnnl_ffi.runtime import num_threads
 
 _OPERATIONS: dict[str, Any] = {
     "augru": AugruForward,
@@ -28,9 +31,11 @@ _OPERATIONS: dict[str, Any] = {
     "lstm": LstmForward,
 }
 _MATRICES = ("weights_layer", "weights_iter", "weights_projection")
-_STATES = ("iter", "iter_c")
 _MOST_PACKINGS = 4  # for each cell: one for each build and kernel that it is used with
 _PIECE_BYTES = 1 << 21  # of gates in one call, which bounds the kernel's scratchpad
+_SHORT_STEPS = 64  # up to which a sequence has a kernel of its own, as more calls would cost a noticeable share
+_VECTOR = 8  # floats. Kernels finish a last part of a vector one unit at a time, each as slow as a whole vector
+_SERIAL_PRODUCTS = 1 << 18  # in a step that is over before other threads can help
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -42,9 +47,15 @@ class Cell:
         self.arrays = {role: _aligned_copy(array) for role, array in arrays.items()}
         self.channels, self.gates, self.hidden = arrays["weights_layer"].shape
         self.width = len(arrays["weights_iter"])  # of h, which a projection makes differ from `hidden`
-        if not self.channels:  # oneDNN skips a problem that has an empty tensor, so there is one channel of zeros
-            self.arrays["weights_layer"] = np.zeros((1, self.gates, self.hidden), F32)
-        self._shapes = tuple((role, (1, 1, *array.shape)) for role, array in self.arrays.items())
+
+        # What the kernel sees has whole vectors of units, and at least one channel: it skips an empty problem.
+        spare = 0 if "weights_projection" in arrays or self.hidden % _VECTOR < 2 else -self.hidden % _VECTOR
+        self._units, self._width = self.hidden + spare, self.width + spare
+        inputs = {"weights_layer": max(self.channels, 1), "weights_iter": self._width}
+        self._shapes = tuple(
+            (role, (1, 1, inputs.get(role, len(array)), *array.shape[1:-1], array.shape[-1] + spare))
+            for role, array in arrays.items()
+        )
         self._packed = functools.lru_cache(_MOST_PACKINGS)(functools.partial(_pack, self.arrays))
 
     def run(
@@ -56,48 +67,74 @@ class Cell:
         """
         steps, rows, _ = x.shape
         y = new_array((steps, rows, self.width), F32)
-        sequences = {"src_layer": x if self.channels else np.zeros((steps, rows, 1), F32), "dst_layer": y}
+        sequences = {"src_layer": x, "dst_layer": y}
         if attention is not None:
             sequences["attention"] = attention
         starts = [(role, pointer(array), array.nbytes // steps) for role, array in sequences.items()]
-        before, after = [state.copy() for state in states], [np.empty_like(state) for state in states]
-        threads, done = library._get_threads(), 0
+        # Two of each state, which calls read and write in turns: a kernel cannot advance one in place.
+        pairs = [np.zeros((2, rows, width), F32) for width in (self._width, self._units)[: len(states)]]
+        turns: tuple[dict[str, Any], ...] = {}, {}
+        for name, state, pair in zip(("iter", "iter_c"), states, pairs, strict=False):
+            pair[0, :, : state.shape[1]] = state
+            turns[0][f"src_{name}"] = turns[1][f"dst_{name}"] = first = pointer(pair)
+            turns[0][f"dst_{name}"] = turns[1][f"src_{name}"] = first + pair.nbytes // 2
+
+        threads, most = library._get_threads(), _PIECE_BYTES // (4 * rows * self.gates * self._units)
+        whole = lengths is None and steps <= min(most, _SHORT_STEPS)
+        done = turn = 0
         for stop in [steps] if lengths is None else np.unique(lengths[lengths > 0]).tolist():
-            for count in _pieces(stop - done, _PIECE_BYTES // (4 * rows * self.gates * self.hidden)):
-                plan = _plan(library, threads, kind, self._shapes, count, rows)
-                pointers = self._packed(plan.weights) | {role: start + done * step for role, start, step in starts}
-                for name, source, target in zip(_STATES, before, after, strict=False):
-                    pointers[f"src_{name}"], pointers[f"dst_{name}"] = pointer(source), pointer(target)
-                plan.kernel(*[pointers[role] for role in plan.roles])
-                before, after, done = after, before, done + count
+            for count in [steps] if whole else _pieces(stop - done, most):
+                plan = _plan(library, threads, kind, self._shapes, count, rows, self.width)
+                at = {role: start + done * step for role, start, step in starts}
+                plan.run(self._packed(plan.weights) | turns[turn] | at)
+                done, turn = done + count, 1 - turn
             ended = slice(None) if lengths is None else lengths == stop
-            for state, current in zip(states, before, strict=True):
-                state[ended] = current[ended]
+            for state, pair in zip(states, pairs, strict=True):
+                state[ended] = pair[turn, ended, : state.shape[1]]
         if lengths is not None:
             note_numpy("copy", "each row's last state")
         return y
 
 
 class _Plan:
-    def __init__(self, kernel: Kernel, shapes: Shapes) -> None:
-        self.kernel = kernel
-        self.roles = [*kernel.desc.inputs, *kernel.desc.outputs]
-        self.weights = tuple((role, kernel.desc.inputs[role]) for role, _ in shapes)
+    """So many steps of a cell, and the reorder that cuts its spare units off y."""
+
+    def __init__(
+        self, library: Library, threads: int, kind: str, shapes: Shapes, steps: int, rows: int, width: int
+    ) -> None:
+        describe = functools.partial(MemoryDesc, library=library)
+        weights = {role: describe(dims) for role, dims in shapes}
+        _, _, channels, gates, units = weights["weights_layer"].dims
+        padded = weights["weights_iter"].dims[2]
+        tensors = weights | {"src_layer": describe((steps, rows, channels))}
+        tensors["src_iter"] = tensors["dst_iter"] = describe((1, 1, rows, padded))
+        if kind == "lstm":
+            tensors["src_iter_c"] = tensors["dst_iter_c"] = describe((1, 1, rows, units))
+        free = {role: desc._like("any") for role, desc in weights.items() if role in _MATRICES}
+        serial = library._set_threads and rows * (channels + padded) * gates * units <= _SERIAL_PRODUCTS
+        with num_threads(1 if serial else threads, library=library):
+            # Only JIT kernels gain from a layout of their own. The other one's changes with N, and is no faster.
+            best = kernel_or_none(_OPERATIONS[kind](**tensors | free))
+            self._advance = best if best and best.is_jit else kernel(_OPERATIONS[kind](**tensors))
+            self._cut = None
+            if padded != width:
+                kept = describe((steps * rows, width))
+                self._cut = kernel(Reorder(src=kept._like((padded, 1)), dst=kept))
+        inputs, outputs = self._advance.desc.inputs, self._advance.desc.outputs
+        self._arguments, self._padded_bytes = operator.itemgetter(*inputs, *outputs), outputs["dst_layer"].size
+        self.weights = tuple((role, inputs[role]) for role in weights)
+
+    def run(self, pointers: dict[str, Any]) -> None:
+        if self._cut is None:
+            self._advance(*self._arguments(pointers))
+            return
+        scratch = _scratch.borrow(self._padded_bytes)
+        self._advance(*self._arguments(pointers | {"dst_layer": scratch.pointer}))
+        self._cut(scratch.pointer, pointers["dst_layer"])
+        _scratch.give_back(scratch)
 
 
-@functools.lru_cache(MOST_PLANS)
-def _plan(library: Library, threads: int, kind: str, shapes: Shapes, steps: int, rows: int) -> _Plan:
-    describe = functools.partial(MemoryDesc, library=library)
-    weights = {role: describe(dims) for role, dims in shapes}
-    _, _, channels, _, hidden = weights["weights_layer"].dims
-    tensors = weights | {"src_layer": describe((steps, rows, channels))}
-    tensors["src_iter"] = tensors["dst_iter"] = describe((1, 1, rows, weights["weights_iter"].dims[2]))
-    if kind == "lstm":
-        tensors["src_iter_c"] = tensors["dst_iter_c"] = describe((1, 1, rows, hidden))
-    # Only the JIT kernels gain from a layout of their own. The other one's changes with T and N, and is no faster.
-    free = {role: desc._like("any") for role, desc in weights.items() if role in _MATRICES}
-    best = kernel_or_none(_OPERATIONS[kind](**tensors | free))
-    return _Plan(best if best and best.is_jit else kernel(_OPERATIONS[kind](**tensors)), shapes)
+_plan = functools.lru_cache(MOST_PLANS)(_Plan)
 
 
 def _pieces(steps: int, most: int) -> Iterator[int]:
@@ -109,13 +146,20 @@ def _pieces(steps: int, most: int) -> Iterator[int]:
 
 
 def _pack(arrays: dict[str, Array], descs: tuple[tuple[str, MemoryDesc], ...]) -> dict[str, Any]:
-    """A pointer to each array in its layout. The pointers keep their buffers alive."""
-    pointers = {role: pointer(array) for role, array in arrays.items()}
+    """A pointer to each array in a kernel's size and layout. The pointers keep their buffers alive."""
+    pointers = {}
     for role, desc in descs:
+        array, shape = arrays[role], desc.dims[2:]
+        if array.shape != shape:
+            # Nothing reads a spare unit. It repeats a real one, since zeros would turn an infinite x into NaN.
+            padded = np.zeros(shape, F32)
+            padded[: len(array)] = array[..., np.arange(shape[-1]) % array.shape[-1]]
+            array = _aligned_copy(padded)
+            note_numpy("copy", "pad the weights, once")
+        pointers[role] = pointer(array)
         if not desc._is_row_major:
-            packed = pointer(aligned_bytes(desc.size, zeroed=True))
-            kernel(Reorder(src=desc._like(), dst=desc))(pointers[role], packed)
-            pointers[role] = packed
+            pointers[role] = pointer(aligned_bytes(desc.size, zeroed=True))
+            kernel(Reorder(src=desc._like(), dst=desc))(pointer(array), pointers[role])
     return pointers
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from dnnl_ffi import _scratch
 from dnnl_ffi._arrays import ALIGNMENT, Array, pointer
 from dnnl_ffi._checks import as_choice, as_int, per_axis
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._kernel import MOST_PLANS, Kernel, kernel
+from dnnl_ffi.functional._kernel import MOST_PLANS, Kernel, kernel, kernel_or_none
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
 from dnnl_ffi.library import Library, library_or_default
 from dnnl_ffi.memory_desc import MemoryDesc
@@ -106,7 +107,7 @@ def _geometry(x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any,
         raise ArgumentError(f"padding='same' needs a stride of 1, not {strides}: give the padding in numbers")
     else:
         before, after = tuple((span - 1) // 2 for span in spans), tuple(span // 2 for span in spans)
-    sizes = []
+    places = []  # where a window fits, along each axis
     for axis, size in enumerate(src[2:]):
         padded = before[axis] + size + after[axis]
         if padded < spans[axis]:
@@ -114,7 +115,11 @@ def _geometry(x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any,
                 f"along spatial axis {axis}, x has size {size} ({padded} with padding), but the kernel spans "
                 f"{spans[axis]}: use a smaller kernel or more padding"
             )
-        sizes.append((padded - spans[axis]) // strides[axis] + 1)
+        places.append(padded - spans[axis] + 1)
+    # A stride or a dilation that is never taken may be as large as it likes, which kernels' offsets may not.
+    strides = tuple(map(min, strides, places))
+    dilation = tuple(map(min, dilation, spans))
+    sizes = [-(-count // step) for count, step in zip(places, strides, strict=True)]
     return _Geometry(src, weight, (src[0], weight[0], *sizes), strides, dilation, before, after, groups)
 
 
@@ -152,7 +157,7 @@ class _Plan:
             padding_l=geometry.before,
             padding_r=geometry.after,
         )
-        self._convolve = kernel(op)
+        self._convolve = kernel(op) if channels_last else _kernel_for_channels_first(op, src)
         self._convolve.warn_if_slow()
         wanted = self._convolve.desc.inputs | self._convolve.desc.outputs
         self._enter = _reorder(src, wanted["src"])
@@ -182,6 +187,19 @@ class _Plan:
 
 
 _plan = functools.lru_cache(MOST_PLANS)(_Plan)
+
+
+def _kernel_for_channels_first(op: ConvolutionForward, src: MemoryDesc) -> Kernel:
+    """Newer builds prefer channels-last. A blocked layout's kernel is as fast, and its reorders are much cheaper."""
+    preferred = kernel(op)
+    wanted = preferred.desc.inputs["src"]
+    if wanted != src and not wanted.inner_blocks:
+        for block in (16, 8):
+            tag = f"{'aBcde'[: len(src.dims)]}{block}b"
+            blocked = kernel_or_none(dataclasses.replace(op, src=src._like(tag)))
+            if blocked and blocked.is_jit:
+                return blocked
+    return preferred
 
 
 def _reorder(src: MemoryDesc, dst: MemoryDesc) -> Kernel | None:

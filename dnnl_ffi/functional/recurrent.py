@@ -130,7 +130,8 @@ def _run(
     ]
     if steps and rows and first.width:
         kind = f"lbr_{kind}" if weights._linear_before_reset else kind
-        y = _run_stack(library, kind, x, attention, weights, states, direction, lengths)
+        source = x if x.size else new_array((steps, rows, 1), F32, zeroed=True)  # see `Cell` on C = 0
+        y = _run_stack(library, kind, source, attention, weights, states, direction, lengths)
     else:
         y = new_array((steps, rows, first.width * (2 if direction == "bidirectional_concat" else 1)), F32)
     return [deliver(result, None, native(x.dtype)) for result in (y, *states)]
@@ -181,9 +182,10 @@ def _mirror(sequence: Array, lengths: Array | None) -> Array:
     """Each row's real steps from last to first. The padding stays at the end."""
     if lengths is None:
         return sequence[::-1]
+    steps, rows, channels = sequence.shape
+    vectors, step = dense(sequence).reshape(-1, channels), np.arange(steps)[:, None]
     note_numpy("copy", "mirror each row within its length")
-    step = np.arange(len(sequence))[:, None]
-    return sequence[np.where(step < lengths, lengths - 1 - step, step), np.arange(len(lengths))]
+    return vectors.take(np.where(step < lengths, lengths - 1 - step, step) * rows + np.arange(rows), axis=0)
 
 
 def _direction(direction: object, weights: RnnWeights) -> str:

@@ -88,6 +88,8 @@ class RnnWeights:
         linear_before_reset: int = 0,
         hidden_size: int | None = None,
         activations: Sequence[str | bytes] | None = None,
+        activation_alpha: Sequence[float] = (),
+        activation_beta: Sequence[float] = (),
         clip: float | None = None,
         input_forget: int = 0,
         layout: int = 0,
@@ -96,7 +98,7 @@ class RnnWeights:
 
         `W` is (D, G·H, C), `R` (D, G·H, H), `B` (D, 2·G·H) and the peepholes `P` (D, 3·H). `direction` is `forward`,
         `reverse` or `bidirectional`, and becomes the default of each call. What oneDNN lacks is refused: other
-        `activations` than the default, `clip`, `input_forget` and `layout=1`.
+        `activations` than the default, their parameters, `clip`, `input_forget` and `layout=1`.
 
         >>> W, R = np.ones((1, 32, 5), np.float32), np.ones((1, 32, 8), np.float32)
         >>> dnnl.RnnWeights.from_onnx(W, R, direction="reverse", hidden_size=8)
@@ -114,6 +116,8 @@ class RnnWeights:
             usual = _ONNX_ACTIVATIONS[gates] * len(cells)
             if [str(_plain(name)).lower() for name in as_sequence("activations", activations)] != usual:
                 raise UnimplementedError(f"activations are {brief(activations)}, but oneDNN's cell has only {usual}")
+        if as_sequence("activation_alpha", activation_alpha) or as_sequence("activation_beta", activation_beta):
+            raise UnimplementedError("activation_alpha or activation_beta is set, but oneDNN's cells take neither")
         if clip is not None:
             raise UnimplementedError("clip is set, but oneDNN's cells cannot clip their gates")
         if as_bool("input_forget", _plain(input_forget)):
