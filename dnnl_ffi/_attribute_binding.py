@@ -15,6 +15,8 @@ from dnnl_ffi.errors import ArgumentError, UnimplementedError
 from dnnl_ffi.library import Library, require_same
 from dnnl_ffi.memory_desc import MemoryDesc
 
+_RNN_WEIGHTS = {"rnn_weights_qparams": "weights_layer", "rnn_weights_projection_qparams": "weights_projection"}
+
 
 class BoundAttributes(NamedTuple):
     handle: Any
@@ -51,12 +53,9 @@ def bind_attributes(attributes: Attributes, problem: Problem) -> BoundAttributes
     if attributes.rnn_data_qparams:
         status = c.dnnl_primitive_attr_set_rnn_data_qparams(handle, *attributes.rnn_data_qparams)
         abi.check(status, "set rnn_data_qparams")
-    for name, role in [
-        ("rnn_weights_qparams", "weights_layer"),
-        ("rnn_weights_projection_qparams", "weights_projection"),
-    ]:
+    for name, role in _RNN_WEIGHTS.items():
         if factor := getattr(attributes, name):
-            _, mask, values = _per_argument(name, role, factor, problem)
+            _, mask, values = _per_argument(name, "dst" if problem.name == "reorder" else role, factor, problem)
             abi.check(getattr(c, f"dnnl_primitive_attr_set_{name}")(handle, len(values), mask, values), f"set {name}")
     return BoundAttributes(handle, constants)
 
@@ -74,10 +73,20 @@ def prelu_weights(post_op: Any, dst: MemoryDesc) -> MemoryDesc:
     return dst._like({3: "acb", 4: "acdb", 5: "acdeb"}.get(len(dims)), dims=dims, data_type="f32")
 
 
+def attr_of(library: Library, primitive_desc: Any) -> Any:
+    return library._abi.get("const_dnnl_primitive_attr_t", library.c.dnnl_primitive_desc_get_attr, primitive_desc)
+
+
+def attr_without_post_ops(library: Library, primitive_desc: Any) -> Any:
+    abi, c = library._abi, library.c
+    attr = abi.make("primitive_attr", c.dnnl_primitive_attr_clone, attr_of(library, primitive_desc))
+    abi.check(c.dnnl_primitive_attr_set_post_ops(attr, abi.make("post_ops", c.dnnl_post_ops_create)), "drop post-ops")
+    return attr
+
+
 def read_attributes(library: Library, primitive_desc: Any) -> Attributes:
     """The post-ops of a descriptor that someone else created. The C API does not give quantization back."""
-    abi = library._abi
-    attr = abi.get("const_dnnl_primitive_attr_t", abi.c.dnnl_primitive_desc_get_attr, primitive_desc)
+    abi, attr = library._abi, attr_of(library, primitive_desc)
     chain = abi.get("const_dnnl_post_ops_t", abi.c.dnnl_primitive_attr_get_post_ops, attr)
     return Attributes(post_ops=[_read(library, chain, index) for index in range(abi.c.dnnl_post_ops_len(chain))])
 

@@ -43,6 +43,13 @@ def open_shared_object(path: Path, wanted_by: tuple[Path, ...] = ()) -> ctypes.P
         opened.add(name)
 
 
+def file_at(address: int) -> Path | None:
+    """The shared object that is mapped at an address."""
+    info = (ctypes.c_char_p * 4)()  # Dl_info, whose first field is the file's name
+    found = ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), info)
+    return Path(os.fsdecode(info[0])).resolve() if found else None
+
+
 def _explain(complaint: str) -> str:
     if re.search(r"(CXXABI|GLIBCXX)_[\d.]+' not found", complaint):
         return (

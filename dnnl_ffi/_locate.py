@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,6 +42,12 @@ def default_library() -> Path:
     for folder in places:
         if found := _library_in(folder):
             return found
+    for target in _wheel_sites():
+        if target.name not in ("site-packages", "dist-packages"):
+            raise LoadError(
+                f"oneDNN was not found: `pip install --target` discards the library that its wheel holds. Add it "
+                f"with `pip install --ignore-installed --prefix {shlex.quote(str(target))} onednn-cpu-gomp`"
+            )
     tried = "".join(f"\n  {folder} ({reason})" for folder, reason in places.items())
     raise LoadError(
         f"oneDNN was not found. Tried:{tried}\nInstall it (`pip install onednn-cpu-gomp` on Linux x86-64, "
@@ -48,13 +55,15 @@ def default_library() -> Path:
     )
 
 
+def _wheel_sites() -> list[Path]:
+    return [Path(entry).absolute() for entry in sys.path if any(Path(entry).glob("onednn_cpu_*.dist-info"))]
+
+
 def _places() -> Iterator[tuple[Path, str]]:
-    for entry in sys.path:
-        site = Path(entry).absolute()
-        if any(site.glob("onednn_cpu_*.dist-info")):
-            # The wheel's library is "data": it lands in the prefix's lib, or with --target in the target's.
-            yield site / "lib", "the wheel, installed with --target"
-            yield Path(os.path.normpath(site / "../../../lib")), "the wheel"
+    for site in _wheel_sites():
+        # The wheel's library is "data": it lands in the prefix's lib, or with --target in the target's.
+        yield site / "lib", "the wheel, installed with --target"
+        yield Path(os.path.normpath(site / "../../../lib")), "the wheel"
     yield Path(sys.prefix, "lib"), "this Python's prefix"
     if conda := os.environ.get("CONDA_PREFIX"):
         yield Path(conda, "lib"), "CONDA_PREFIX"

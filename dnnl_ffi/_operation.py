@@ -15,7 +15,7 @@ from dnnl_ffi._fields import Checked
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.memory_desc import MemoryDesc
 
-_ARGUMENT_NAMES = {"attention": "augru_attention", "diff_attention": "diff_augru_attention"}
+_ARGUMENT_NAMES = {"attention": "augru_attention", "diff_attention": "diff_augru_attention", "stat": "variance"}
 
 
 class Problem(SimpleNamespace):

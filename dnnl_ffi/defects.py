@@ -87,6 +87,10 @@ def _has_stride_0(desc: MemoryDesc) -> bool:
     return 0 in desc.strides and 0 not in desc.dims
 
 
+def _differ(first: MemoryDesc, second: MemoryDesc) -> bool:
+    return first.format_kind == second.format_kind == "blocked" and first != second
+
+
 def _has_post_ops(problem: Problem) -> bool:
     return bool(problem.attributes and problem.attributes.post_ops)
 
@@ -228,6 +232,16 @@ DEFECTS = (
         "PReLU's backward divides by zero when the weights are empty",
         "skip the call",
         lambda p: p.name == "prelu_backward" and 0 in p.weights.dims,
+    ),
+    Defect(
+        "prelu-backward-layout",
+        "crash",
+        "PReLU's backward addresses each gradient by the layout of its tensor",
+        "give weights and diff_weights one layout, and src, diff_src and diff_dst one",
+        lambda p: (
+            p.name == "prelu_backward"
+            and any(map(_differ, (p.weights, p.src, p.src), (p.diff_weights, p.diff_src, p.diff_dst)))
+        ),
     ),
     Defect(
         "softmax-backward-padding",

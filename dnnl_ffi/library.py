@@ -147,7 +147,9 @@ def _identify(path: Path, shared_object: object) -> tuple[Version, str]:
         raise LoadError(f"{path} is oneDNN {version}, which is not supported: use a version from 2.4 to 3.x")
     if c.DNNL_RUNTIME_SYCL in (found.cpu_runtime, found.gpu_runtime):
         raise LoadError(f"cannot use {path}: {_loader.SYCL}")
-    for runtime, name in _THREADING.items():
-        if found.cpu_runtime == getattr(c, f"DNNL_RUNTIME_{runtime}"):
-            return version, name
-    raise LoadError(f"{path} was built without a CPU run time: use a CPU build")
+    threading = {getattr(c, f"DNNL_RUNTIME_{runtime}"): name for runtime, name in _THREADING.items()}
+    if found.cpu_runtime not in threading:
+        raise LoadError(f"{path} was built without a CPU run time: use a CPU build")
+    if not hasattr(shared_object, "dnnl_primitive_execute"):
+        raise LoadError(f"{path} is not a whole oneDNN: it has no dnnl_primitive_execute. Use a build with primitives")
+    return version, threading[found.cpu_runtime]

@@ -23,7 +23,7 @@ from dnnl_ffi._launch import Launch
 from dnnl_ffi._lazy import cached_property
 from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.attributes import Attributes
-from dnnl_ffi.errors import ArgumentError, DefectWarning, UnimplementedError
+from dnnl_ffi.errors import ArgumentError, DefectWarning
 from dnnl_ffi.library import require_same
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
@@ -58,11 +58,7 @@ class Primitive:
             raise ArgumentError("attributes go with an operation: this PrimitiveDesc already has its own")
         library = desc.library
         abi = library._abi
-        if abi.query(desc.handle, "memory_consumption_s64", "int64_t"):
-            raise UnimplementedError(
-                "desc keeps its scratchpad in the library, where a second thread crashes on it: create its handle "
-                "with dnnl_scratchpad_mode_user"
-            )
+        desc._require_runnable()
         if defects.guarded():
             refuse_crashes(desc._problem.but(implementation=desc.implementation))
             for defect in desc.defects:

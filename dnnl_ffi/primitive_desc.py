@@ -9,10 +9,18 @@ from typing import Any, Literal, NamedTuple, overload
 
 from dnnl_ffi import defects, post_ops
 from dnnl_ffi._abi import creation_lock
-from dnnl_ffi._attribute_binding import bind_attributes, post_op_argument, prelu_weights, read_attributes
+from dnnl_ffi._attribute_binding import (
+    attr_of,
+    attr_without_post_ops,
+    bind_attributes,
+    post_op_argument,
+    prelu_weights,
+    read_attributes,
+)
 from dnnl_ffi._checks import INT_MAX, as_bool, as_instance, brief
 from dnnl_ffi._display import html_table
 from dnnl_ffi._lazy import cached_property
+from dnnl_ffi._loader import file_at
 from dnnl_ffi._operation import Backward, Operation, Problem, argument_number
 from dnnl_ffi._queries import Queries
 from dnnl_ffi._refusal import explain_refusal
@@ -99,7 +107,8 @@ class PrimitiveDesc(Queries):
     def from_handle(cls, handle: Any, kind: type[Operation], *, library: Library | None = None) -> PrimitiveDesc:
         """Copy a live raw `dnnl_primitive_desc_t` of `library`. `kind` is its class in `dnnl_ffi.ops`.
 
-        Of its attributes only the post-ops can be read back, and it has no other implementations to walk.
+        It has no other implementations to walk. Quantization cannot be read back, so one that has any answers queries
+        but makes no `Primitive`.
 
         >>> op = dnnl.ops.Reduction(algorithm="sum", src=dnnl.MemoryDesc((2, 3)), dst=dnnl.MemoryDesc((2, 1)))
         >>> first = dnnl.PrimitiveDesc(op)
@@ -110,19 +119,14 @@ class PrimitiveDesc(Queries):
         abi = library._abi
         if not (isinstance(kind, type) and issubclass(kind, Operation) and dataclasses.is_dataclass(kind)):
             raise ArgumentTypeError(f"kind must be a class of dnnl_ffi.ops, not {brief(kind)}")
-        is_handle = isinstance(handle, abi.ffi.CData) and abi.ffi.typeof(handle) is abi.ffi.typeof(
-            "dnnl_primitive_desc_t"
-        )
-        if not (is_handle and handle):
-            raise ArgumentTypeError(f"handle must be a dnnl_primitive_desc_t of {library!r}, not {brief(handle)}")
+        _require_handle(handle, library)
         desc = cls.__new__(cls)
         desc.library, desc.handle, desc._class = library, handle, kind
         if desc._operation_name() != kind._name():
             raise ArgumentError(f"handle is a {desc._operation_name()}, but kind is {kind.__name__}")
         desc._problem = desc._queried_problem(kind)
         if kind._name() == "reorder":  # a reorder's clone loses its engines, so ask for the same one again
-            attr = abi.get("const_dnnl_primitive_attr_t", abi.c.dnnl_primitive_desc_get_attr, handle)
-            desc.handle = _first_handle(desc._problem, attr)
+            desc.handle = _first_handle(desc._problem, attr_of(library, handle))
         else:
             desc.handle = abi.make("primitive_desc", abi.c.dnnl_primitive_desc_clone, handle)
         desc.attributes, desc._bound = read_attributes(library, handle), None
@@ -173,9 +177,9 @@ class PrimitiveDesc(Queries):
                 )
                 problem.srcs = tuple(self.desc(f"src{index}") for index in range(count))
             elif str(field.type).startswith("Tensor"):
-                role = "variance" if field.name == "stat" else field.name
-                gradient = self.desc(f"diff_{role}") if issubclass(kind, Backward) and role != "variance" else None
-                vars(problem).update({field.name: self.desc(role) or gradient, f"diff_{field.name}": gradient})
+                role = field.name
+                gradient = self.desc(f"diff_{role}") if issubclass(kind, Backward) and role != "stat" else None
+                vars(problem).update({role: self.desc(role) or gradient, f"diff_{role}": gradient})
             else:
                 setattr(problem, field.name, getattr(self, renamed.get(field.name, field.name), None))
         return problem
@@ -200,6 +204,23 @@ class PrimitiveDesc(Queries):
             finally:
                 abi.c.dnnl_set_primitive_cache_capacity(capacity)
         return [self._with_handle(handle) for handle in handles]
+
+    def _require_runnable(self) -> None:
+        """A wrapped handle may need what execution here does not give it."""
+        abi = self.library._abi
+        if abi.query(self.handle, "memory_consumption_s64", "int64_t"):
+            raise UnimplementedError(
+                "desc keeps its scratchpad in the library, where a second thread crashes on it: create its handle "
+                "with dnnl_scratchpad_mode_user"
+            )
+        if self._bound is None:
+            probe = Problem(name="eltwise_forward", algorithm="eltwise_relu", alpha=0.0, beta=0.0, library=self.library)
+            probe.prop_kind, probe.src = "forward_inference", MemoryDesc((1,), library=self.library)
+            probe.mirror()
+            try:  # the C API has no getters for quantization, but an eltwise refuses all of it
+                _first_handle(probe, attr_without_post_ops(self.library, self.handle))
+            except Error:
+                raise UnimplementedError("desc wraps a quantized handle: make it from an op and Attributes") from None
 
     def _with_handle(self, handle: Any) -> PrimitiveDesc:
         other = PrimitiveDesc.__new__(PrimitiveDesc)
@@ -262,6 +283,16 @@ def refuse_crashes(problem: Problem) -> None:
         for defect in defects.find(problem):
             if defect.effect == "crash":
                 raise DefectError(f"oneDNN {problem.library.version} would crash: {defect}")
+
+
+def _require_handle(handle: Any, library: Library) -> None:
+    ffi = library.ffi
+    if not (isinstance(handle, ffi.CData) and ffi.typeof(handle) is ffi.typeof("dnnl_primitive_desc_t") and handle):
+        raise ArgumentTypeError(f"handle must be a dnnl_primitive_desc_t of {library!r}, not {brief(handle)}")
+    # Builds of one generation share the C type. The object starts with its table of methods, which its maker holds.
+    maker = file_at(ffi.cast("uintptr_t *", handle)[0])
+    if maker not in (None, library.path):
+        raise ArgumentError(f"handle belongs to {maker}, not to {library!r}: pass its own library=")
 
 
 def _handles(problem: Problem, attr: Any) -> Iterator[Any]:

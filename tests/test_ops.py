@@ -32,7 +32,7 @@ def forward_fields(name, md):
         "Eltwise": {"algorithm": "elu", "src": image, "alpha": 0.5, **training},
         "GroupNormalization": {**normalization, "groups": 2},
         "InnerProduct": {"src": image, "weights": md(3, 8, 6, 6), "bias": md(3), **training},
-        "LayerNormalization": normalization,
+        "LayerNormalization": {**normalization, "stat": md(2, 8, 6)},
         "Lrn": {"src": image, "local_size": 3, **training},
         "Matmul": {"src": image, "weights": md(1, 8, 6, 2), "bias": md(1, 1, 1, 2)},
         "Pooling": {"algorithm": "max", "src": image, "kernel": 2, "strides": 2, "dilation": 1, **training},

@@ -42,7 +42,7 @@ def main(path, first, count, pattern=""):
     library = dnnl.load(path)  # before NumPy
 
     from tests.misuse.dice import Dice
-    from tests.misuse.entries import CASES
+    from tests.misuse.functions import CASES
 
     warnings.simplefilter("ignore")
     names = sorted(name for name in CASES if re.search(pattern, name))

@@ -1,11 +1,11 @@
 """Random arguments: valid but odd, or plain junk."""
 
+import contextlib
 import ctypes
 import mmap
 import random
 import string
 
-import ml_dtypes
 import numpy as np
 
 import dnnl_ffi as dnnl
@@ -13,7 +13,9 @@ from dnnl_ffi import _arrays, _scratch, memory
 
 SIZES = (1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 16, 17, 32)
 TYPES = ("f32", "f32", "bf16", "f16", "s8", "u8", "s32")
-DTYPES = {"f32": "f4", "f16": "f2", "f64": "f8", "s32": "i4", "s8": "i1", "u8": "u1", "bf16": ml_dtypes.bfloat16}
+DTYPES = {"f32": "f4", "f16": "f2", "f64": "f8", "s32": "i4", "s8": "i1", "u8": "u1"}
+with contextlib.suppress(dnnl.UnimplementedError):  # without ml_dtypes
+    DTYPES["bf16"] = _arrays.dtype_of("bf16")
 _X = np.ones((2, 3, 4), np.float32)
 JUNK = (
     *(None, True, False, ..., object(), print, float, np.float32, np.dtype("c8"), 1j, b"", b"1234", bytearray(3)),

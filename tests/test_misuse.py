@@ -1,0 +1,49 @@
+"""Whatever is thrown at a public entry, the answer is a result or one of our errors. The cases are in misuse/.
+
+MISUSE_CALLS is the number of cases for each build.
+"""
+
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dnnl_ffi as dnnl
+from tests.misuse.functions import CASES
+
+CALLS = int(os.environ.get("MISUSE_CALLS", "1500"))
+# Records that only the package makes, and enums, which answer as Python's do.
+NOT_CALLED = {"Defect", "Plan", "Step", "Version", "enums"}
+
+
+def entries(owner, prefix=""):
+    for name in set(owner.__all__) - NOT_CALLED:
+        member = getattr(owner, name)
+        if inspect.ismodule(member):
+            yield from entries(member, f"{name}.")
+        elif not (inspect.isclass(member) and issubclass(member, Exception)):
+            yield prefix + name
+            methods = inspect.getmembers(member, inspect.isroutine) if inspect.isclass(member) else []
+            yield from (f"{prefix}{name}.{method}" for method, _ in methods if not method.startswith("_"))
+
+
+def test_every_public_entry_has_a_case():
+    assert set(entries(dnnl)) == set(CASES)
+
+
+@pytest.mark.arm
+def test_misuse_gives_a_result_or_our_error(library):
+    first = library.version.minor * 10**6 + library.version.patch * 10**5  # so that each build gets other cases
+    # The crashes that are guarded were found on kernels up to AVX2. Set the variable to search wider ones.
+    environment = {"ONEDNN_MAX_CPU_ISA": "AVX2", "DNNL_MAX_CPU_ISA": "AVX2", **os.environ, "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", "tests.misuse", library.path, str(first), str(CALLS)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
+    tally = re.fullmatch(r"(\d+) results, (\d+) refusals\n", done.stdout)
+    assert tally, done.stdout + done.stderr
+    results, refusals = map(int, tally.groups())
+    assert results + refusals == CALLS
+    assert results > CALLS / 10, "too few cases get as far as a kernel"
