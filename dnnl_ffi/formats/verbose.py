@@ -128,7 +128,7 @@ def _collect(stream: IO[str]) -> VerboseLog:
 _MARKER = re.compile(r"""(?:onednn|dnnl|mkldnn)(?:_graph)?_verbose(?=[,;|]|\s*$|["'\s,]+(?:exec|primitive|v1)\b)""")
 _HEAD = re.compile(
     r"[a-z]+?(?:_(graph))?_verbose,(?:v([0-9]+),)?(?:([0-9]{1,20}(?:\.[0-9]+)?),)?"
-    r"(?:(primitive|graph|ukernel|common),)?(exec|create|info|error|warn|debuginfo)((?:_nested)?(?::[\w:]{1,40})?),"
+    r"(?:([a-z]{1,20}),)?(exec|create|info|error|warn|debuginfo)((?:_nested)?(?::[\w:]{1,40})?),"
 )
 # What may follow the time is the end of whatever quotes the line.
 _TIME = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?(?:e[-+][0-9][0-9])?)(?:$|[\s\"'”’\\|<*_)\]])")
@@ -199,7 +199,7 @@ def _read(number: int, text: str, template: tuple[str, ...]) -> Record | Remark:
         return Remark("detail" if operation == "exec" else operation, text[head.end() :].strip())
     if version not in (None, "1"):
         raise _UnreadableError("its format is newer than v1")
-    if old_graph or component in ("graph", "ukernel"):
+    if old_graph or component not in (None, "primitive"):
         raise _UnreadableError("it is a graph partition or a microkernel, not a primitive")
     values = text[head.end() :].split(",", len(template))
     if len(values) < len(template) or not _TIME.match(values[template.index("exec_time")]):

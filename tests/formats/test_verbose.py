@@ -86,6 +86,7 @@ def test_only_executions_become_records():
     lines = [
         "$ ONEDNN_VERBOSE=all python model.py | grep onednn_verbose > log",
         "onednn_verbose,v1,info,oneDNN v3.9.0 (commit 0)",
+        "onednn_verbose,v1,cpu,debuginfo,platform,cache",
         "onednn_verbose,v1,info,graph,backend,0:dnnl_backend",
         "onednn_verbose,v1,graph,info,template:operation,engine,partition_id,implementation,exec_time",
         f"onednn_verbose,v1,primitive,create:cache_miss,{BODY},9.5",
@@ -93,7 +94,7 @@ def test_only_executions_become_records():
         "onednn_verbose,v1,primitive,exec:check,primitive,an argument is unused,file.cpp:1",
         LINE,
     ]
-    assert only(dnnl.parse_verbose("\n".join(lines))) == RECORD._replace(line=8)
+    assert only(dnnl.parse_verbose("\n".join(lines))) == RECORD._replace(line=9)
 
 
 def test_the_template_names_the_fields():

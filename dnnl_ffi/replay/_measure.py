@@ -1,0 +1,92 @@
+"""Time one case on the kernel that a build chooses for it. This is what a worker does."""
+
+from __future__ import annotations
+
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array, dtype_of
+from dnnl_ffi.conformance import _build
+from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.errors import DefectWarning, Error
+from dnnl_ffi.library import Library
+from dnnl_ffi.memory import Memory
+from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.primitive import Primitive, _in_layout
+from dnnl_ffi.primitive_desc import PrimitiveDesc
+from dnnl_ffi.replay._tensors import UnsupportedError, require_room
+
+_SECONDS, _MOST_RUNS = 0.05, 200
+_FEWEST_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0
+
+
+def measure(library: Library, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the kernel's name before it runs, in case it crashes, and then the result."""
+    library.c.dnnl_set_verbose(0)  # the user's shell may still have it on, and printing takes time
+    try:
+        desc, run = prepare(Case.from_json(job["case"]), library)
+        yield {"implementation": desc.implementation, "defects": [defect.id for defect in desc.defects]}
+        yield {"status": "replayed", **_time(run)}
+    except (Error, UnsupportedError, MemoryError) as error:
+        yield {"status": "skipped", "reason": str(error).partition("\n")[0] or "it ran out of memory"}
+
+
+def prepare(case: Case, library: Library) -> tuple[PrimitiveDesc, Callable[[], object]]:
+    attributes = _build.attributes(case, library)
+    desc = PrimitiveDesc(_build.forward_op(case, library), attributes)
+    if case.backward:
+        desc = PrimitiveDesc(_build.backward_op(case, desc), attributes)
+    tensors = desc.inputs | desc.outputs
+    for role, tensor in case.tensors.items():
+        if tensor.run_time:
+            tensors[role] = _build.memory_desc(tensor._replace(run_time=()), library)
+    require_room(sum(tensor.size for tensor in [*tensors.values(), desc.scratchpad_desc] if tensor), "replay")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DefectWarning)  # the result names them
+        primitive = Primitive(desc)
+    return desc, primitive.bind(**{role: _filled(role, tensor, desc) for role, tensor in tensors.items()})
+
+
+def _filled(role: str, tensor: MemoryDesc, desc: PrimitiveDesc) -> Memory:
+    """Values on no kernel's slow path. They go straight into the bytes, so any layout and data type costs no copy."""
+    if tensor.format_kind != "blocked" and role != "workspace":  # only the library can pack
+        quantized = desc.attributes.rnn_weights_qparams or tensor.data_type != "s8"
+        values = np.resize(_pattern(role, "f32" if quantized else "s8"), tensor.dims)
+        return _in_layout(role, values, tensor, desc.attributes, always_copy=False)
+    memory = Memory(tensor)
+    if role != "workspace":  # zeros are valid in every workspace
+        pattern, target = _pattern(role, tensor.data_type).view(np.uint8), memory.bytes
+        whole = target.size - target.size % pattern.size
+        target[:whole].reshape(-1, pattern.size)[:] = pattern
+        target[whole:] = pattern[: target.size - whole]
+    return memory
+
+
+def _pattern(role: str, data_type: str) -> Array:
+    """Positive, for logarithms and variances; small in recurrent weights, whose sums would grow at every step."""
+    values = np.random.default_rng(0).uniform(0.25, 1, 4093).astype(np.float32)
+    if role.startswith("weights_"):
+        values = (values - 0.625) / 16
+    if data_type in ("f16", "f32", "f64"):
+        return values.astype(dtype_of(data_type))
+    if data_type == "bf16":
+        return (values.view(np.uint32) >> 16).astype(np.uint16)
+    return np.abs(values * 64).astype(np.int32 if data_type == "s32" else np.uint8)
+
+
+def _time(run: Callable[[], object]) -> dict[str, Any]:
+    def once() -> float:
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
+    first = once()
+    times = [once() for _ in range(_FEWEST_RUNS if first < _SECONDS_FOR_ONE_RUN else 1)]
+    while sum(times) < _SECONDS and len(times) < _MOST_RUNS:
+        times.append(once())
+    return {"first_ms": first * 1e3, "warm_ms": statistics.median(times) * 1e3, "runs": len(times)}

@@ -1,0 +1,323 @@
+"""From a log's record to the case that does the same work."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any
+
+from dnnl_ffi._checks import brief
+from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_sizes, read_window
+from dnnl_ffi.formats.verbose import Record
+from dnnl_ffi.replay import _tensors
+from dnnl_ffi.replay._attributes import algorithm, eltwise, integer, number
+from dnnl_ffi.replay._line import Descriptor, Line
+from dnnl_ffi.replay._tensors import CELLS, UnsupportedError
+
+_FLAGS = {
+    "G": ["use_global_stats"],
+    "S": ["use_scale", "use_shift"],
+    "C": ["use_scale"],
+    "H": ["use_shift"],
+    "R": ["fuse_norm_relu"],
+    "A": ["fuse_norm_add_relu"],
+    "M": ["rms_norm"],
+}
+_CELL_TENSORS = {  # by role, its names in the log
+    "src_layer": ["src_layer"],
+    "src_iter": ["src_iter"],
+    "weights_layer": ["wei_layer"],
+    "weights_iter": ["wei_iter", "wei_layer"],  # 1.x gives both one name
+    "weights_peephole": ["wei_peephole"],
+    "weights_projection": ["wei_proj"],
+    "bias": ["bias"],
+    "dst_layer": ["dst_layer"],
+    "dst_iter": ["dst_iter"],
+}
+_NOT_PRIMITIVES = {
+    "gemm_api": "it is a call of a gemm function, not a primitive",
+    "zero_pad": "it is the library clearing a tensor's padding, which no program can ask for",
+}
+
+
+def rebuild(record: Record) -> Case:
+    """Raises `UnsupportedError` unless every part of the line has its place in the case."""
+    if not re.fullmatch("cpu(:[0-9]+)?", record.engine):
+        raise UnsupportedError(f"it ran on a GPU ({record.engine}), and only the CPU engine is driven")
+    if record.primitive not in _KINDS:
+        unknown = f"the primitive kind {brief(record.primitive)} is not supported"
+        raise UnsupportedError(_NOT_PRIMITIVES.get(record.primitive, unknown))
+    if "*" in record.problem:
+        raise UnsupportedError("its sizes were given at run time, and the log does not have them")
+    try:
+        line = Line(record)
+        case = _KINDS[record.primitive](line)
+        return dataclasses.replace(case, attributes=line.attributes(case))
+    except ArgumentError as error:
+        raise UnsupportedError(str(error)) from None
+
+
+def _case(line: Line, family: str, tensors: dict[str, Tensor], settings: dict[str, Any], **diffs: Tensor) -> Case:
+    """For a kind that has a forward and a backward class."""
+    if line.prop_kind not in ("forward_inference", "forward_training", "backward", "backward_data", "backward_weights"):
+        raise UnsupportedError(f"the propagation kind {brief(line.prop_kind)} is not supported")
+    if not line.is_backward:
+        return Case(f"{family}Forward", tensors, settings | {"prop_kind": line.prop_kind})
+    which = line.prop_kind.title().replace("_", "") if "weights" in tensors and family != "Prelu" else "Backward"
+    if which == "Backward" and family in ("Convolution", "Deconvolution", "InnerProduct"):
+        raise UnsupportedError("the line does not say which gradient it is for")
+    return Case(f"{family}Forward", tensors, settings, backward=family + which, backward_tensors=diffs)
+
+
+def _family(line: Line) -> str:
+    return line.primitive.title().replace("_", "")
+
+
+def _window(sizes: dict[str, int], rank: int) -> list[Axis]:
+    axes = read_window(sizes)
+    return axes[1:] if (rank, len(axes)) == (3, 2) and axes[0].input == 1 else axes  # 1.x prints 1-D as 2-D
+
+
+def _right_padding(axis: Axis) -> int:
+    """The log has none. Of those that give this output size, take the likeliest: the left one, else the least."""
+    fitting = range(axis.right, axis.right + axis.stride)
+    return next(padding for padding in (axis.left, 0, axis.right) if padding in fitting)
+
+
+def _weighted(line: Line, dims: dict[str, Dims], settings: dict[str, Any], src: Descriptor) -> Case:
+    found = {"src": src, "weights": line.take("wei"), "bias": line.optional("bia"), "dst": line.take("dst")}
+    tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items() if descriptor}
+    if not line.is_backward:
+        return _case(line, _family(line), tensors, settings)
+    hint, diffs = _tensors.weighted_passes(tensors, of_weights=line.prop_kind == "backward_weights")
+    return _case(line, _family(line), hint, settings, **diffs)
+
+
+def _convolution(line: Line) -> Case:
+    sizes, src = read_sizes(line.problem, "mb ic oc", f"g {WINDOW}"), line.take("src")
+    axes = _window(sizes, src.rank)
+    if line.primitive == "deconvolution":
+        right = [axis._replace(input=axis.output, output=axis.input).right for axis in axes]
+    else:
+        right = [_right_padding(axis) for axis in axes]
+    settings = {"algorithm": algorithm(line.setting("alg"), line.primitive), **_tensors.window_settings(axes, right)}
+    return _weighted(line, _tensors.convolution_dims(sizes, axes), settings, src)
+
+
+def _inner_product(line: Line) -> Case:
+    sizes = read_sizes(line.problem, "mb ic oc", "id ih iw")
+    rows, outputs, inner = sizes.pop("mb"), sizes.pop("oc"), tuple(sizes.values())
+    dims = {"src": (rows, *inner), "weights": (outputs, *inner), "bias": (outputs,), "dst": (rows, outputs)}
+    return _weighted(line, dims, {}, line.take("src"))
+
+
+def _matmul(line: Line) -> Case:
+    if line.problem[0].isdigit():
+        src, weights = line.shapes(2, 3)[:2]
+    else:
+        sizes = read_sizes(line.problem, "m n k", "b")
+        batch = (sizes["b"],) if "b" in sizes else ()
+        src, weights = (*batch, sizes["m"], sizes["k"]), (*batch, sizes["k"], sizes["n"])
+    dst = _tensors.product_dims(src, weights)
+    tensors = {"src": line.take("src").tensor(src), "weights": line.take("wei").tensor(weights)}
+    tensors["dst"] = line.take("dst").tensor(dst)
+    if bias := line.optional("bia"):
+        if bias.mask is None:
+            raise UnsupportedError("the line does not give the dims of its bias")
+        tensors["bias"] = bias.tensor(_tensors.masked(dst, int(bias.mask)))
+    masks = [integer(mask) for mask in line.setting("runtime_dims_masks", "0").split(":")]
+    return Case("Matmul", _tensors.sized_at_run_time(tensors, masks, int(bias.mask or 0) if bias else 0))
+
+
+def _sampled(line: Line, src: Descriptor, dims: dict[str, Dims], settings: dict[str, Any]) -> Case:
+    """Pooling and resampling, whose backward lines call the gradients src and dst."""
+    dst = line.take("dst")
+    settings["algorithm"] = algorithm(line.setting("alg"), line.primitive)
+    if not line.is_backward:
+        return _case(line, _family(line), {"src": src.exact(dims["src"]), "dst": dst.tensor(dims["dst"])}, settings)
+    tensors = {"src": src.exact(dims["src"]), "dst": dst.exact(dims["dst"])}
+    diffs = {"diff_src": src.tensor(dims["src"]), "diff_dst": dst.tensor(dims["dst"])}
+    return _case(line, _family(line), tensors, settings, **diffs)
+
+
+def _pooling(line: Line) -> Case:
+    sizes, src = read_sizes(line.problem, "mb ic", WINDOW), line.take("src")
+    axes = _window(sizes, src.rank)
+    line.optional("ws")  # the library derives it
+    settings = {"kernel": [axis.kernel for axis in axes], **_tensors.window_settings(axes, map(_right_padding, axes))}
+    return _sampled(line, src, _tensors.pooling_dims(sizes, axes), settings)
+
+
+def _resampling(line: Line) -> Case:
+    if not line.problem.startswith("mb"):  # up to 2.2
+        shapes = read_dims(line.problem.replace(" ", ":"))
+        return _sampled(line, line.take("src"), {"src": shapes[0], "dst": shapes[-1]}, {})
+    sizes = read_sizes(line.problem, "mb ic iw ow", "id od ih oh")
+    dims = {
+        role: (sizes["mb"], sizes["ic"], *(sizes[side + axis] for axis in "dhw" if side + axis in sizes))
+        for role, side in [("src", "i"), ("dst", "o")]
+    }
+    return _sampled(line, line.take("src"), dims, {})
+
+
+def _same_shape(line: Line, dims: Dims, settings: dict[str, Any]) -> Case:
+    """Kinds whose tensors all have one shape. Versions differ in which of them they print."""
+    tensors = {"src": line.take("data", "src").exact(dims)}
+    if dst := line.optional("dst"):
+        tensors["dst"] = dst.tensor(dims)
+    diffs = {role: diff.tensor(dims) for role in ("diff_src", "diff_dst") if (diff := line.optional(role))}
+    if both := line.optional("diff"):
+        diffs = {"diff_src": both.tensor(dims), "diff_dst": both.exact(dims)}
+    return _case(line, _family(line).replace("Logs", "S"), tensors, settings, **diffs)
+
+
+def _eltwise(line: Line) -> Case:
+    name, *values = line.setting("alg").split(":")  # 1.0 has alpha and beta here
+    values = values[:2] or [line.setting("alpha"), line.setting("beta")]
+    return _same_shape(line, line.shape(), eltwise(name, *map(number, values)))
+
+
+def _softmax(line: Line) -> Case:
+    name = line.setting("alg", line.primitive)
+    name = algorithm({"softmax": "accurate", "logsoftmax": "log"}.get(name, name), "softmax")
+    return _same_shape(line, line.shape(), {"algorithm": name, "axis": integer(line.setting("axis"))})
+
+
+def _shuffle(line: Line) -> Case:
+    group = line.setting("group_size", "") or line.setting("group")
+    return _same_shape(line, line.shape(), {"axis": integer(line.setting("axis")), "group_size": integer(group)})
+
+
+def _lrn(line: Line) -> Case:
+    match = re.fullmatch("(mb.*)ls([0-9]+)beta(.*)", line.problem)
+    if match is None:
+        raise UnsupportedError("the line does not give its window")
+    line.problem = match[1]
+    settings = {"algorithm": algorithm(line.setting("alg"), "lrn"), "local_size": integer(match[2])}
+    return _same_shape(line, line.shape(), settings | {"beta": number(match[3])})
+
+
+def _normalization(line: Line) -> Case:
+    letters = line.setting("flags")
+    if letters.isdigit():  # 1.0 prints the bits
+        letters = "".join("GSR?"[bit] for bit in _tensors.axes_of(min(integer(letters), 8), 4))
+    if not set(letters) <= _FLAGS.keys():
+        raise UnsupportedError(f"its flags {brief(letters)} are not all known")
+    settings: dict[str, Any] = {"flags": [flag for letter in letters for flag in _FLAGS[letter]]}
+    if line.primitive == "group_normalization":
+        groups, start, rest = line.problem.partition("mb")
+        settings["groups"], line.problem = read_sizes(groups, "g")["g"], start + rest
+    dims, statistics = line.shape(), line.optional("stats")
+    for name in ("scale", "shift", "diff_scale", "diff_shift"):
+        if (factor := line.optional(name)) and factor.data_type != "f32":
+            settings["scale_shift_data_type"] = _tensors.data_type(factor.data_type)
+    case = _same_shape(line, dims, settings)
+    if statistics:
+        case = dataclasses.replace(case, tensors={**case.tensors, "stat": statistics.tensor(dims[:-1])})
+    only_src = {"prop_kind": line.prop_kind} if line.prop_kind == "backward_data" else {}
+    return dataclasses.replace(case, backward_settings=only_src)
+
+
+def _prelu(line: Line) -> Case:
+    src, weights = line.shapes(2)
+    tensors = {"src": line.take("data").exact(src), "weights": line.take("wei", "weights").tensor(weights)}
+    if not line.is_backward:
+        return _case(line, "Prelu", tensors, {})
+    diff, diff_weights = line.take("diff").tensor(src), line.take("diff_wei", "diff_weights").tensor(weights)
+    return _case(line, "Prelu", tensors, {}, diff_src=diff, diff_dst=diff, diff_weights=diff_weights)
+
+
+def _sources(line: Line, shapes: list[Dims], dst: Dims) -> dict[str, Tensor]:
+    tensors = {f"src{index}": line.take("src").tensor(dims) for index, dims in enumerate(shapes)}
+    return tensors | {"dst": line.take("dst").tensor(dst)}
+
+
+def _binary(line: Line) -> Case:
+    shapes = line.shapes(2, 3)
+    tensors = _sources(line, shapes, _tensors.broadcast(*shapes[:2]))
+    return Case("Binary", tensors, {"algorithm": algorithm(line.setting("alg"), "binary")})
+
+
+def _concat(line: Line) -> Case:
+    shapes, axis = line.shapes(), integer(line.setting("axis"))
+    if not all(0 <= axis < len(dims) for dims in shapes):
+        raise UnsupportedError(f"its tensors have no axis {axis}")
+    dst = (*shapes[0][:axis], sum(dims[axis] for dims in shapes), *shapes[0][axis + 1 :])
+    return Case("Concat", _sources(line, shapes, dst), {"axis": axis})
+
+
+def _sum(line: Line) -> Case:
+    dims = line.shape()
+    line.setting("num", "")
+    sources = iter(lambda: line.optional("src"), None)
+    tensors = {f"src{index}": src.exact(dims) for index, src in enumerate(sources)}
+    return Case("Sum", tensors | {"dst": line.take("dst").tensor(dims)})
+
+
+def _reorder(line: Line) -> Case:
+    dims = line.shape()
+    line.setting("num", "")
+    return Case("Reorder", {role: line.take(role).exact(dims) for role in ("src", "dst")})
+
+
+def _reduction(line: Line) -> Case:
+    src, dst = line.shapes(2)
+    settings = {name: number(line.setting(name)) for name in ("p", "eps")}
+    tensors = {"src": line.take("src").exact(src), "dst": line.take("dst").tensor(dst)}
+    return Case("Reduction", tensors, {"algorithm": algorithm(line.setting("alg"), "reduction"), **settings})
+
+
+def _rnn(line: Line) -> Case:
+    sizes, cell = read_sizes(line.problem, "l t mb sic slc", "dhc dic dlc"), line.setting("alg")
+    if cell not in CELLS or not {"dhc", "dic"} & sizes.keys():
+        raise UnsupportedError(f"the cell {brief(cell)} is unknown, or the line does not give its width")
+    sizes = {"dhc": sizes.get("dic", 0), "dic": sizes.get("dhc", 0)} | sizes  # 1.x has only one of them
+    direction, activation = line.setting("direction").removeprefix("unidirectional_"), line.setting("activation")
+    settings = {"direction": direction} | ({"activation": activation} if cell == "vanilla_rnn" else {})
+    dims, flags = _tensors.recurrent_dims(sizes, cell, direction), line.setting("flags", "")
+    found = {role: item for role, names in _CELL_TENSORS.items() if (item := line.optional(*names))}
+    tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items()}
+    if flags not in ("", "O") or not {"src_layer", "weights_layer", "weights_iter"} <= tensors.keys():
+        raise UnsupportedError("the line lacks a tensor, or has an unknown flag")
+    if cell == "vanilla_lstm":  # the log leaves out the cell states, which come with the hidden ones
+        tensors |= {f"{role}_c": Tensor(dims[f"{role}_c"]) for role in ("src_iter", "dst_iter") if role in tensors}
+    elif {"weights_peephole", "weights_projection"} & tensors.keys():
+        raise UnsupportedError("only LSTM has peepholes and a projection")
+    diffs = {}
+    for role in found if line.is_backward else ():
+        diff = line.optional(f"diff_{_CELL_TENSORS[role][0]}")
+        if diff and role not in ("bias", "weights_projection"):  # for these, oneDNN prints the forward's tensor
+            diffs[f"diff_{role}"] = diff.tensor(dims[role])
+        if role in ("weights_layer", "weights_iter", "weights_projection"):  # the forward reads them transposed
+            diffs[role], tensors[role] = tensors[role], found[role].open(dims[role])
+    case = _case(line, CELLS[cell][0], tensors, settings, **diffs)
+    overwrite = {"diff_weights_overwrite": True} if flags and line.is_backward else {}
+    return dataclasses.replace(case, backward_settings=overwrite)
+
+
+_KINDS: dict[str, Callable[[Line], Case]] = {
+    "batch_normalization": _normalization,
+    "binary": _binary,
+    "concat": _concat,
+    "convolution": _convolution,
+    "deconvolution": _convolution,
+    "eltwise": _eltwise,
+    "group_normalization": _normalization,
+    "inner_product": _inner_product,
+    "layer_normalization": _normalization,
+    "logsoftmax": _softmax,
+    "lrn": _lrn,
+    "matmul": _matmul,
+    "pooling": _pooling,
+    "prelu": _prelu,
+    "reduction": _reduction,
+    "reorder": _reorder,
+    "resampling": _resampling,
+    "rnn": _rnn,
+    "shuffle": _shuffle,
+    "softmax": _softmax,
+    "sum": _sum,
+}

@@ -1,0 +1,73 @@
+"""Between benchdnn's syntax and conformance cases, in both directions."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.formats.benchdnn import DRIVERS, Problem, read_batch, read_command
+from dnnl_ffi.replay._command import to_problem
+from dnnl_ffi.replay._drivers import to_case
+from dnnl_ffi.replay._tensors import CELLS, UnsupportedError, require_room_to_judge
+
+__all__ = ["DRIVERS", "command", "from_batch", "from_command"]
+
+
+class Skipped(NamedTuple):
+    text: str
+    primitive: str
+    reason: str
+
+
+def from_batch(path: str | os.PathLike[str], driver: str | None = None) -> tuple[list[Case], list[Skipped]]:
+    return _cases(read_batch(path, driver))
+
+
+def from_command(line: str, driver: str | None = None) -> tuple[list[Case], list[Skipped]]:
+    return _cases(read_command(line, driver))
+
+
+def command(case: Case) -> str | None:
+    """The benchdnn line for the same problem, or None if it has none. benchdnn fills it with data of its own."""
+    try:
+        problem = to_problem(case)
+        to_case(problem)  # benchdnn refuses some problems that the library takes, such as those with an empty axis
+    except (UnsupportedError, ArgumentError):
+        return None
+    return f"benchdnn {problem}"
+
+
+def _cases(problems: Iterable[Problem]) -> tuple[list[Case], list[Skipped]]:
+    """Equal problems are given once."""
+    cases: dict[str, Case] = {}
+    skipped: dict[Skipped, None] = {}
+    for problem in problems:
+        try:
+            if _matches(problem):
+                case = to_case(problem._replace(options={k: v for k, v in problem.options.items() if k != "match"}))
+                require_room_to_judge(case)
+                cases.setdefault(case.id, case)
+        except UnsupportedError as error:
+            skipped[Skipped(str(problem), _primitive(problem), str(error))] = None
+        except ArgumentError as error:
+            raise ArgumentError(f"{problem.source}: bad {problem.driver} problem: {error}") from None
+    return list(cases.values()), list(skipped)
+
+
+def _matches(problem: Problem) -> bool:
+    """`--match` is a regular expression over benchdnn's own spelling of a problem, of which only the name is sure."""
+    word = re.fullmatch(r"(?:\.\*)?([\w:-]*)(?:\.\*)?", problem.options.get("match", ""))
+    if word is None:
+        raise UnsupportedError("--match is supported only as .*WORD.*")
+    return word[1] in problem.descriptor
+
+
+def _primitive(problem: Problem) -> str:
+    if problem.driver != "rnn":
+        return {"pool": "pooling", "conv": "convolution"}.get(problem.driver, problem.driver)
+    cell = problem.options.get("alg", "vanilla_rnn").lower()
+    return Case(f"{CELLS[cell][0]}Forward", {}).primitive if cell in CELLS else "rnn"
