@@ -18,7 +18,7 @@ def showing_progress(first_job: str, wanted: bool) -> Iterator[Callable[[str], N
     if not wanted:
         yield jobs.append
         return
-    show, done, start = _notebook_line() or _terminal_line(), threading.Event(), time.perf_counter()
+    show, done, start = status_line(), threading.Event(), time.perf_counter()
 
     def report() -> None:
         while not done.wait(_INTERVAL_SECONDS):
@@ -32,6 +32,11 @@ def showing_progress(first_job: str, wanted: bool) -> Iterator[Callable[[str], N
         done.set()
         thread.join()
         show("")  # not on the thread: Jupyter opens a socket for each one that shows anything
+
+
+def status_line() -> Callable[[str], None]:
+    """A function that replaces the text of one line, in the notebook or on stderr. An empty text clears it."""
+    return _notebook_line() or _terminal_line()
 
 
 def _notebook_line() -> Callable[[str], None] | None:

@@ -8,7 +8,6 @@ Any warning fails the build, and so does a public name without a docstring.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import importlib
 import sys
@@ -49,11 +48,7 @@ def undocumented(doc: Any) -> Iterator[str]:
     """Fields and enum members need no docstring of their own: their class's describes them."""
     if not doc.docstring:
         yield doc.fullname
-    fields: Any = ()
-    if doc.kind == "class" and dataclasses.is_dataclass(doc.obj):
-        fields = doc.obj.__dataclass_fields__
-    elif doc.kind == "class":
-        fields = doc.obj.__members__ if issubclass(doc.obj, enum.Enum) else getattr(doc.obj, "_fields", ())
+    fields = doc.obj.__members__ if isinstance(doc.obj, enum.EnumMeta) else getattr(doc.obj, "_fields", ())
     for member in getattr(doc, "own_members", ()):
         if not member.name.startswith("_") and member.name not in fields:
             yield from undocumented(member)
@@ -61,20 +56,34 @@ def undocumented(doc: Any) -> Iterator[str]:
 
 def flatten(doc: Any) -> None:
     """Show what a class inherits from our private bases as its own, since they have no page to link to."""
-    home = vars(sys.modules[doc.obj.__module__])
-    for base in filter(is_ours, doc.obj.__mro__):  # pdoc looks an inherited field's type up in the heir's module
-        home |= vars(sys.modules[base.__module__]) | home
-    doc.own_members = [member for member in doc.members.values() if member.taken_from[0].startswith(PACKAGES)]
-    for member in doc.own_members:
+    for member in doc.members.values():
         if isinstance(found := getattr(doc.obj, member.name, None), property) and not member.docstring:
             member.docstring = found.__doc__ or ""  # pdoc reads only the getter's
+    in_constructor = getattr(doc.obj, "__dataclass_fields__", ())
+    doc.own_members = [
+        member
+        for member in doc.members.values()
+        if member.taken_from[0].startswith(PACKAGES) and (member.docstring or member.name not in in_constructor)
+    ]
+
+
+class Verbatim(str):
+    __repr__ = str.__str__
+
+
+def as_written(annotation: Any, *_: Any) -> Any:
+    """Evaluated, `Tensor | None` would fill two lines."""
+    annotation = getattr(annotation, "__forward_arg__", annotation)
+    return Verbatim(annotation) if isinstance(annotation, str) else annotation
 
 
 def build(folder: Path) -> None:
     import pdoc.doc
+    import pdoc.doc_types
     import pdoc.render
 
     public_names()  # pdoc looks in a module's dict, which holds a lazy name only once it has been used
+    pdoc.doc.safe_eval_type = pdoc.doc_types.safe_eval_type = as_written
     pdoc.render.configure(show_source=False, footer_text="dnnl-ffi")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
