@@ -136,7 +136,7 @@ def main(argv: list[str] | None = None) -> None:
         labels = {} if arguments.weights else json.loads(Path(hf_hub_download(*LABELS)).read_bytes())["id2label"]
     except (OSError, Image.DecompressionBombError) as error:
         sys.exit(f"error: {error}")
-    except (KeyError, ValueError, SafetensorError) as error:
+    except (KeyError, TypeError, ValueError, SafetensorError) as error:
         sys.exit(f"error: --weights must be a safetensors file of ResNet-18 with timm's names, but: {error!r}")
 
     network(images)  # the first call pays for page faults

@@ -185,7 +185,8 @@ def _mirror(sequence: Array, lengths: Array | None) -> Array:
     steps, rows, channels = sequence.shape
     vectors, step = dense(sequence).reshape(-1, channels), np.arange(steps)[:, None]
     note_numpy("copy", "mirror each row within its length")
-    return vectors.take(np.where(step < lengths, lengths - 1 - step, step) * rows + np.arange(rows), axis=0)
+    sources: Array = np.where(step < lengths, lengths - 1 - step, step) * rows + np.arange(rows)
+    return vectors.take(sources, axis=0)
 
 
 def _direction(direction: object, weights: RnnWeights) -> str:

@@ -13,14 +13,17 @@ from hypothesis import strategies as st
 import dnnl_ffi as dnnl
 from dnnl_ffi.functional import _cell
 from tests import references
+from tests.conftest import build_names
 from tests.functional.forms import FORMS, assert_threads_agree, normal
 
 KINDS = ["augru", "lbr_augru", "gru", "lbr_gru", "lstm"]
 DIRECTIONS = ["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"]
 
-
-def has_sound_augru(library):
-    return library.version >= (2, 6, 1)
+each_cell_of_each_build = pytest.mark.parametrize(
+    ("library", "kind"),
+    [(name, kind) for name in build_names() for kind in KINDS if "augru" not in kind or name not in ("2.4", "2.6.0")],
+    indirect=["library"],
+)
 
 
 class Stack:
@@ -82,23 +85,15 @@ def assert_close(results, expected, tolerance=1e-5):
         np.testing.assert_allclose(got.astype(np.float64), wanted, tolerance, tolerance)
 
 
-@pytest.fixture(scope="module", params=KINDS)
-def kind(request, library):
-    """Each cell that the build computes rightly."""
-    if "augru" in request.param and not has_sound_augru(library):
-        pytest.skip(f"oneDNN {library.version} has no sound AUGRU; its refusal is tested instead")
-    return request.param
-
-
 @pytest.mark.parametrize("cell", ["augru", "lbr_augru"])
-def test_augru_is_right_or_refused(library, cell):
-    if has_sound_augru(library):
-        Stack(cell).check(library)
-    else:
-        with pytest.raises((dnnl.DefectError, dnnl.UnimplementedError), match=f"oneDNN {library.version}"):
-            Stack(cell).run(library)
+def test_builds_without_a_sound_augru_refuse(build, cell):
+    with pytest.raises(dnnl.UnimplementedError, match=r"2\.6"):
+        Stack(cell).run(build("2.4"))
+    with pytest.raises(dnnl.DefectError, match="augru-old-formula"):
+        Stack(cell).run(build("2.6.0"))
 
 
+@each_cell_of_each_build
 @settings(max_examples=20)
 @given(data=st.data())
 def test_stacks_match_the_loops(library, kind, data):
@@ -109,6 +104,7 @@ def test_stacks_match_the_loops(library, kind, data):
     Stack(kind, steps, rows, channels, hidden, depth, data.draw(st.sampled_from(DIRECTIONS)), lengths).check(library)
 
 
+@each_cell_of_each_build
 @pytest.mark.parametrize("sizes", [(77, 2, 3, 5), (11, 130, 7, 132), (1, 16, 1, 1)], ids=str)
 def test_long_wide_and_narrow_problems(library, kind, sizes):
     """The first two go in pieces, the second on threads. The last shows a defect of one linear-before-reset AUGRU."""
@@ -118,16 +114,19 @@ def test_long_wide_and_narrow_problems(library, kind, sizes):
     assert_close(results, stack.expected())
 
 
+@each_cell_of_each_build
 @pytest.mark.parametrize("empty", ["steps", "rows", "channels", "hidden"])
 def test_empty_sizes(library, kind, empty):
     for direction in DIRECTIONS:
         Stack(kind, direction=direction, **{empty: 0}).check(library)
 
 
+@each_cell_of_each_build
 def test_rows_that_are_all_empty_keep_their_state(library, kind):
     Stack(kind, direction="bidirectional_sum", depth=2, lengths=[0, 0, 0]).check(library)
 
 
+@each_cell_of_each_build
 def test_streaming_equals_one_call(library, kind):
     whole = Stack(kind, steps=6, depth=2)
     part, outputs = copy.copy(whole), []
@@ -138,6 +137,7 @@ def test_streaming_equals_one_call(library, kind):
     assert_close([np.concatenate(outputs), *part.states], whole.expected())
 
 
+@each_cell_of_each_build
 @pytest.mark.parametrize("junk", [np.nan, np.inf])
 def test_padding_is_ignored_whatever_it_holds(library, kind, junk):
     stack = Stack(kind, depth=2, direction="bidirectional_concat", lengths=[2, 5, 0])
@@ -147,6 +147,7 @@ def test_padding_is_ignored_whatever_it_holds(library, kind, junk):
     stack.check(library)
 
 
+@each_cell_of_each_build
 @pytest.mark.parametrize("hidden", [4, 9])
 def test_huge_inputs_saturate_and_nan_stays_in_its_row(library, kind, hidden):
     stack = Stack(kind, rows=7, hidden=hidden)
@@ -176,6 +177,7 @@ def test_defaults_are_zeros_and_attention_may_be_flat_or_broadcast():
     assert_close(dnnl.augru(stack.x, attention, dnnl.RnnWeights(stack.layer, stack.iter)), stack.expected())
 
 
+@each_cell_of_each_build
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_half_types_are_rounded_once(library, kind, dtype):
     stack = Stack(kind, depth=2)
@@ -186,6 +188,7 @@ def test_half_types_are_rounded_once(library, kind, dtype):
         assert got.dtype == dtype and got.tobytes() == exact.astype(dtype).tobytes()
 
 
+@each_cell_of_each_build
 def test_threads_share_fresh_weights(library, kind):
     stack = Stack(kind, steps=9, rows=16, channels=12, hidden=12, depth=2)
 
