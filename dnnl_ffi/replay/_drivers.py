@@ -181,7 +181,8 @@ def _reduction(options: _Options, descriptor: str) -> Case:
         "dst": options.tensor(dst, options.read("ddt", "f32", _tensors.data_type), "dtag"),
     }
     name = options.read("alg", "sum", lambda name: _attributes.algorithm(name.lower(), "reduction"))
-    settings = {"algorithm": name, "p": options.read("p", "1", number), "eps": options.read("eps", "0", number)}
+    settings: dict[str, Any] = {"algorithm": name}
+    settings |= {"p": options.read("p", "1", number), "eps": options.read("eps", "0", number)}
     if "norm" in name and (tensors["src"].data_type[0] in "su" or settings["p"] < 1):
         raise UnsupportedError(f"{INVALID}: a norm needs floats, and p of at least 1")
     return Case("Reduction", tensors, settings)

@@ -53,7 +53,7 @@ class Descriptor(NamedTuple):
     def exact(self, dims: Sequence[int]) -> Tensor:
         """The layout that it had in the end."""
         if self.kind != "blocked" or self._has_extras:
-            raise UnsupportedError(f"{self.name} is packed or sparse, in a way that the log does not describe")
+            raise UnsupportedError(f"{self.name} is packed, sparse or has 8-bit compensation, which no tag can ask for")
         is_plain = self.tag.islower() and self.tag.isalpha()
         hidden = "0" in self.properties and self.strides is None
         if hidden or (self.strides and not is_plain) or "o" in self.properties or ("p" in self.properties and is_plain):

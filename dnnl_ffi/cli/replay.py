@@ -1,0 +1,58 @@
+"""`dnnl-ffi replay`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from dnnl_ffi._checks import as_int
+from dnnl_ffi.cli.report import require_outputs
+from dnnl_ffi.conformance._run import TIMEOUT
+from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.formats._text import decoded
+from dnnl_ffi.replay import report
+from dnnl_ffi.replay.run import replay
+
+_LISTED = 20
+_INTERRUPTED = 130
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Exit status: 1 if a build crashed, or --check found an unknown failure or could check nothing; 2 for errors."
+    )
+    add = parser.add_argument
+    add("log", metavar="LOG", help="the output of a program run with ONEDNN_VERBOSE=1, or - for standard input")
+    add("--library", metavar="PATH", action="append", default=[], help="a oneDNN build to replay on; may be repeated")
+    add("--check", action="store_true", help="also judge each result against an independent reference")
+    add("--top", metavar="N", type=int, help="replay and list only the N problems that took the most time")
+    add("--timeout", metavar="S", type=float, default=TIMEOUT, help="seconds for one problem; %(default)g by default")
+    add("--json", metavar="FILE", help="write every problem as JSON")
+    add("--html", metavar="FILE", help="write one self-contained page")
+    parser.set_defaults(junit=None)
+
+
+def run(options: argparse.Namespace) -> int:
+    from_stdin = options.log == "-"
+    require_outputs(options, [] if from_stdin else [options.log])
+    top = None if options.top is None else as_int("--top", options.top, 1)
+    if not 0.001 <= options.timeout <= 10**6:
+        raise ArgumentError(f"--timeout must be from 0.001 to 1000000 seconds, not {options.timeout}")
+    try:
+        with open(0 if from_stdin else options.log, "rb", closefd=not from_stdin) as file:
+            result = replay(decoded(file), options.library, check=options.check, top=top, timeout=options.timeout)
+    except KeyboardInterrupt:  # while the log was being read
+        return _INTERRUPTED
+    try:
+        if options.json:
+            Path(options.json).write_text(json.dumps(result, indent=1) + "\n", "utf-8")
+        if options.html:
+            Path(options.html).write_text(report.as_html(result), "utf-8")
+    finally:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(report.as_text(result, top or _LISTED).encode(encoding, "replace").decode(encoding))
+    if not result["problems"]:
+        raise ArgumentError("no line of the log could be read: see the reasons above")
+    return int(report.has_objection(result)) if result["complete"] else _INTERRUPTED

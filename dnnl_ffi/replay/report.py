@@ -1,0 +1,267 @@
+"""A replay's JSON report as text and as a page. Both show the same tables."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import NamedTuple
+
+from dnnl_ffi._display import text_table
+from dnnl_ffi.conformance import _html, _summary, _text
+from dnnl_ffi.replay.run import Json
+
+_LINES_SHOWN = 8
+_REASONS_IN_TEXT = 30
+_PROBLEMS_ON_A_PAGE = 2000
+_LOG_FACTS = {"version": "oneDNN {}", "isa": "{}", "threads": "{} thread(s)"}
+_SLOW = " (reference)"
+_STYLE = """<style>
+body { max-width: 100rem; }
+td { white-space: pre-wrap; }
+td small { display: block; overflow-wrap: anywhere; }
+meter { width: 4rem; }
+.problems td:nth-child(4) { min-width: 22rem; overflow-wrap: anywhere; }
+.problems td:not(:nth-child(4)) { white-space: nowrap; }
+.problems td:nth-child(n+5) small { white-space: normal; max-width: 16rem; min-width: 8rem; }
+</style>"""
+
+
+class _Table(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: list[Sequence[str]]
+
+
+class _Cell(NamedTuple):
+    """How one problem went, in the log or on a build."""
+
+    time: str
+    kernel: str = ""
+    on_reference: bool = False
+    standing: str = ""  # as in conformance reports
+    defect: str = ""
+
+
+def has_objection(report: Json) -> bool:
+    """Something failed that is not a known defect, or a check was asked for and none was made."""
+    standings = _standings(report)
+    return bool(standings["FAILED"] or (report["checked"] and not standings["passed"] + standings["known"]))
+
+
+def as_text(report: Json, listed: int) -> str:
+    problems, total = report["problems"], _total(report["problems"])
+    rows = [
+        ("", _share(problem["total_ms"], total), f"{problem['count']:,}", *map(_cell_text, _cells(report, problem)))
+        for problem in problems[:listed]
+    ]
+    header, *figures = text_table([("  ", "share", "calls", *_columns(report)), *rows]).splitlines()
+    lines = [header]
+    for number, (problem, row) in enumerate(zip(problems, figures, strict=False), 1):
+        lines += [f"{number:<3} {_heading(problem)} {problem['problem']}, line {problem['line']}", row]
+    if len(problems) > listed:
+        lines.append(f"and {len(problems) - listed:,} more: see them with --html or --json")
+    sections = [
+        text_table(_sources(report)),
+        *map(_table_text, _times(report)),
+        _text._section("Warm time of one call, costliest problem first", lines if problems else []),
+        *map(_table_text, _omissions(report)),
+        *(
+            _text._section(heading, [f"{label:<10}{text}" for label, text in details])
+            for heading, details, _ in _failures(report)
+        ),
+        _verdict(report),
+    ]
+    return _text.printable("\n\n".join(filter(None, sections)))
+
+
+def as_html(report: Json) -> str:
+    problems, total = report["problems"], _total(report["problems"])
+    rows = [
+        (
+            str(number),
+            f'<meter value="{problem["total_ms"] / (total or 1):.3f}"></meter> {_share(problem["total_ms"], total)}',
+            f"{problem['count']:,}",
+            f"{escape(_heading(problem))} <code>{escape(problem['problem'])}</code>"
+            + _html._fold(f"<small>line {problem['line']}</small>", _particulars(problem)),
+            *map(_cell_html, _cells(report, problem)),
+        )
+        for number, problem in enumerate(problems[:_PROBLEMS_ON_A_PAGE], 1)
+    ]
+    table = _html._table(("", "share", "calls", "problem", *_columns(report)), rows)
+    more = f"<p>The JSON has {len(problems) - len(rows):,} more.</p>" if len(problems) > len(rows) else ""
+    failures = [
+        _html._fold(escape(heading), _html._texts((), details), standing, opened=standing == "FAILED")
+        for heading, details, standing in _failures(report)
+    ]
+    sections = {
+        "Failures": "".join(failures),
+        **{each.title: _html._texts(each.header, each.rows) for each in _times(report)},
+        "Warm time of one call, costliest problem first": table and f'<div class="problems">{table}</div>{more}',
+        **{each.title: _html._texts(each.header, each.rows) for each in _omissions(report)},
+        "Log, builds and machine": _html._texts((), [*_sources(report), *report["machine"].items()]),
+    }
+    standing = "FAILED" if has_objection(report) else "passed"
+    body = [_STYLE, f'<p class="verdict {standing}">{escape(_verdict(report))}</p>']
+    body += [f"<h2>{escape(title)}</h2>\n{html}" for title, html in sections.items() if html]
+    return _html.page("Replay report", "\n".join(body))
+
+
+def _sources(report: Json) -> list[tuple[str, str]]:
+    log = report["log"]
+    facts = [form.format(log[name]) for name, form in _LOG_FACTS.items() if name in log]
+    builds = [(build["target"], _text.describe_build(build)) for build in report["builds"]]
+    return [("log", ", ".join(facts) or "from an unknown build"), *builds]
+
+
+def _times(report: Json) -> Iterator[_Table]:
+    problems, total = report["problems"], _total(report["problems"])
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[problem["primitive"]].append(problem)
+    reorders = kinds.pop("reorder", [])
+    parts = {"compute": [problem for some in kinds.values() for problem in some]}
+    parts |= {f"  {name}": kinds[name] for name in sorted(kinds, key=lambda name: -_total(kinds[name]))}
+    rows: list[Sequence[str]] = []
+    for name, some in (parts | {"reorders": reorders, "all": problems}).items() if problems else ():
+        first, slow = _total(some, "first_ms"), _total(some, "reference_ms")
+        counts = f"{len(some):,}", f"{_total(some, 'count'):,.0f}"
+        times = _ms(first), _ms(max(_total(some) - first, 0)), _ms(slow) if slow else ""
+        rows.append((name, _share(_total(some), total), *counts, *times))
+    header = ("", "share", "problems", "calls", "first calls", "warm calls", "on reference kernels")
+    yield _Table("Where the log's time went", header, rows)
+
+    common = [each for each in problems if each["runs"] and all("warm_ms" in run for run in each["runs"])]
+    sums = [sum(each["count"] * each["runs"][at]["warm_ms"] for each in common) for at in range(len(report["builds"]))]
+    title = f"All calls of the {len(common):,} problem(s) that every build replayed, warm"
+    names = _columns(report)[1:]
+    rows = [(name, _ms(time), f"{time / sums[0]:.2f}x") for name, time in zip(names, sums, strict=True) if common]
+    yield _Table(title, (), rows)
+
+
+def _omissions(report: Json) -> Iterator[_Table]:
+    skipped, unchecked = defaultdict(list), defaultdict(list)
+    for problem in report["problems"]:
+        if not problem["runs"]:
+            skipped[problem["reason"]].append(problem)
+        for run in problem["runs"]:
+            check, where = run.get("check", {}), f"{run['target']}: " * (len(problem["runs"]) > 1)
+            if run["status"] != "replayed":
+                skipped[run["reason"] if run["target"] in run["reason"] else where + run["reason"]].append(problem)
+            elif check.get("status") in ("skipped", "unimplemented"):
+                unchecked[where + check["reason"]].append(problem)
+    total = _total(report["problems"])
+    for title, reasons in [("Not replayed", skipped), ("Replayed, but not checked", unchecked)]:
+        rows: list[Sequence[str]] = [
+            (_share(_total(some), total), f"{len(some):,}", _lines([each["line"] for each in some], len(some)), reason)
+            for reason, some in sorted(reasons.items(), key=lambda item: -_total(item[1]))
+        ]
+        yield _Table(title, ("share", "problems", "first on lines", "reason"), rows)
+    log = report["log"]
+    rows = [(f"{each['count']:,}", _lines(each["lines"], each["count"]), each["reason"]) for each in log["unreadable"]]
+    yield _Table("Unreadable lines", ("count", "lines", "reason"), rows)
+    rows = [(f"{count:,}", operation) for operation, count in log["other_lines"].items()]
+    yield _Table("Lines of oneDNN's that tell of no execution", (), rows)
+
+
+def _failures(report: Json) -> Iterator[tuple[str, list[tuple[str, str]], str]]:
+    """A heading, labelled lines and the standing of each."""
+    for problem in report["problems"]:
+        for run in problem["runs"]:
+            standing = _standing(run)
+            if standing in ("FAILED", "known"):
+                check = run.get("check")
+                details = _text.details(check) if check else [("fault", run["reason"]), ("output", run["output"])]
+                name = f"{standing} {check['defect']}" if standing == "known" else standing
+                heading = f"{name} on {run['target']}: {_heading(problem)}, line {problem['line']}"
+                yield heading, [(label, text) for label, text in details if text], standing
+
+
+def _verdict(report: Json) -> str:
+    problems = report["problems"]
+    replayed = [problem for problem in problems if problem["status"] == "replayed"]
+    share = _share(_total(replayed), _total(problems))
+    sentences = [f"Replayed {len(replayed):,} of {len(problems):,} problem(s), with {share} of the log's time."]
+    if unreadable := sum(each["count"] for each in report["log"]["unreadable"]):
+        sentences.append(f"{unreadable:,} line(s) could not be read.")
+    if counted := _summary.counted(_standings(report)):
+        sentences.append(f"Results: {counted}.")
+    elif report["checked"]:
+        sentences.append("Nothing was checked.")
+    return " ".join(sentences + ["The run was interrupted."] * (not report["complete"]))
+
+
+def _standing(run: Json) -> str:
+    return "FAILED" if _summary.has_failed(run) else _summary.standing(run["check"]) if "check" in run else ""
+
+
+def _standings(report: Json) -> Counter[str]:
+    return Counter(_standing(run) for problem in report["problems"] for run in problem["runs"])
+
+
+def _columns(report: Json) -> list[str]:
+    return ["log", *(build["target"] for build in report["builds"])]
+
+
+def _cells(report: Json, problem: Json) -> Iterator[_Cell]:
+    time = f"{_ms(problem['first_ms'])} cold" if problem["warm_ms"] is None else _ms(problem["warm_ms"])
+    yield _Cell(time, problem["implementation"], problem["reference_ms"] > 0)
+    for run in problem["runs"] or [{"status": "skipped"}] * len(report["builds"]):
+        time = _ms(run["warm_ms"]) if "warm_ms" in run else run["status"]
+        defects = f"known defect {', '.join(run['defects'])}" if run.get("defects") and "check" not in run else ""
+        yield _Cell(time, run.get("implementation", ""), run.get("reference", False), _standing(run), defects)
+
+
+def _cell_text(cell: _Cell) -> str:
+    standing = "unchecked" if cell.standing in ("skipped", "unimplemented") else cell.standing
+    return " ".join(filter(None, [cell.time, cell.kernel + _SLOW * cell.on_reference, standing, cell.defect]))
+
+
+def _cell_html(cell: _Cell) -> str:
+    standing = f' <span class="{cell.standing}">{cell.standing}</span>' if cell.standing else ""
+    warning = _SLOW * cell.on_reference + (cell.defect and f" {cell.defect}")
+    return f'{cell.time}{standing}<small>{escape(cell.kernel)}<span class="known">{escape(warning)}</span></small>'
+
+
+def _heading(problem: Json) -> str:
+    """What tells a problem from others of its sizes: the direction, the algorithm, the types, a reorder's layouts."""
+    algorithm = re.findall(r"alg:(?:(?:de)?convolution_direct|(\w+))", problem["auxiliary"])
+    types = dict.fromkeys(re.findall(r"[_:]([a-z]+[0-9]\w*):[apo0]*:", problem["tensors"]))
+    tags = re.findall(r":blocked:(\w+)", problem["tensors"]) if problem["primitive"] == "reorder" else []
+    words = [
+        problem["engine"] * (problem["engine"] != "cpu"),
+        problem["primitive"],
+        *(name.removeprefix(f"{problem['primitive']}_") for name in algorithm),
+        problem["prop_kind"].removeprefix("undef").removeprefix("forward_"),
+        "/".join(types),
+        " to ".join(tags),
+    ]
+    return " ".join(filter(None, words))
+
+
+def _particulars(problem: Json) -> str:
+    texts = [problem.get(name) for name in ("tensors", "attributes", "auxiliary", "benchdnn", "reason")]
+    return "".join(f"<small><code>{escape(text)}</code></small>" for text in texts if text)
+
+
+def _table_text(table: _Table) -> str:
+    rows = [table.header] * bool(table.header) + table.rows[:_REASONS_IN_TEXT]
+    more = [f"and {len(table.rows) - _REASONS_IN_TEXT:,} more"] * (len(table.rows) > _REASONS_IN_TEXT)
+    return _text._section(table.title, [text_table(rows), *more] if table.rows else [])
+
+
+def _total(problems: Sequence[Json], name: str = "total_ms") -> float:
+    return float(sum(problem[name] for problem in problems))
+
+
+def _lines(numbers: Sequence[int], count: int) -> str:
+    return ", ".join(map(str, sorted(numbers)[:_LINES_SHOWN])) + ", ..." * (count > _LINES_SHOWN)
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part / (whole or 1):.1%}"
+
+
+def _ms(time: float) -> str:
+    return f"{time:,.0f} ms" if time >= 100 else f"{time:.3g} ms"
