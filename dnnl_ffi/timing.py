@@ -88,7 +88,7 @@ class Timings(tuple[Timing, ...]):
 
 
 def time_implementations(
-    op: Operation | PrimitiveDesc,
+    op: Operation | PrimitiveDesc | Primitive,
     inputs: Mapping[str, Any] | None = None,
     *,
     seconds: float = 0.1,
@@ -97,10 +97,10 @@ def time_implementations(
 ) -> Timings:
     """Time each kernel that accepts `op`, and compare its results with the last one's, usually oneDNN's reference.
 
-    The rows are in the library's order of preference. For attributes, pass a `PrimitiveDesc`. `inputs` are arrays by
-    argument name; the others are filled with seeded random numbers, or come from a backward operation's forward one.
-    Each kernel runs for about `seconds` (0 to 3600), and at least twice. With `progress`, work that takes more than a
-    second is shown as it goes, in the notebook or on stderr.
+    The rows are in the library's order of preference. For attributes, pass a `PrimitiveDesc` or a `Primitive`.
+    `inputs` are arrays by argument name; the others are seeded random numbers, or come from a backward operation's
+    forward one. Each kernel runs for about `seconds` (0 to 3600), and at least twice. With `progress`, work that
+    takes more than a second is shown as it goes, in the notebook or on stderr.
 
     `tolerance` is a fraction of a result's largest magnitude. By default it is 1e-4, or 4e-3 if any tensor is f16, or
     3e-2 if any is bf16, and integers may be one step further off. NaNs and infinities must match.
@@ -111,6 +111,7 @@ def time_implementations(
     >>> all(row.agrees for row in timings), min(row.relative for row in timings)
     (True, 1.0)
     """
+    op = op.desc if isinstance(op, Primitive) else op
     desc = op if isinstance(op, PrimitiveDesc) else PrimitiveDesc(op)
     if not isinstance(inputs, Mapping | None):
         raise ArgumentTypeError(f"inputs must be a dict such as {{'src': x}}, not {brief(inputs)}")
@@ -180,7 +181,8 @@ def _random(role: str, dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if dtype.kind != "u" and role not in ("variance", "attention"):
         values = 2 * values - 1
     if dtype.kind in "iu":
-        values *= 8  # small enough for int8 kernels that saturate their partial sums
+        # Small, since some int8 kernels saturate their partial sums; never 0, since a division by it is undefined.
+        values = np.copysign(1 + 7 * np.abs(values), values)
     elif role.startswith("weights_"):
         values /= math.sqrt(dims[2] or 1)  # larger recurrent weights amplify rounding at every step
     return values.astype(dtype)

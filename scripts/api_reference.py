@@ -8,7 +8,6 @@ Any warning fails the build, and so does a public name without a docstring.
 
 from __future__ import annotations
 
-import enum
 import importlib
 import sys
 import warnings
@@ -19,6 +18,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGES = ("dnnl_ffi", "acl_ffi")
+STYLE = "main, header { width: auto !important; max-width: 92rem }"  # room for examples of 120 columns
 
 
 def public_modules() -> list[ModuleType]:
@@ -48,7 +48,7 @@ def undocumented(doc: Any) -> Iterator[str]:
     """Fields and enum members need no docstring of their own: their class's describes them."""
     if not doc.docstring:
         yield doc.fullname
-    fields = doc.obj.__members__ if isinstance(doc.obj, enum.EnumMeta) else getattr(doc.obj, "_fields", ())
+    fields = [*getattr(doc.obj, "__members__", ()), *getattr(doc.obj, "_fields", ())] if doc.kind == "class" else []
     for member in getattr(doc, "own_members", ()):
         if not member.name.startswith("_") and member.name not in fields:
             yield from undocumented(member)
@@ -78,6 +78,7 @@ def as_written(annotation: Any, *_: Any) -> Any:
 
 
 def build(folder: Path) -> None:
+    import jinja2
     import pdoc.doc
     import pdoc.doc_types
     import pdoc.render
@@ -85,6 +86,7 @@ def build(folder: Path) -> None:
     public_names()  # pdoc looks in a module's dict, which holds a lazy name only once it has been used
     pdoc.doc.safe_eval_type = pdoc.doc_types.safe_eval_type = as_written
     pdoc.render.configure(show_source=False, footer_text="dnnl-ffi")
+    pdoc.render.env.loader = jinja2.ChoiceLoader([jinja2.DictLoader({"custom.css": STYLE}), pdoc.render.env.loader])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         modules = {module.__name__: pdoc.doc.Module(module) for module in public_modules()}

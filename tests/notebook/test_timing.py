@@ -1,5 +1,6 @@
 import math
 import pickle
+import sys
 import threading
 
 import numpy as np
@@ -79,6 +80,18 @@ def test_post_ops_and_chosen_layouts(src, weights):
     )
     assert all(row.agrees for row in timings), timings
     assert (dst == 1).all()
+
+
+def test_random_integers_can_be_divided_by():
+    divide = ops.Binary(algorithm="div", src0=dnnl.MemoryDesc((32, 32), "s8"), src1=dnnl.MemoryDesc((32, 32), "s8"))
+    assert all(row.agrees for row in dnnl.time_implementations(dnnl.Primitive(divide), seconds=0))
+
+
+def test_a_kernel_that_cannot_be_checked_keeps_its_row(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)  # so bf16 results cannot be read
+    timings = dnnl.time_implementations(ops.Reorder(src=dnnl.MemoryDesc((4,)), dst=dnnl.MemoryDesc((4,), "bf16")))
+    assert {(row.agrees, math.isnan(row.microseconds)) for row in timings} == {(None, True)}
+    assert "not run: NumPy has no type for bf16" in repr(timings)
 
 
 def test_long_work_shows_progress_and_clears_it(monkeypatch, capsys):
