@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import zlib
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, aligned_bytes, dtype_of
+from dnnl_ffi import _scratch
+from dnnl_ffi._arrays import Array, aligned_bytes, dtype_of, pointer
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.primitive import _in_layout
 
 _FENCE = 4096
+_SCRATCHPAD_FENCE = 65536  # kernels that overrun one do so by whole rows, which must not reach the heap
 _POISON = 0xFF  # NaN in every float type, so that a read out of bounds shows too
-_INTACT = bytes([_POISON]) * _FENCE
 
 
 class Fence:
     """Bytes between two fences. All start as poison."""
 
-    def __init__(self, size: int) -> None:
-        self._whole = aligned_bytes(size + 2 * _FENCE)
-        self._whole[:] = _POISON
-        self.bytes = self._whole[_FENCE:-_FENCE]
+    def __init__(self, size: int, after: int = _FENCE) -> None:
+        whole = aligned_bytes(_FENCE + size + after)
+        whole[:] = _POISON
+        self.bytes, self._fences = whole[_FENCE:-after], (whole[:_FENCE], whole[-after:])
         self._checksum: int | None = None
 
     def seal(self) -> None:
@@ -32,7 +37,7 @@ class Fence:
         self._checksum = zlib.crc32(self.bytes.data)
 
     def fault(self) -> str | None:
-        if self._whole[:_FENCE].tobytes() != _INTACT or self._whole[-_FENCE:].tobytes() != _INTACT:
+        if any(fence.min() != _POISON for fence in self._fences):
             return "write out of bounds"
         if self._checksum is not None and self._checksum != zlib.crc32(self.bytes.data):
             return "changed input"
@@ -77,6 +82,18 @@ class Fenced(Fence):
         clean = Fenced(desc)
         clean.memory.write(self.memory.numpy())
         return None if np.array_equal(clean.bytes, self.bytes) else "write between elements"
+
+
+@contextlib.contextmanager
+def fenced_scratchpad(desc: MemoryDesc | None) -> Iterator[Fence]:
+    """Make the next execution borrow this one."""
+    fence = Fence(desc.size if desc else 0, _SCRATCHPAD_FENCE)
+    scratch: Any = SimpleNamespace(size=fence.bytes.size, pointer=pointer(fence.bytes))
+    _scratch._idle[:] = [scratch]
+    try:
+        yield fence
+    finally:
+        _scratch._idle.clear()
 
 
 def given_dtype(role: str, desc: MemoryDesc, attributes: Attributes) -> np.dtype[np.generic]:

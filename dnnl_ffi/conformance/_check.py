@@ -13,9 +13,9 @@ from dnnl_ffi import defects
 from dnnl_ffi._arrays import dtype_of
 from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.conformance import _build
-from dnnl_ffi.conformance._buffers import Fenced, given_dtype
+from dnnl_ffi.conformance._buffers import Fenced, fenced_scratchpad, given_dtype
 from dnnl_ffi.conformance._case import CACHED_WALK, Case
-from dnnl_ffi.conformance._compare import compare, listing, prefill, stored
+from dnnl_ffi.conformance._compare import agrees, compare, listing, prefill, stored
 from dnnl_ffi.conformance._kind import Arrays, Expected, Skip, small_integers
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error, UnimplementedError
@@ -98,13 +98,20 @@ class _Trial:
         return kernels
 
     def _signals(self, problem: Problem) -> dict[str, str]:
-        signals = self.kind.signals
-        return {signals[defect.id]: defect.id for defect in defects.find(problem) if defect.id in signals}
+        """The known defect behind each effect that may be seen."""
+        known: dict[str, str] = {}
+        for defect in defects.find(problem):
+            effects = self.kind.signals.get(defect.id, ())
+            known = dict.fromkeys([effects] if isinstance(effects, str) else effects, defect.id) | known
+        return known
 
     def _problem(self, desc: PrimitiveDesc) -> Problem:
         sized = {role: self._sized(role, tensor) for role, tensor in desc._problem.tensors().items()}
         extras = {"attributes": self.attributes, "fill": self.case.fill, "in_place": self.case.in_place}
-        return desc._problem.but(implementation=desc.implementation, **extras, **sized)
+        extras |= {"walks_cached_kernels": self.case.fill == CACHED_WALK}
+        return desc._problem.but(
+            implementation=desc.implementation, chosen=desc.inputs | desc.outputs, **extras, **sized
+        )
 
     def _sized(self, role: str, desc: MemoryDesc) -> MemoryDesc:
         if None not in desc.dims:
@@ -119,7 +126,7 @@ class _Trial:
             if walked != names:
                 repeats = [name for name, _ in itertools.groupby(walked)] == names
                 fault = "repeated kernel" if repeats else "other kernels"
-                return [{"fault": fault, "reason": f"the walk gave {', '.join(walked)}, not {', '.join(names)}"}]
+                return [{"fault": fault, "reason": f"the walk gave {walked}, not {names}"}]
         overlapping = [role for role, tensor in desc.outputs.items() if tensor._is_broadcast]
         return [{"fault": "overlapping elements", "tensor": role} for role in overlapping]
 
@@ -168,7 +175,10 @@ class _Trial:
         except MemoryError:
             raise
         except Error as error:
-            return {"status": "failed", "faults": [{"fault": "error", "reason": str(error)}]}
+            if isinstance(error, ArgumentError) and any(0 in tensor.dims for tensor in desc.inputs.values()):
+                return {"status": "unimplemented", "reason": "the build refuses to run on an empty tensor"}
+            fault = {"fault": "error", "reason": str(error)}
+            return {"status": "failed", "faults": [fault], "defect": self._signals(problem).get("error")}
 
         damage = [(role, buffer.fault()) for role, buffer in buffers.items()]
         damage += [(role, buffers[role].layout_fault()) for role in outputs]
@@ -179,7 +189,7 @@ class _Trial:
         differences = sorted({difference for verdict in verdicts for difference in verdict.differences})
         if not faults and not wrong:
             return {"status": "passed", "differences": differences}
-        defect = self._explanation(problem, inputs, got, {fault["fault"] for fault in faults}, bool(wrong))
+        defect = self._explanation(problem.but(got=got, before=before), inputs, faults, bool(wrong))
         if defect and defect.id in self.kind.documented:
             return {"status": "passed", "differences": [*differences, f"{defect.summary} ({defect.id})"]}
         descs = forward.inputs | desc.inputs | desc.outputs
@@ -191,7 +201,7 @@ class _Trial:
 
     def _execute(
         self, desc: PrimitiveDesc, inputs: Arrays, before: Arrays, workspace: Fenced | None, in_place: Mapping[str, str]
-    ) -> dict[str, Fenced]:
+    ) -> dict[str, Any]:
         buffers = {}
         for role, tensor in desc.inputs.items():
             buffers[role] = Fenced(self._sized(role, tensor))
@@ -208,20 +218,18 @@ class _Trial:
                 buffers[role].write_output(before[role])
             elif role in inputs and role not in in_place:
                 buffers[role].write_input(role, inputs[role], self.attributes)
-        Primitive(desc).execute(**{role: buffer.memory for role, buffer in buffers.items()})
-        return buffers
+        with fenced_scratchpad(desc.scratchpad_desc) as scratchpad:
+            Primitive(desc).execute(**{role: buffer.memory for role, buffer in buffers.items()})
+        return buffers | {"scratchpad": scratchpad}
 
     def _explanation(
-        self, problem: Problem, inputs: Arrays, got: Arrays, damage: set[str], wrong: bool
+        self, problem: Problem, inputs: Arrays, damage: list[Message], wrong: bool
     ) -> defects.Defect | None:
-        """The known defect whose condition holds, and which accounts for all the damage and these very results."""
-        found = defects.find(problem)
-        problem = problem.but(got=got, defects=[defect.id for defect in found])
-        for defect in found:
-            model = self.kind.models.get(defect.id)
-            if damage - {self.kind.signals.get(defect.id)} or (wrong and model is None):
-                continue
-            modelled = model(problem, inputs) if model and wrong else {}
-            if not any(compare(role, got[role], modelled[role]).faults for role in got if wrong):
-                return defect
-        return None
+        """A known defect, if known ones whose conditions hold account for all the damage and for these very results."""
+        found, signals = {defect.id: defect for defect in defects.find(problem)}, self._signals(problem)
+        problem = problem.but(defects=list(found))
+        causes = [signals.get(fault["fault"]) for fault in damage]
+        if wrong:
+            models = ((name, self.kind.models[name]) for name in found if name in self.kind.models)
+            causes.append(next((name for name, model in models if agrees(problem.got, model(problem, inputs))), None))
+        return found[str(causes[0])] if all(causes) else None

@@ -6,7 +6,7 @@ import itertools
 import math
 import platform
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from acl_ffi._problem import Axis, Problem
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi.conformance._buffers import Fence
 from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._compare import compare, listing, prefill
-from dnnl_ffi.conformance._kind import Arrays, Expected
+from dnnl_ffi.conformance._compare import agrees, compare, listing, prefill
+from dnnl_ffi.conformance._kind import Expected
 from dnnl_ffi.conformance._kinds import acl_pooling
 from dnnl_ffi.errors import LoadError
 
@@ -116,10 +116,6 @@ def _explanation(failure: acl_pooling.Failure, expected: dict[str, Expected], kn
             modelled = expected
             for name in names:
                 modelled = models[name](failure, modelled)
-            if _agrees(failure.got, modelled):
+            if agrees(failure.got, modelled):
                 return names[0]
     return None
-
-
-def _agrees(got: Arrays, expected: Mapping[str, Expected]) -> bool:
-    return not any(compare(role, got[role], expected[role]).faults for role in got)

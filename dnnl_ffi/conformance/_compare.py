@@ -77,6 +77,10 @@ def compare(role: str, got: Array, expected: Expected, before: Array | None = No
     return Verdict([fault], differences)
 
 
+def agrees(got: dict[str, Array], model: dict[str, Expected]) -> bool:
+    return not any(compare(role, got[role], model[role]).faults for role in got)
+
+
 def _within(got: Array, values: Any, error: Any, dtype: np.dtype[Any]) -> Array:
     error = np.where(np.isfinite(values), error, 0)
     low, high = stored(values - error, dtype), stored(values + error, dtype)

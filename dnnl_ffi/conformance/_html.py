@@ -35,9 +35,9 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
     ]
     builds = [(build["target"], _text.describe_build(build)) for build in results.builds]
     sections = {
+        "Results by kernel": _table(("primitive", *results._targets), cells),
         **{f"Changes, {title}": _changes(moved) for title, moved in (changes or {}).items()},
         "Unknown failures": "".join(_group(group) for group in groups if not group.defect),
-        "Results by kernel": _table(("primitive", *results._targets), cells),
         "Known defects": "".join(_group(group) for group in groups if group.defect),
         "Differences from NumPy that the vendor documents or leaves open": _texts(
             ("difference", "results", "such as"), differences

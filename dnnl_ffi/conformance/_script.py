@@ -44,9 +44,18 @@ _DAMAGE = {
     "changed input": "assert (raw[{0!r}] == before[{0!r}]).all()",
     "dirty padding": "assert np.count_nonzero(memory[{0!r}].bytes.view(y[{0!r}].dtype)) == np.count_nonzero(y[{0!r}])",
     "write between elements": (
-        "dnnl.Memory(memory[{0!r}].desc, before[{0!r}][4096:]).write(y[{0!r}])\nassert (raw[{0!r}] == before[{0!r}]).all()"
+        "dnnl.Memory(memory[{0!r}].desc, before[{0!r}][4096:]).write(y[{0!r}])\n"
+        "assert (raw[{0!r}] == before[{0!r}]).all()"
     ),
 }
+_SCRATCHPAD = """\
+from dnnl_ffi import _scratch  # lend the primitive a scratchpad that is longer than it asks for
+size = kernel.scratchpad_desc.size
+scratch = _scratch.Scratch(size + 65536)
+scratch.bytes[:], _scratch._idle[:] = 255, [scratch]
+dnnl.Primitive(kernel).hold(**{role: x[role] for role in kernel.inputs}).execute()
+assert (scratch.bytes[size:] == 255).all()
+"""
 _WALK = """\
 from dnnl_ffi.primitive_desc import _handles  # creates a descriptor, then asks for the next until there is none
 dnnl.Primitive(kernel)  # puts it in the primitive cache
@@ -120,6 +129,9 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
         yield _op(case.backward, fields, case.backward_settings)
         yield f"kernel = dnnl.PrimitiveDesc(op, attributes).implementations()[{second}]"
         yield from zeros
+    if fault.get("tensor") == "scratchpad":
+        yield _SCRATCHPAD
+        return
     adds = any(role.startswith(("diff_weights", "diff_bias", "dst")) for role in result.get("inputs", ()))
     if "inputs" in result and (case.in_place or adds or not fault["fault"].startswith("wrong")):
         yield _FENCED

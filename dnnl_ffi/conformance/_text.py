@@ -31,7 +31,7 @@ def printable(text: str) -> str:
 def describe_fault(fault: Mapping[str, Any]) -> str:
     if "index" in fault:
         return (
-            f"{fault['tensor'] if 'tensor' in fault else ''}{fault['index']} is {_number(fault['got'])}, expected "
+            f"{fault.get('tensor', '')}{fault['index']} is {_number(fault['got'])}, expected "
             f"{_number(fault['expected'])}{' +- ' + _number(fault['tolerance'], 2) if fault['tolerance'] else ''} "
             f"({fault['fault']}: {fault['count']:,} of {fault['of']:,})"
         )

@@ -76,8 +76,6 @@ def reference(problem: Problem, src: Array, padding_value: float = 0.0) -> dict[
         values = (total / divisor) ** (1 / power)
         error = 8 * (2.0**-11 if problem.data_type == "F16" else EPSILON) * np.abs(values)
         reason = "sums are exact; the reciprocal of the divisor, and the root, take a few roundings"
-        if power == 2:
-            allowances.append(Allowance("ACL: L2 pooling may turn inf into NaN", np.isinf(values), np.nan))
     if problem.quantized:
         ratio = float(np.float32(problem.src_quantization.scale) / np.float32(problem.dst_quantization.scale))
         values, reason = values * ratio + problem.dst_quantization.offset, _STEPS
@@ -131,7 +129,8 @@ def _padding_as_element_zero(failure: Failure, expected: dict[str, Expected]) ->
 
 
 def _wide_stride(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    return {"dst": _anything(expected["dst"], True)}
+    unwritten = Allowance("", values=failure.before["dst"])
+    return {"dst": expected["dst"]._replace(allowances=[*expected["dst"].allowances, unwritten])}
 
 
 def _indices_at_edges(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
@@ -174,8 +173,8 @@ MODELS: dict[str, Callable[[Failure, dict[str, Expected]], dict[str, Expected]]]
     "indices-at-edges": _indices_at_edges,
     "ceil-overhang": _overhang,
     "nhwc-split-image": _split_image,
-    "requantized-small-average": _rounded_early,
     "extreme-quantization": _rounded_early,
+    "requantized-small-average": _rounded_early,
     "endless-sum": _drift,
     "long-sum": _drift,
     "f16-kernels": _half_precision,

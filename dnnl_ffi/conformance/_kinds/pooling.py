@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ import numpy as np
 
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
+from dnnl_ffi.conformance._buffers import Fence
 from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
 from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Draw, Expected, Kind, small_integers
 from dnnl_ffi.conformance._kinds._post_ops import draw_post_ops, fill_post_ops, finish
+from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 
 _LAYOUTS = ("nc{}", "n{}c", "n{}c", "nC{}8c", "nC{}16c")
@@ -68,6 +71,13 @@ def _corners(suite: str) -> Iterator[Case]:
 
     yield case("max", Tensor((1, 2, 1), "f32", "nwc"), 2, 1)  # an empty output
     yield case("max", Tensor((1, 8, 4), "f32", "nwc"), 2, 1, CACHED_WALK)
+    wide = case("max", Tensor((1, 8, 1), "f32", "nwc"), 3, 1)
+    yield dataclasses.replace(wide, settings={**wide.settings, "padding_l": 0, "padding_r": 2})
+    for post_op in (
+        {"kind": "Eltwise", "algorithm": "abs"},
+        {"kind": "Binary", "algorithm": "add", "src1": Tensor((1, 3, 2))},
+    ):
+        yield case("max", Tensor((1, 3, 4), "f32", "nwc"), 2, 2, attributes={"post_ops": [post_op]})
     for algorithm in ("max", "avg_exclude_padding"):
         yield case(algorithm, Tensor((1, 8, 2), "s32", "nwc"), 2, 1, "extreme")
         for layout in ("nchw", "nhwc", "nChw8c"):
@@ -180,6 +190,23 @@ def _through_f32(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     return _reference(problem, {"src": inputs["src"].astype(np.float32).astype(np.float64)})
 
 
+def _unwritten_columns(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    """Outputs are left as they were, or in backward their gradient is lost."""
+    ((role, right),) = _reference(problem, inputs).items()
+    left = Allowance("", values=problem.before[role] if role == "dst" else None)
+    return {role: right._replace(allowances=[*right.allowances, left])}
+
+
+def _post_op_in_dst_layout(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    dst, misread = problem.chosen["dst"], {}
+    for role, desc in problem.chosen.items():
+        if role.startswith("post_op_") and desc.dims == dst.dims:
+            fenced = Fence(4 * dst.size + desc.size).bytes
+            Memory(desc, fenced).write(inputs[role].astype(dtype_of(desc.data_type)))
+            misread[role] = Memory(dst._like(dst.layout, data_type=desc.data_type), fenced).numpy().astype(np.float64)
+    return _reference(problem, inputs | misread)
+
+
 KIND = Kind(
     name="pooling",
     draw=_draw,
@@ -187,10 +214,16 @@ KIND = Kind(
     corners=_corners,
     fill=_fill,
     reference=_reference,
-    models={"pooling-s32-sum-wraps": _wrapped_sum, "pooling-s32-through-f32": _through_f32},
+    models={
+        "pooling-s32-sum-wraps": _wrapped_sum,
+        "pooling-s32-through-f32": _through_f32,
+        "pooling-wide-window": _unwritten_columns,
+        "pooling-post-op-layout": _post_op_in_dst_layout,
+    },
     signals={
         "pooling-empty-output": "SIGFPE",
         "pooling-offset-overflow": "SIGSEGV",
+        "pooling-sse41-post-ops": "SIGSEGV",
         "next-impl-repeats": "repeated kernel",
     },
     documented=("pooling-s32-sum-wraps", "pooling-s32-through-f32"),

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
+from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected, Kind
@@ -109,6 +109,12 @@ def _corners(cell: str, suite: str) -> Iterator[Case]:
     yield _case(cell, (1, 1, 1, 1), backward=True)
     yield _case(cell, (1, 16, 1, 1))
     yield _case(cell, (2, 0, 2, 2))
+    yield _case(cell, (2, 2, 2, 2), ("bias",), backward=True)
+    yield _case(cell, (1, 19, 70, 1), backward=True)
+    if cell == "Lstm":
+        yield _case(cell, (1, 3, 1, 1), projected=17, backward=True)
+    if cell in ("Lstm", "Gru"):
+        yield _quantize(_case(cell, (1, 2, 2, 2), direction="bidirectional_sum"), Draw("sum"))
     if "Augru" in cell:
         yield _case(cell, (0, 2, 2, 2))
         case = _case(cell, (2, 2, 1, 1), weights="ldigo")
@@ -152,17 +158,22 @@ def _old_formula(update: Node, attention: Node, state: Node, candidate: Node) ->
     return kept * state + (1 - kept) * candidate
 
 
-def _false_gradient(update: Node, attention: Node, state: Node, candidate: Node) -> Node:
-    """The right value, with a plain GRU's gradient but for one factor of 1 - a."""
+def _false_gradient(update: Node, attention: Node, state: Node, candidate: Node, old: bool) -> Node:
+    """The right value, with a plain GRU's gradient but for one factor on the update gate's."""
     u, a = update.logistic().value, attention.value
     slope = (state.value - candidate.value) * u * (1 - u)
     return Node(
-        attend(update, attention, state, candidate).value,
-        (update, lambda g: g * slope * (1 - a)),
-        (attention, lambda g: -g * slope * u),
+        (_old_formula if old else attend)(update, attention, state, candidate).value,
+        (update, lambda g: g * slope * (a if old else 1 - a)),
+        (attention, lambda g: g * slope * (u if old else -u)),
         (state, lambda g: g * u),
         (candidate, lambda g: g * (1 - u)),
     )
+
+
+def _false_gradients(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    old = problem.library.version < (2, 6, 1)
+    return _reference(problem, inputs, functools.partial(_false_gradient, old=old))
 
 
 def _with_attention(problem: Problem, inputs: Arrays, attention: Array) -> dict[str, Expected]:
@@ -186,7 +197,26 @@ def _attention_of_first_block(problem: Problem, inputs: Arrays) -> dict[str, Exp
     return min(models, key=lambda model: np.abs(model["dst_layer"].values - got).max())
 
 
-def _anything_in_place(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+def _shift_added_twice(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    """The two directions' 8-bit values are added as they are stored, and the sum saturates."""
+    (scale, shift), expected = problem.attributes.rnn_data_qparams, _reference(problem, inputs)
+    values, limits = expected["dst_layer"].values, np.iinfo(dtype_of(problem.src_layer.data_type))
+    if problem.dst_layer.data_type == "f32":
+        values = (np.clip(values * scale + 2 * shift, limits.min, limits.max) - 2 * shift) / scale
+    else:
+        values = values + shift
+    return expected | {"dst_layer": expected["dst_layer"]._replace(values=values)}
+
+
+def _last_layer_gradient(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    """Only the last layer's `diff_weights_iter` is off."""
+    expected = _reference(problem, inputs)
+    last = np.arange(problem.weights_iter.dims[0]).reshape(-1, 1, 1, 1, 1) == problem.weights_iter.dims[0] - 1
+    return expected | {"diff_weights_iter": expected["diff_weights_iter"]._replace(allowances=[Allowance("", last)])}
+
+
+def _anything(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    """For buffers that overlap, where the result depends on the order of the work."""
     return {role: each._replace(allowances=[Allowance("")]) for role, each in _reference(problem, inputs).items()}
 
 
@@ -199,13 +229,16 @@ def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Kind:
         fill=_fill,
         reference=_reference,
         models={
-            "augru-backward-gradient": functools.partial(_reference, blend=_false_gradient),
+            "augru-backward-gradient": _false_gradients,
             "augru-old-formula": functools.partial(_reference, blend=_old_formula),
             "lbr-augru-brgemm-attention": _attention_of_first_block,
             "augru-attention-layout": _attention_as_dense,
-            "augru-state-in-place": _anything_in_place,
+            "augru-state-in-place": _anything,
+            "rnn-int8-sum-shift": _shift_added_twice,
+            "rnn-backward-no-state": _last_layer_gradient,
+            "lstm-wide-projection": _anything,
         },
-        signals={"lbr-augru-empty": "SIGFPE"},
+        signals={"lbr-augru-empty": "SIGFPE", "rnn-empty": "SIGFPE", "gru-backward-scratchpad": "write out of bounds"},
         documented=("augru-state-in-place",),
     )
 
