@@ -17,6 +17,8 @@ from typing import Any, Literal, NamedTuple
 
 from dnnl_ffi.errors import LoadError
 
+_MOST_OUTPUT = 2000  # bytes
+
 
 class Target(NamedTuple):
     """A build, and how to run it. None leaves the choice to the library."""
@@ -70,8 +72,8 @@ class Pool:
             worker = self._start()
             while not (lines := worker.read()):
                 if lines is None:
-                    cause, output = worker.stop()
-                    raise LoadError(f"cannot load {self._name}: the process ended with {cause}\n{output}".strip())
+                    status, output = self._workers.pop().stop()
+                    raise LoadError(f"cannot load {self._name}: it ended with {_cause(status)}\n{output}".strip())
             tag, self.build = lines[0]
             if tag == "refused":
                 raise LoadError(self.build)
@@ -123,16 +125,24 @@ class Pool:
         lines = worker.read()
         if lines is None:
             self._workers.remove(worker)
-            cause, output = worker.stop()
-            yield Outcome(worker.job, worker.messages, "timeout" if cause == "SIGALRM" else "crashed", cause, output)
+            yield _lost(worker.job, worker.messages, *worker.stop())
         for tag, value in lines or ():
             if tag == "refused":
                 raise LoadError(value)
             if tag == "message":
                 worker.messages.append(value)
-            elif tag == "done":
-                job, worker.job = worker.job, None
-                yield Outcome(job, worker.messages, "done")
+            elif tag in ("done", "ended"):
+                job, messages, worker.job = worker.job, worker.messages, None
+                yield Outcome(job, messages, "done") if tag == "done" else _lost(job, messages, value, worker.output())
+
+
+def _lost(job: Any, messages: list[Any], status: int, output: str) -> Outcome:
+    return Outcome(job, messages, "timeout" if status == -signal.SIGALRM else "crashed", _cause(status), output)
+
+
+def _cause(status: int) -> str:
+    names = {-number: number.name for number in signal.Signals}
+    return names.get(status, f"exit status {status}")
 
 
 class _Worker:
@@ -161,16 +171,19 @@ class _Worker:
         *lines, self._partial = (self._partial + data).split(b"\n")
         return None if self._ended else [json.loads(line) for line in lines]
 
-    def stop(self) -> tuple[str, str]:
-        """Why it ended, and the last that it printed."""
+    def output(self) -> str:
+        """The last that it printed during its job."""
+        start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _MOST_OUTPUT)
+        return os.pread(self._log.fileno(), _MOST_OUTPUT, start).decode(errors="replace").strip()
+
+    def stop(self) -> tuple[int, str]:
+        """Its exit status, and its `output`."""
         if self._ended:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(10)
-        self._process.kill()
-        status = self._process.wait()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         with contextlib.suppress(BrokenPipeError), self._process.stdout:
             self._process.stdin.close()
         with self._log:
-            self._log.seek(max(self._log_start, self._log.seek(0, os.SEEK_END) - 2000))
-            output = self._log.read().decode(errors="replace").strip()
-        return signal.Signals(-status).name if status < 0 else f"exit status {status}", output
+            return self._process.wait(), self.output()

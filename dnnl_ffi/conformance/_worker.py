@@ -17,6 +17,7 @@ from dnnl_ffi.errors import Error
 from dnnl_ffi.library import load
 
 _SECONDS_TO_LOAD = 300
+_NO_MORE_JOBS = 113  # an exit status that a library will not use
 
 
 def _open_onednn(path: str | None) -> tuple[Any, dict[str, Any]]:
@@ -45,11 +46,19 @@ def main(function_name: str, timeout: float, acl: bool, path: str | None, thread
         return
     function = getattr(importlib.import_module(module), name)
     send("ready", build, 0)
+    # A copy of this process does the work, so that a crash costs a fork and not a start. An OpenMP build of ACL
+    # would have one thread in the copy.
+    while not acl and (copy := os.fork()):
+        status = os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
+        if status == _NO_MORE_JOBS:
+            return
+        send("ended", status, 0)
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_REAL, timeout)
         for message in function(library, json.loads(line)):
             send("message", message, timeout)
         send("done", None, 0)
+    os._exit(_NO_MORE_JOBS)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,9 @@ def _draw(draw: Draw) -> Case:
     }
     special = ("special",) if data_type in floats and algorithm != "mul" else ()
     fill = draw.pick(*["plain"] * 5, "negative", *special)
-    attributes = {"post_ops": draw_post_ops(draw, dst_dims)} if fill == "plain" and draw.chance(0.15) else {}
+    attributes = (
+        {"post_ops": draw_post_ops(draw, dst_dims)} if fill == "plain" and rank < 6 and draw.chance(0.15) else {}
+    )
     return Case("Reduction", tensors, settings, attributes, fill=fill)
 
 

@@ -1,0 +1,71 @@
+/* A oneDNN 3.x that is linked to the real one and spoils one thing, named by the variable SPOIL. */
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct { int number; void *memory; } argument;
+enum { SRC = 1, DST = 17, SCRATCHPAD = 80, DIFF_SRC = 129, QUERY_KERNEL_NAME = 8, UNIMPLEMENTED = 3 };
+
+int dnnl_memory_get_data_handle(void *, void *), dnnl_memory_get_memory_desc(void *, void **);
+int dnnl_primitive_get_primitive_desc(void *, void **), dnnl_primitive_desc_query(void *, int, int, void *);
+size_t dnnl_memory_desc_get_size(void *);
+
+#define REAL(name) ((__typeof__(&name))dlsym(dlopen(REAL_PATH, RTLD_NOW), #name))
+
+static int spoils(const char *what) { return !strcmp(getenv("SPOIL"), what); }
+
+__attribute__((constructor)) static void on_load(void) {
+    if (spoils("load")) abort();
+}
+
+/* The f32 elements of an argument, or null. */
+static float *find(int number, int count, const argument *arguments, size_t *length) {
+    for (int i = 0; i < count; ++i) {
+        if (arguments[i].number != number) continue;
+        float *data;
+        void *desc;
+        dnnl_memory_get_data_handle(arguments[i].memory, &data);
+        dnnl_memory_get_memory_desc(arguments[i].memory, &desc);
+        *length = dnnl_memory_desc_get_size(desc) / sizeof(float);
+        return data;
+    }
+    return NULL;
+}
+
+static int is_reference(void *primitive) {
+    void *desc;
+    const char *name;
+    dnnl_primitive_get_primitive_desc(primitive, &desc);
+    dnnl_primitive_desc_query(desc, QUERY_KERNEL_NAME, 0, &name);
+    return !strncmp(name, "ref", 3);
+}
+
+int dnnl_primitive_execute(void *primitive, void *stream, int count, const argument *arguments) {
+    if (spoils("crash") || (spoils("crash-fast") && !is_reference(primitive))) raise(SIGSEGV);
+    if (spoils("exit")) _exit(0);
+    while (spoils("hang")) pause();
+    size_t length, other;
+    float *out = find(DIFF_SRC, count, arguments, &length);
+    if (!out && !(out = find(DST, count, arguments, &length))) /* nothing to spoil */
+        return REAL(dnnl_primitive_execute)(primitive, stream, count, arguments);
+    float first = out[0];
+    int status = REAL(dnnl_primitive_execute)(primitive, stream, count, arguments);
+    if (spoils("element") || (spoils("reference") && is_reference(primitive))) out[0] += 0.01f;
+    if (spoils("unwritten")) out[0] = first;
+    if (spoils("overrun")) out[length] = 0;
+    if (spoils("underrun")) out[-1] = 0;
+    if (spoils("last")) out[length - 1] = 1;
+    if (spoils("gap")) out[1] = 1;
+    if (spoils("input")) find(SRC, count, arguments, &other)[0] += 1;
+    float *scratchpad = find(SCRATCHPAD, count, arguments, &other);
+    if (spoils("scratchpad") && scratchpad) scratchpad[other + 1] = 0;
+    return spoils("error") ? 5 : status;
+}
+
+int dnnl_reduction_primitive_desc_create(void **desc, void *engine, int algorithm, void *src, void *dst, float p,
+                                         float eps, void *attr) {
+    if (spoils("refuse")) return UNIMPLEMENTED;
+    return REAL(dnnl_reduction_primitive_desc_create)(desc, engine, algorithm, src, dst, p, spoils("eps") ? 0 : eps, attr);
+}
