@@ -7,7 +7,7 @@ from typing import Any
 
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.attributes import Attributes
-from dnnl_ffi.errors import Error
+from dnnl_ffi.errors import Error, UnimplementedError
 from dnnl_ffi.memory_desc import MemoryDesc
 
 _Variant = tuple[str, Problem, Attributes]
@@ -16,18 +16,18 @@ _Variant = tuple[str, Problem, Attributes]
 def explain_refusal(
     error: Error, problem: Problem, attributes: Attributes, create: Callable[[Problem, Attributes], object]
 ) -> Error:
-    library = problem.library
+    library, kind = problem.library, type(error)
     cause = "no other layout or data type helps, so check its sizes and settings against oneDNN's documentation"
     for cure, variant, its_attributes in _variants(problem, attributes):
         try:
             create(variant, its_attributes)
         except Error:
             continue
-        cause = cure
+        cause, kind = cure, UnimplementedError
         break
     tensors = "".join(f"\n  {role}: {desc!r}" for role, desc in problem.tensors().items())
     algorithm = f" {problem.algorithm}" if problem.algorithm else ""
-    return type(error)(f"oneDNN {library.version} on {library.isa} refuses {problem.name}{algorithm}: {cause}{tensors}")
+    return kind(f"oneDNN {library.version} on {library.isa} refuses {problem.name}{algorithm}: {cause}{tensors}")
 
 
 def _variants(problem: Problem, attributes: Attributes) -> Iterator[_Variant]:

@@ -264,7 +264,11 @@ def describe_array(name: str, array: Array, library: Library | None) -> MemoryDe
         return MemoryDesc(array.shape, data_type, ("nwc", "nhwc", "ndhwc")[array.ndim - 3], library=library)
     steps = [(size, stride // array.itemsize) for size, stride in zip(array.shape, array.strides, strict=True)]
     beyond = max(size * stride for size, stride in steps if size > 1)
-    return MemoryDesc(array.shape, data_type, [step if size > 1 else beyond for size, step in steps], library=library)
+    strides = [step if size > 1 else beyond for size, step in steps]
+    try:
+        return MemoryDesc(array.shape, data_type, strides, library=library)
+    except ArgumentError:  # oneDNN wants each stride to clear the whole of the next, as x[:, ::2] of odd width does not
+        raise ArgumentError(f"{name} has strides {array.strides}, which oneDNN cannot describe: pass a copy") from None
 
 
 def require_addressable(name: str, array: Array) -> None:

@@ -60,8 +60,9 @@ class Primitive:
         abi = library._abi
         desc._require_runnable()
         if defects.guarded():
-            refuse_crashes(desc._problem.but(implementation=desc.implementation))
-            for defect in desc.defects:
+            found = desc.defects
+            refuse_crashes(library, found)
+            for defect in found:
                 warnings.warn(f"oneDNN {library.version}: {defect}", DefectWarning, stacklevel=2)
             for role, output in desc.outputs.items():
                 if output._is_broadcast:
@@ -305,6 +306,8 @@ def _in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes
         return _reordered(as_memory(role, value, wanted._like(data_type="f32")), wanted, Attributes(**mine))
     memory = as_memory(role, value, wanted)
     if memory.desc != wanted:
+        if role == "weights_projection" and memory.desc.format_kind == "blocked":  # packing fails from any other
+            memory = _reordered(memory, wanted._like("ldio"))
         return _reordered(memory, wanted)
     if always_copy:
         duplicate = Memory(wanted)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, overload
 
 from dnnl_ffi import defects, post_ops
-from dnnl_ffi._abi import creation_lock
+from dnnl_ffi._abi import CREATING, creation_lock
 from dnnl_ffi._attribute_binding import (
     attr_of,
     attr_without_post_ops,
@@ -30,7 +30,6 @@ from dnnl_ffi.errors import (
     ArgumentTypeError,
     DefectError,
     Error,
-    MissingSymbolError,
     UnimplementedError,
 )
 from dnnl_ffi.library import Library, library_or_default, require_same
@@ -145,15 +144,17 @@ class PrimitiveDesc(Queries):
         for role, desc in problem.tensors().items():
             if math.prod(size or 1 for size in desc.padded_dims) > INT_MAX:
                 raise ArgumentError(f"{role} has dims {desc.dims}: 2**31 elements or more overflow oneDNN's kernels")
-        refuse_crashes(problem)
+        refuse_crashes(library, defects.find(problem))
         self._class, self._problem, self.library, self.attributes = type(op), problem, library, attributes
         self._bound: Any = bind_attributes(attributes, problem)
         self._threads: int = library._get_threads()
         try:
             self.handle = _first_handle(problem, self._bound.handle)
         except Error as error:
-            if not explain or isinstance(error, MissingSymbolError) or not str(error).startswith("cannot create it"):
+            if not str(error).startswith(f"cannot {CREATING}"):  # it has its cause already
                 raise
+            if not explain:  # the library's statuses do not tell bad from missing, and what is bad was refused above
+                raise UnimplementedError(*error.args) from None
             raise explain_refusal(error, problem, attributes, _try) from None
 
     def _operation_name(self) -> str:
@@ -231,7 +232,7 @@ class PrimitiveDesc(Queries):
     @property
     def defects(self) -> tuple[defects.Defect, ...]:
         """The known defects of this build that apply to this descriptor."""
-        return defects.find(self._problem.but(implementation=self.implementation))
+        return defects.find(self._problem.but(implementation=self.implementation, chosen=self.inputs | self.outputs))
 
     @property
     def inputs(self) -> dict[str, MemoryDesc]:
@@ -275,14 +276,16 @@ class PrimitiveDesc(Queries):
         ]
         what = " ".join(filter(None, [noun, self._class.__name__, self.algorithm]))
         title = f"{what} on {self.implementation}, oneDNN {self.library.version}"
-        return html_table(title, rows, ("argument", "use", "dims", "data type", "layout", "bytes"))
+        notes: list[tuple[str, object]] = [*self.attributes._given().items()]
+        notes += [("known defect", defect) for defect in self.defects]
+        table = html_table(title, rows, ("argument", "use", "dims", "data type", "layout", "bytes"))
+        return table + (html_table("", notes) if notes else "")
 
 
-def refuse_crashes(problem: Problem) -> None:
-    if defects.guarded():
-        for defect in defects.find(problem):
-            if defect.effect == "crash":
-                raise DefectError(f"oneDNN {problem.library.version} would crash: {defect}")
+def refuse_crashes(library: Library, found: tuple[defects.Defect, ...]) -> None:
+    for defect in found:
+        if defect.effect == "crash" and defects.guarded():
+            raise DefectError(f"oneDNN {library.version} would crash: {defect}")
 
 
 def _require_handle(handle: Any, library: Library) -> None:
@@ -310,5 +313,5 @@ def _first_handle(problem: Problem, attr: Any) -> Any:
 
 
 def _try(problem: Problem, attributes: Attributes) -> None:
-    refuse_crashes(problem.but(attributes=attributes))
+    refuse_crashes(problem.library, defects.find(problem.but(attributes=attributes)))
     _first_handle(problem, bind_attributes(attributes, problem).handle)

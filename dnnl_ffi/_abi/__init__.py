@@ -1,8 +1,8 @@
 """The only code that knows oneDNN 2.x from 3.x. Everything above it speaks 3.x's words."""
 
-from dnnl_ffi._abi.base import Abi, Layout, creation_lock
+from dnnl_ffi._abi.base import CREATING, Abi, Layout, creation_lock
 
-__all__ = ["Abi", "Layout", "creation_lock", "open_abi"]
+__all__ = ["CREATING", "Abi", "Layout", "creation_lock", "open_abi"]
 
 
 def open_abi(path: str, flags: int, version: tuple[int, int, int]) -> Abi:

@@ -16,6 +16,7 @@ from dnnl_ffi._generated.enums import PREFIXES
 from dnnl_ffi.errors import ArgumentError, Error, OutOfMemoryError, UnimplementedError
 
 Values = Mapping[str, Any]
+CREATING = "create the primitive descriptor"
 
 # C parameters whose value goes by another name. Any other goes by its own, less "_desc".
 _VALUE_NAMES = {

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from dnnl_ffi._abi.base import Abi, Layout, Values
+from dnnl_ffi._abi.base import CREATING, Abi, Layout, Values
 from dnnl_ffi._generated import v2, v2_facts
 from dnnl_ffi.errors import UnimplementedError
 
@@ -73,14 +73,12 @@ class Abi2(Abi):
         c = self.c
         if name in ("reorder", "concat", "sum"):
             function = f"dnnl_{name}_primitive_desc_create"
-            yield self.make("primitive_desc", getattr(c, function), *self.bind(function, values), doing="create it")
+            yield self.make("primitive_desc", getattr(c, function), *self.bind(function, values), doing=CREATING)
             return
         operation = self._describe(name, dict(values))
         hint = values.get("hint_fwd_pd") or self.ffi.NULL
         arguments = operation, values["attr"], values["engine"], hint
-        cursor = self.make(
-            "primitive_desc_iterator", c.dnnl_primitive_desc_iterator_create, *arguments, doing="create it"
-        )
+        cursor = self.make("primitive_desc_iterator", c.dnnl_primitive_desc_iterator_create, *arguments, doing=CREATING)
         while True:
             yield self.own("primitive_desc", c.dnnl_primitive_desc_iterator_fetch(cursor))
             if c.dnnl_primitive_desc_iterator_next(cursor):
@@ -105,7 +103,7 @@ class Abi2(Abi):
             values["data"] = self._merge(values, "src", "dst")
         describe = getattr(self.c, function)
         operation = self.ffi.new(self.ffi.typeof(describe).args[0])
-        self.check(describe(operation, *self.bind(function, values)), "create it")
+        self.check(describe(operation, *self.bind(function, values)), CREATING)
         return operation
 
     def _merge(self, values: Values, given: str, follower: str) -> Any:
@@ -120,9 +118,10 @@ class Abi2(Abi):
         kind = self.name("dnnl_primitive_kind_t", self.query(primitive_desc, "primitive_kind", "int"))
         if kind in ("reorder", "concat", "sum"):
             return None
-        if name == "alg_kind" and kind in ("softmax", "logsoftmax"):
-            return self.number("dnnl_alg_kind_t", "softmax_log" if kind == "logsoftmax" else "softmax_accurate")
         operation = self.query(primitive_desc, "op_d", f"dnnl_{kind}_desc_t *")
+        if name == "alg_kind" and kind in ("softmax", "logsoftmax"):
+            is_log = operation.primitive_kind == self.c.dnnl_logsoftmax
+            return self.number("dnnl_alg_kind_t", "softmax_log" if is_log else "softmax_accurate")
         for field in _FIELDS.get(name, (name,)):
             if hasattr(operation, field):
                 value = getattr(operation, field)
@@ -165,7 +164,7 @@ class Abi2(Abi):
         if "dst" in scales and (self.c.dnnl_post_ops_len(post_ops) or name == "binary"):
             if dst_mask or name == "reorder":
                 raise UnimplementedError("oneDNN 2.x cannot apply these scales of dst after post-ops: use oneDNN 3.x")
-            self.append_eltwise(post_ops, "eltwise_linear", 1 / dst[0], 0.0)
+            self._append_scale(post_ops, 1 / dst[0])
         elif "dst" in scales:
             factors.append((dst_mask, [1 / value for value in dst]))
         if len({mask for mask, _ in factors} - {0}) > 1:
@@ -175,6 +174,17 @@ class Abi2(Abi):
             product = [math.prod(values[i % len(values)] for _, values in factors) for i in range(len(longest))]
             self.check(self.c.dnnl_primitive_attr_set_output_scales(attr, len(product), mask, product), "set scales")
         return False
+
+    def _append_scale(self, post_ops: Any, scale: float) -> None:
+        """By an algorithm that the chain lacks, because kernels mix up the parameters of two that are alike."""
+        kinds = [self.c.dnnl_post_ops_get_kind(post_ops, at) for at in range(self.c.dnnl_post_ops_len(post_ops))]
+        used = [
+            self.post_op(post_ops, at, "eltwise")[0] for at, kind in enumerate(kinds) if kind == self.c.dnnl_eltwise
+        ]
+        for algorithm, beta in [("eltwise_linear", 0.0), ("eltwise_pow", 1.0)]:
+            if self.number("dnnl_alg_kind_t", algorithm) not in used:
+                return self.append_eltwise(post_ops, algorithm, scale, beta)
+        raise UnimplementedError("oneDNN 2.x cannot scale dst after both a linear and a pow post-op: use oneDNN 3.x")
 
     def set_zero_point(self, attr: Any, argument: int, mask: int) -> None:
         status = self.c.dnnl_primitive_attr_set_zero_points(attr, argument, 1, mask, [self.c.DNNL_RUNTIME_S32_VAL])

@@ -1,0 +1,37 @@
+"""The one table of known oneDNN defects: which builds have each, on what condition, and with what effect.
+
+The object level refuses a known crash and warns of a known wrong result. The array functions go around both.
+Conformance runs turn the guards off, and use the table to label what they find.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.defects import _others, _pooling, _recurrent
+from dnnl_ffi.defects._defect import Defect as Defect
+
+DEFECTS = (*_recurrent.DEFECTS, *_pooling.DEFECTS, *_others.DEFECTS)
+
+_guarded = ContextVar("guarded", default=True)
+
+
+def find(problem: Problem) -> tuple[Defect, ...]:
+    return tuple(defect for defect in DEFECTS if defect._applies(problem))
+
+
+def guarded() -> bool:
+    return _guarded.get()
+
+
+@contextlib.contextmanager
+def unguarded() -> Iterator[None]:
+    """Let known defects happen. Sizes, types and layouts are still checked."""
+    token = _guarded.set(False)
+    try:
+        yield
+    finally:
+        _guarded.reset(token)

@@ -1,0 +1,111 @@
+"""Known defects of pooling and reduction."""
+
+from __future__ import annotations
+
+import math
+
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
+
+
+def _reduced(problem: Problem) -> int:
+    """How many elements go into each result of a reduction."""
+    return int(math.prod(problem.src.dims) // max(math.prod(problem.dst.dims), 1))
+
+
+def _integer_reduction_can_wrap(problem: Problem) -> bool:
+    if problem.name != "reduction" or problem.src.data_type not in ("s8", "u8") or not runs_on(problem, "ref"):
+        return False
+    if problem.algorithm == "reduction_mul":
+        return _reduced(problem) > 3
+    return problem.algorithm in ("reduction_sum", "reduction_mean") and _reduced(problem) * 255 >= 2**31
+
+
+def _post_op_layout_differs(problem: Problem) -> bool:
+    chosen = problem.chosen or {}
+    dst = chosen.get("dst")
+    return any(
+        role.startswith("post_op_")
+        and desc.dims == dst.dims
+        and desc != dst._like(dst.layout, data_type=desc.data_type)
+        for role, desc in chosen.items()
+    )
+
+
+DEFECTS = (
+    Defect(
+        "pooling-empty-output",
+        "crash",
+        "pooling divides by zero when a spatial size of its output is 0",
+        "use a smaller kernel or more padding",
+        lambda p: p.family == "pooling" and 0 in p.dst.dims[2:] and 0 not in p.src.dims,
+    ),
+    Defect(
+        "pooling-offset-overflow",
+        "crash",
+        "pooling's JIT kernel overflows 32-bit offsets in a row of 2 GiB",
+        "pool the row in pieces",
+        lambda p: p.family == "pooling" and runs_on(p, "jit") and p.src.dims[1] * p.src.dims[-1] * 4 >= 2**31,
+    ),
+    Defect(
+        "pooling-s32-sum-wraps",
+        "wrong",
+        "the JIT kernel of s32 average pooling wraps when a window's sum passes 2**31",
+        "keep window sums below that",
+        lambda p: (
+            p.family == "pooling" and p.src.data_type == "s32" and p.algorithm != "pooling_max" and runs_on(p, "jit")
+        ),
+    ),
+    Defect(
+        "pooling-s32-through-f32",
+        "wrong",
+        "s32 max pooling rounds values past 2**24 to f32",
+        "keep values below that",
+        lambda p: p.family == "pooling" and p.src.data_type == "s32" and p.algorithm == "pooling_max",
+    ),
+    Defect(
+        "reduction-integer-wraps",
+        "wrong",
+        "the reference kernel accumulates 8-bit sums and products in 32 bits, which wrap",
+        "reorder src to f32 first",
+        _integer_reduction_can_wrap,
+    ),
+    Defect(
+        "reduction-broadcast-dst",
+        "crash",
+        "a reduction whose src has a stride of 0 chooses a dst that is too small",
+        "give dst a definite layout",
+        lambda p: p.name == "reduction" and p.src._is_broadcast and p.dst.format_kind == "any",
+    ),
+    Defect(
+        "pooling-wide-window",
+        "wrong",
+        "pooling's JIT kernel leaves outputs unwritten when a window is wider than src and padded on the right",
+        "pad src itself, or use oneDNN 3",
+        lambda p: (
+            p.family == "pooling" and runs_on(p, "jit:") and p.padding_r[-1] > 0 and p.kernel[-1] > p.src.dims[-1]
+        ),
+        _before=(3, 2),
+    ),
+    Defect(
+        "pooling-sse41-post-ops",
+        "crash",
+        "pooling's SSE4.1 kernel cannot be generated with post-ops for a channels-last tail of 1 to 4 channels",
+        "run the post-ops as primitives of their own",
+        lambda p: (
+            p.family == "pooling"
+            and runs_on(p, "jit:sse41")
+            and has_post_ops(p)
+            and not p.src.inner_blocks
+            and 1 <= p.src.dims[1] % 8 <= 4
+        ),
+        _before=(3, 2),
+    ),
+    Defect(
+        "pooling-post-op-layout",
+        "wrong",
+        "pooling's JIT kernels read a binary post-op's full-size tensor as if it had dst's layout",
+        "give that tensor dst's layout",
+        lambda p: p.family == "pooling" and runs_on(p, "jit") and _post_op_layout_differs(p),
+    ),
+)
