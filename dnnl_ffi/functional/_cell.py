@@ -82,7 +82,8 @@ class Cell:
         threads, most = library._get_threads(), _PIECE_BYTES // (4 * rows * self.gates * self._units)
         whole = lengths is None and steps <= min(most, _SHORT_STEPS)
         done = turn = 0
-        for stop in [steps] if lengths is None else np.unique(lengths[lengths > 0]).tolist():
+        stops = [steps] if lengths is None else np.unique(lengths[lengths > 0]).tolist()
+        for stop in stops if kind == "lstm" else stops[-1:]:  # only c cannot be read from y afterwards
             for count in [steps] if whole else _pieces(stop - done, most):
                 plan = _plan(library, threads, kind, self._shapes, count, rows, self.width)
                 at = {role: start + done * step for role, start, step in starts}
@@ -92,6 +93,8 @@ class Cell:
             for state, pair in zip(states, pairs, strict=True):
                 state[ended] = pair[turn, ended, : state.shape[1]]
         if lengths is not None:
+            (begun,) = lengths.nonzero()
+            states[0][begun] = y[lengths[begun] - 1, begun]
             note_numpy("copy", "each row's last state")
         return y
 
