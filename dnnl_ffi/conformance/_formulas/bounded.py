@@ -21,8 +21,8 @@ Operand: TypeAlias = "Bounded | Array | float"
 # One unit in f32's last place. That is twice a rounding, so a kernel may take two steps for one, as x * (1 / y).
 ULP = 2.0**-23
 # oneDNN promises no accuracy for exp, log, tanh, erf and pow. Eight units are twice what vector libraries allow.
-_FUNCTION_ERROR = 8 * ULP
-_SMALLEST_NORMAL = 2.0**-126
+FUNCTION_ULPS = 8
+_UNDERFLOW = 2.0**-125  # exp is a factor near 1 times a power of 2, and gives 0 once either would be denormal
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,10 @@ class Bounded:
     __array_ufunc__ = None  # so that `array * bounded` comes here
 
     def rounded(self, ulps: float = 1) -> Bounded:
-        return Bounded(self.value, self.error + ulps * ULP * np.abs(self.value))
+        return self.widened(ulps * ULP * np.abs(self.value))
+
+    def widened(self, error: Array | float) -> Bounded:
+        return Bounded(self.value, self.error + error)
 
     def __neg__(self) -> Bounded:
         return Bounded(-self.value, self.error)
@@ -72,9 +75,9 @@ class Bounded:
         return Bounded(value, np.fmax(below, above))
 
     def approximately(self, function: Callable[[Array], Array]) -> Bounded:
-        """A function that kernels approximate. They round as they reduce its argument, and may flush denormals."""
+        """A function that kernels approximate. They round as they reduce its argument."""
         result = self.rounded().through(function)
-        return Bounded(result.value, result.error + _FUNCTION_ERROR * np.abs(result.value) + _SMALLEST_NORMAL)
+        return result.rounded(FUNCTION_ULPS).widened(_UNDERFLOW)
 
     def moved(self, move: Callable[[Array], Array]) -> Bounded:
         """The elements in another arrangement."""
@@ -87,7 +90,7 @@ class Bounded:
         magnitude = add(np.abs(self.value))
         if not np.any(self.error) and _sums_exactly(magnitude, self.value):
             return total
-        return Bounded(total.value, total.error + terms * ULP / 2 * magnitude)
+        return total.widened(terms * ULP / 2 * magnitude)
 
     def sum(self, axes: tuple[int, ...]) -> Bounded:
         return self.added(lambda x: x.sum(axes, keepdims=True), math.prod(self.value.shape[axis] for axis in axes))
@@ -115,11 +118,12 @@ def if_positive(test: Operand, then: Operand, otherwise: Operand) -> Bounded:
     return Bounded(np.where(positive, then.value, otherwise.value), error)
 
 
-def sum_of_products(contract: Callable[[Array, Array], Array], a: Operand, b: Operand, terms: int) -> Bounded:
-    """`contract` adds up to `terms` products of exact elements of `a` and `b`. For small integers it is exact."""
-    a, b = bounded(a).value, bounded(b).value
+def sum_of_products(
+    contract: Callable[[Array, Array], Array], a: Array, b: Array, terms: int, scaled: bool = False
+) -> Bounded:
+    """`contract` adds up to `terms` products of `a` and `b`. That is exact for small integers, if not `scaled` first."""
     value = contract(a, b)
-    if _sums_exactly(terms * np.abs(a).max(initial=0) * np.abs(b).max(initial=0), a, b):
+    if not scaled and _sums_exactly(terms * np.abs(a).max(initial=0) * np.abs(b).max(initial=0), a, b):
         return Bounded(value)
     return Bounded(value, (terms + 1) * ULP / 2 * contract(np.abs(a), np.abs(b)))
 

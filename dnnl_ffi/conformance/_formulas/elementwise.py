@@ -8,11 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnnl_ffi.conformance._formulas.bounded import ULP, Array, Bounded, Operand, as_float32, bounded, if_positive
+from dnnl_ffi.conformance._formulas.bounded import (
+    FUNCTION_ULPS,
+    ULP,
+    Array,
+    Bounded,
+    Operand,
+    as_float32,
+    bounded,
+    if_positive,
+)
 
 _Formula = Callable[[Bounded, float, float], Operand]
 USE_DST = "_use_dst_for_bwd"
 _CUBIC = 0.044715
+# The one bound that is measured, not derived. oneDNN's vector log is up to 5e-6 off near 1; its own tests allow 4e-5.
+_LOG_ERROR = 2.0**-17
 
 
 class _Activation(NamedTuple):
@@ -28,7 +39,7 @@ def exp(x: Bounded) -> Bounded:
 
 
 def log(x: Bounded) -> Bounded:
-    return x.approximately(np.log)
+    return x.approximately(np.log).widened(_LOG_ERROR)
 
 
 def sqrt(x: Bounded) -> Bounded:
@@ -48,9 +59,8 @@ def _logistic(x: Bounded) -> Bounded:
 
 
 def _softplus(x: Bounded) -> Bounded:
-    """log(1 + eˣ). To avoid overflow, kernels add a multiple of x to a logarithm, and so err by a rounding of x."""
-    result = x.approximately(lambda value: np.logaddexp(0, value))
-    return Bounded(result.value, result.error + ULP * (1 + np.abs(x.value)))
+    """log(1 + eˣ). To avoid overflow, kernels add a multiple of x to a logarithm, and so round at the size of x."""
+    return x.approximately(lambda value: np.logaddexp(0, value)).widened(2 * ULP * (1 + np.abs(x.value)))
 
 
 def _erf(x: Array) -> Array:
@@ -59,7 +69,8 @@ def _erf(x: Array) -> Array:
 
 
 def _normal_cdf(x: Bounded) -> Bounded:
-    return 0.5 * (1 + (x / math.sqrt(2)).approximately(_erf))
+    # Kernels take erf as 1 - erfc, so its error does not shrink with it.
+    return 0.5 * (1 + (x / math.sqrt(2)).approximately(_erf).widened(FUNCTION_ULPS * ULP))
 
 
 def _gelu_tanh(x: Bounded) -> Bounded:

@@ -29,8 +29,10 @@ def draw_dims(draw: Draw, lowest_rank: int = 1) -> tuple[int, ...]:
 
 
 def plain_layouts(rank: int) -> tuple[str, str]:
-    """Row-major, and channels last; for a matrix, column-major."""
+    """Row-major, and channels last; for a matrix, column-major. Past 5 dims there is no tag for channels last."""
     letters = string.ascii_lowercase[:rank]
+    if rank > 5:
+        return letters, letters
     return letters, "ba" if rank == 2 else letters[0] + letters[2:] + letters[1:2]
 
 

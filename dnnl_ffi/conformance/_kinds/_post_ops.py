@@ -18,7 +18,7 @@ from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected
 from dnnl_ffi.conformance._kinds._drawing import draw_broadcast, nonzero, plain_layouts
 from dnnl_ffi.memory_desc import MemoryDesc
 
-_REASON = "each step of the formula may round to f32, and exp, log, tanh, erf and pow may be 8 units off"
+_REASON = "each step of the formula may round to f32, exp, tanh, erf and pow may be 8 units off, and log 2**-17"
 _NOT_FINITE = "NaN, infinities, overflow and arguments outside a function's domain do not give NumPy's results"
 _S32_LIMIT = "results in s32 saturate at 2**31 - 128, the largest f32 below 2**31"
 # oneDNN promises only one of the two nearest values of a narrow type, and a rounding is half their distance.

@@ -11,7 +11,7 @@ import numpy as np
 from dnnl_ffi import post_ops
 from dnnl_ffi._arrays import Array
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._formulas.bounded import Bounded, sum_of_products
+from dnnl_ffi.conformance._formulas.bounded import ULP, Bounded, sum_of_products
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected, Skip
 from dnnl_ffi.conformance._kinds._drawing import FLOATS, INT8, draw_float_fill, draw_scale, given, numbers
 from dnnl_ffi.conformance._kinds._post_ops import (
@@ -87,18 +87,17 @@ def forward(
 ) -> dict[str, Expected]:
     """`place(role, values)` shapes the bias, or the scales of an input, to broadcast with dst."""
     src, weights = (inputs[role] - zero_point_of(problem, role) for role in ("src", "weights"))
-    result = sum_of_products(contract, src, weights, terms)
+    scaled = problem.src.data_type not in INT8 and bool(problem.attributes.scales)
+    result = sum_of_products(contract, src, weights, terms, scaled)
     if "wino" in (problem.implementation or ""):
         # Its transforms mix a whole tile, with constants that magnify each rounding about a hundred times in 2-D.
-        largest = Bounded(np.abs(src).max() * np.abs(weights).max() * terms)
-        result = Bounded(result.value, result.error + largest.rounded(100).error)
+        result = result.widened(100 * ULP * terms * np.abs(src).max() * np.abs(weights).max())
     bias = place("bias", inputs["bias"]) if "bias" in inputs else np.zeros(())
     if np.any(result.error):  # a kernel may start from the bias, or from dst, and so round them with every term
         sums = [
             summand(problem, inputs, op).value for op in problem.attributes.post_ops if isinstance(op, post_ops.Sum)
         ]
-        start = Bounded(sum(map(np.abs, sums), np.abs(bias)))
-        result = Bounded(result.value, result.error + start.rounded(terms / 2).error)
+        result = result.widened(terms * ULP / 2 * sum(map(np.abs, sums), np.abs(bias)))
     for role in ("src", "weights"):
         if role in problem.attributes.scales:
             scales = scale_of(problem, role)

@@ -1,9 +1,21 @@
 """The kinds other than pooling, reduction and the recurrent cells."""
 
-from dnnl_ffi.conformance._kinds import convolution, elementwise, linear, lrn, movement, normalization, softmax
+import dataclasses
+import functools
 
-KINDS = tuple(
-    kind
-    for module in (convolution, linear, elementwise, softmax, normalization, lrn, movement)
-    for kind in module.KINDS
-)
+from dnnl_ffi.conformance._kind import Kind
+from dnnl_ffi.conformance._kinds import convolution, elementwise, linear, lrn, movement, normalization, softmax
+from dnnl_ffi.conformance._kinds._effects import MODELS, SIGNALS
+from dnnl_ffi.conformance._kinds._witnesses import WITNESSES
+
+
+def _with_defects(kind: Kind) -> Kind:
+    models = {defect: functools.partial(model, kind.reference) for defect, model in MODELS.items()}
+    witnesses = [case for case in WITNESSES.values() if case.primitive == kind.name]
+    return dataclasses.replace(
+        kind, corners=lambda suite: [*kind.corners(suite), *witnesses], models=models, signals=SIGNALS
+    )
+
+
+_MODULES = (convolution, linear, elementwise, softmax, normalization, lrn, movement)
+KINDS = tuple(_with_defects(kind) for module in _MODULES for kind in module.KINDS)

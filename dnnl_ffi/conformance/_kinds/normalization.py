@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ def _view(problem: Problem) -> _View:
 
 
 def _draw(family: str, draw: Draw) -> Case:
-    dims, backward = draw_dims(draw, 2), draw.chance(0.35)
+    dims, backward = draw_dims(draw, 3 if family == "Group" else 2), draw.chance(0.35)
     data_type = draw.pick(*FLOATS, *(() if backward else ("s8", "s8") if family == "Batch" else INT8 * 2))
     flags = [flag for flag in ("use_scale", "use_shift", "use_global_stats") if draw.chance(0.45)]
     settings: dict[str, Any] = {"epsilon": draw.pick(1e-5, 1e-3, 0.25)}
@@ -74,10 +75,13 @@ def _draw(family: str, draw: Draw) -> Case:
     fill = draw_float_fill(draw, data_type)
     if backward:
         in_place = {"diff_src": "diff_dst"} if draw.chance(0.2) else {}
-        return Case(op, tensors, settings, backward=op.replace("Forward", "Backward"), in_place=in_place, fill=fill)
+        # oneDNN documents backward_data only without a scale and a shift.
+        only_data = not {"use_scale", "use_shift"} & set(flags) and draw.chance(0.5)
+        case = Case(op, tensors, settings, backward=op.replace("Forward", "Backward"), in_place=in_place, fill=fill)
+        return dataclasses.replace(case, backward_settings=given(prop_kind=only_data and "backward_data"))
     if data_type in FLOATS and draw.chance(0.5):
         settings["prop_kind"] = "forward_training"
-    elif family == "Batch" and draw.chance(0.3):
+    elif family == "Batch" and not any(flag.startswith("fuse") for flag in flags) and draw.chance(0.5):
         attributes = {"post_ops": [{"kind": "Eltwise", "algorithm": "relu", "alpha": draw.pick(0.0, 0.25)}]}
     elif family != "Batch":
         tensors["dst"] = Tensor(dims, draw.pick(data_type, data_type, "f32", *INT8), layout)
