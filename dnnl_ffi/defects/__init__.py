@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects import _others, _pooling, _recurrent
+from dnnl_ffi.defects import _dense, _elementwise, _others, _pooling, _recurrent
 from dnnl_ffi.defects._defect import Defect as Defect
 
-DEFECTS = (*_recurrent.DEFECTS, *_pooling.DEFECTS, *_others.DEFECTS)
+DEFECTS = (*_recurrent.DEFECTS, *_pooling.DEFECTS, *_dense.DEFECTS, *_elementwise.DEFECTS, *_others.DEFECTS)
 
 _guarded = ContextVar("guarded", default=True)
 
