@@ -124,8 +124,7 @@ def _append(chain: Any, post_op: Any, problem: Problem) -> None:
     elif None in problem.dst.dims:
         raise UnimplementedError("Binary and Prelu post-ops need every size of dst: leave none to run time")
     elif isinstance(post_op, post_ops.Prelu):
-        mask = _mask("a Prelu post-op", post_op.axes, problem.dst)
-        abi.check(abi.c.dnnl_post_ops_append_prelu(chain, mask), "append a PReLU")
+        abi.append_prelu(chain, _mask("a Prelu post-op", post_op.axes, problem.dst), problem.family)
     else:
         require_same("a Binary post-op's src1", post_op.src1.library, problem.library)
         require_broadcastable("a Binary post-op's src1", post_op.src1.dims, problem.dst.dims)

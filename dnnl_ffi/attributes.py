@@ -42,6 +42,7 @@ class Attributes(Checked):
 
     A stored value `q` stands for `scale * (q - zero_point)`. So the inputs are scaled first; then come the operation,
     the bias and the post-ops; and the result is divided by dst's scale and offset by its zero point.
+    Softmax and the normalizations are an exception: they apply src's scale to their result.
 
     >>> dnnl.Attributes(post_ops=[dnnl.post_ops.Sum()], scales={"src": 0.5})
     Attributes(post_ops=(Sum(scale=1.0, zero_point=0, data_type=None),), scales={'src': 0.5})

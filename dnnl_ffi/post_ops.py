@@ -1,6 +1,11 @@
 """Operations that a primitive applies to its result before storing it. List them in `Attributes(post_ops=...)`.
 
 One that reads a tensor takes it at execution as `post_op_<its position in the list>`.
+
+>>> x = np.array([-2, 3], np.float32)
+>>> fused = dnnl.Attributes(post_ops=[dnnl.post_ops.Eltwise("relu")])
+>>> dnnl.Primitive(dnnl.ops.Binary(algorithm="add", src0=x, src1=x), fused)(src0=x, src1=x)["dst"].tolist()
+[0.0, 6.0]
 """
 
 from __future__ import annotations

@@ -68,8 +68,10 @@ class Primitive:
                 if output._is_broadcast:
                     raise ArgumentError(f"{role} has a stride of 0, so its elements overlap: give it a dense layout")
         self.desc = desc
+        # The cache does not tell apart the workspaces of two forward kernels, and would return the other's backward.
+        mistakable = desc._problem.name == "batch_normalization_backward" and desc.workspace_desc is not None
         # Kernels are generated for the thread count of the moment, which has to be the descriptor's.
-        with num_threads(desc._threads, library=library), creation_lock:
+        with num_threads(desc._threads, library=library), abi.without_cache() if mistakable else creation_lock:
             self.handle = abi.make("primitive", abi.c.dnnl_primitive_create, desc.handle, doing=f"compile {desc!r}")
         self._stream = Stream(desc.engine)
         self._idle: list[Launch] = []  # pop and append are atomic, so threads need no lock

@@ -196,14 +196,8 @@ class PrimitiveDesc(Queries):
         """
         if self._bound is None:
             return [self]
-        abi = self.library._abi
-        with creation_lock:
-            capacity = abi.get("int", abi.c.dnnl_get_primitive_cache_capacity)
-            abi.c.dnnl_set_primitive_cache_capacity(0)
-            try:
-                handles = list(_handles(self._problem, self._bound.handle))
-            finally:
-                abi.c.dnnl_set_primitive_cache_capacity(capacity)
+        with self.library._abi.without_cache():
+            handles = list(_handles(self._problem, self._bound.handle))
         return [self._with_handle(handle) for handle in handles]
 
     def _require_runnable(self) -> None:

@@ -39,6 +39,9 @@ def test_prelu_post_op(library):
     attributes = Attributes(post_ops=[post_ops.Prelu(axes=(1, 2))])
     y = dnnl.Primitive(op, attributes)(src=x, weights=identity, post_op_0=slopes)["dst"]
     np.testing.assert_array_equal(y, np.where(x > 0, x, x * slopes))
+    if library.version < (3,):
+        with pytest.raises(dnnl.UnimplementedError, match="only after a convolution"):
+            multiply(library, Attributes(post_ops=[post_ops.Prelu()]))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import os
 import re
 import threading
@@ -86,6 +87,17 @@ class Abi(abc.ABC):
 
     def own(self, kind: str, handle: Any) -> Any:
         return self.ffi.gc(handle, getattr(self.c, f"dnnl_{kind}_destroy"))
+
+    @contextlib.contextmanager
+    def without_cache(self) -> Iterator[None]:
+        """Empty the library's cache of primitives, and keep it empty meanwhile."""
+        with creation_lock:
+            capacity = self.get("int", self.c.dnnl_get_primitive_cache_capacity)
+            self.c.dnnl_set_primitive_cache_capacity(0)
+            try:
+                yield
+            finally:
+                self.c.dnnl_set_primitive_cache_capacity(capacity)
 
     def dims(self, values: Sequence[int]) -> Any:
         return self.ffi.new("dnnl_dims_t", list(values))
@@ -180,6 +192,9 @@ class Abi(abc.ABC):
 
     @abc.abstractmethod
     def append_sum(self, post_ops: Any, scale: float, zero_point: int, data_type: int) -> None: ...
+
+    def append_prelu(self, post_ops: Any, mask: int, family: str) -> None:
+        self.check(self.c.dnnl_post_ops_append_prelu(post_ops, mask), "append a PReLU")
 
     @abc.abstractmethod
     def post_op(self, post_ops: Any, index: int, kind: str) -> list[Any]:

@@ -142,6 +142,11 @@ class Abi2(Abi):
     def append_sum(self, post_ops: Any, scale: float, zero_point: int, data_type: int) -> None:
         self.check(self.c.dnnl_post_ops_append_sum_v3(post_ops, scale, zero_point, data_type), "append a sum")
 
+    def append_prelu(self, post_ops: Any, mask: int, family: str) -> None:
+        if family != "convolution" and (family != "deconvolution" or self.version < (2, 6)):  # accepted, but never run
+            raise UnimplementedError("oneDNN 2.x runs a Prelu post-op only after a convolution: use oneDNN 3.x")
+        super().append_prelu(post_ops, mask, family)
+
     def post_op(self, post_ops: Any, index: int, kind: str) -> list[Any]:
         results = self._post_op_results("sum_v3" if kind == "sum" else kind, post_ops, index)
         return results[1:] if kind == "eltwise" else results  # less the scale that 3.x dropped

@@ -32,7 +32,24 @@ def _post_op_layout_differs(problem: Problem) -> bool:
     )
 
 
+def _padding_outruns_row(problem: Problem) -> bool:
+    if problem.family != "pooling" or not runs_on(problem, "jit:"):
+        return False
+    padding, stride = max(problem.padding_l[-1], problem.padding_r[-1]), problem.strides[-1]
+    outputs = problem.dst.dims[-1]
+    return bool(padding > min(outputs, 2) * stride and outputs * stride < 5 * padding)
+
+
 DEFECTS = (
+    Defect(
+        "pooling-wide-padding",
+        "crash",
+        "pooling's JIT kernel writes past a short row whose padding is several strides wide",
+        "use another implementation, or oneDNN 2.6.3 or later",
+        _padding_outruns_row,
+        _since=(2, 5),
+        _before=(2, 6, 3),
+    ),
     Defect(
         "pooling-empty-output",
         "crash",

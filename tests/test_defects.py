@@ -1,0 +1,201 @@
+"""A known crash is refused, and a known wrong result warns. Conformance shows that the defects are real."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import dnnl_ffi as dnnl
+from dnnl_ffi import defects, ops, post_ops
+
+TRAINING = {"prop_kind": "forward_training"}
+
+
+def cell(md, kind, rows=2, layout=None, **fields):
+    weights = md((1, 1, 4, 3, 4), "f32", layout)
+    return kind(**{"src_layer": md((2, rows, 4)), "weights_layer": weights, "weights_iter": weights} | fields)
+
+
+def pool(algorithm, src, kernel=2, strides=2):
+    return ops.PoolingForward(algorithm=algorithm, src=src, kernel=kernel, strides=strides)
+
+
+def backward(kind, op, **fields):
+    return kind(forward=dnnl.PrimitiveDesc(op), **fields)
+
+
+def packed_projection(md):
+    weights, projection = md((1, 1, 7, 4, 32), "f32", "any"), md((1, 1, 32, 7), "f32", "any")
+    op = ops.LstmForward(
+        src_layer=md((1, 1, 7)), weights_layer=weights, weights_iter=weights, weights_projection=projection
+    )
+    for desc in dnnl.PrimitiveDesc(op).implementations():
+        if desc.inputs["weights_projection"].format_kind == "opaque":
+            return desc
+    pytest.skip("no kernel here packs its projection weights")
+
+
+def with_post_ops(op, *chain):
+    return dnnl.PrimitiveDesc(op, dnnl.Attributes(post_ops=chain))
+
+
+# By id: a part of the kernel's name if only some kernels have the defect, and a way to bring it on.
+TRIGGERS = {
+    "augru-backward-gradient": ("", lambda md: backward(ops.AugruBackward, cell(md, ops.AugruForward, **TRAINING))),
+    "augru-old-formula": ("", lambda md: cell(md, ops.AugruForward)),
+    "augru-attention-layout": ("", lambda md: cell(md, ops.AugruForward, attention=md((2, 2, 1), "f32", "ntc"))),
+    "lbr-augru-brgemm-attention": ("brgemm", lambda md: cell(md, ops.LbrAugruForward, 16, "any")),
+    "lbr-augru-empty": ("", lambda md: cell(md, ops.LbrAugruForward, 0)),
+    "rnn-empty": ("", lambda md: cell(md, ops.LbrGruForward, 0)),
+    "rnn-row-stride": ("", lambda md: cell(md, ops.GruForward, src_layer=md((2, 2, 4), "f32", (4, 0, 1)))),
+    "rnn-projection-transpose": (
+        "",
+        lambda md: ops.Reorder(
+            src=md((1, 1, 32, 7), "f32", "ldoi"), dst=packed_projection(md).inputs["weights_projection"]
+        ),
+    ),
+    "pooling-empty-output": ("", lambda md: pool("max", md((1, 2, 1), "f32", "nwc"))),
+    "pooling-offset-overflow": ("jit", lambda md: pool("max", md((1, 8, 2**26 + 1), "f32", "nwc"), 1, 2**26)),
+    "pooling-wide-padding": (
+        "jit",
+        lambda md: ops.PoolingForward(
+            algorithm="max", src=md((1, 8, 3), "f32", "nwc"), kernel=4, strides=1, padding_l=3
+        ),
+    ),
+    "pooling-s32-sum-wraps": ("jit", lambda md: pool("avg_include_padding", md((1, 8, 2), "s32", "nwc"))),
+    "pooling-s32-through-f32": ("", lambda md: pool("max", md((1, 8, 2), "s32", "nwc"))),
+    "reduction-integer-wraps": ("ref", lambda md: ops.Reduction(algorithm="mul", src=md((5, 2), "u8"), dst=md((1, 2)))),
+    "reduction-broadcast-dst": (
+        "",
+        lambda md: ops.Reduction(algorithm="sum", src=md((2, 3), "f32", (0, 1)), dst=md((1, 3), "f32", "any")),
+    ),
+    "submemory-offset": ("", lambda md: ops.Sum(srcs=[md((4,), "s8").submemory((2,), (2,))] * 2)),
+    "inner-product-broadcast": (
+        "",
+        lambda md: ops.InnerProductForward(src=md((8, 17), "f32", (1, 0)), weights=md((5, 17))),
+    ),
+    "deconvolution-gaps": (
+        "",
+        lambda md: ops.DeconvolutionForward(
+            src=md((1, 2, 3)), weights=md((2, 2, 1)), dst=md((1, 2, 3), "f32", (12, 6, 2))
+        ),
+    ),
+    "deconvolution-empty": (
+        "",
+        lambda md: ops.DeconvolutionForward(src=md((1, 0, 1), "u8"), weights=md((8, 0, 0, 2), "s8", "any")),
+    ),
+    "int8-gemm-backward-layout": (
+        "gemm",
+        lambda md: ops.DeconvolutionForward(
+            src=md((1, 34, 2), "u8"),
+            weights=md((2, 9, 17, 1), "s8", "any"),
+            dst=md((1, 18, 1), "u8"),
+            padding_l=1,
+            padding_r=0,
+        ),
+    ),
+    "prelu-backward-empty": (
+        "",
+        lambda md: backward(ops.PreluBackward, ops.PreluForward(src=md((0, 2)), weights=md((0, 1)), **TRAINING)),
+    ),
+    "prelu-backward-layout": (
+        "",
+        lambda md: backward(
+            ops.PreluBackward,
+            ops.PreluForward(src=md((2, 2)), weights=md((2, 2), "f32", (9, 2)), **TRAINING),
+            diff_weights=md((2, 2)),
+        ),
+    ),
+    "softmax-backward-padding": (
+        "",
+        lambda md: backward(
+            ops.SoftmaxBackward,
+            ops.SoftmaxForward(src=md((1, 3, 8), "f32", "nCw16c"), axis=1, **TRAINING),
+            diff_src=md((1, 3, 8)),
+        ),
+    ),
+    "eltwise-many-dims": (
+        "ref",
+        lambda md: ops.EltwiseForward(algorithm="abs", src=md((2,) * 6, "f32", (64, 32, 16, 8, 4, 2))),
+    ),
+    "group-normalization-2d": ("", lambda md: ops.GroupNormalizationForward(src=md((3, 3)), groups=3)),
+    "repeated-eltwise-post-op": (
+        "jit",
+        lambda md: with_post_ops(
+            pool("max", md((1, 8, 2), "f32", "nwc")), post_ops.Eltwise("linear", 2), post_ops.Eltwise("linear", 3)
+        ),
+    ),
+}
+
+
+def describer(library):
+    return lambda *arguments: dnnl.MemoryDesc(*arguments, library=library)
+
+
+def complaints(trigger, library):
+    """The kernel's name, if it got that far, and what was refused and warned of."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            kernel, refusal = dnnl.Primitive(trigger(describer(library))).desc.implementation, ""
+        except dnnl.DefectError as error:
+            kernel, refusal = None, str(error)
+    assert all(warning.category is dnnl.DefectWarning and warning.filename == __file__ for warning in caught)
+    return kernel, {"crash": refusal, "wrong": " ".join(str(warning.message) for warning in caught)}
+
+
+@pytest.mark.parametrize("defect", [defect for defect in defects.DEFECTS if defect.id in TRIGGERS], ids=lambda d: d.id)
+def test_each_guard(library, defect):
+    needed, trigger = TRIGGERS[defect.id]
+    try:
+        kernel, said = complaints(trigger, library)
+    except dnnl.UnimplementedError as error:
+        pytest.skip(str(error).partition("\n")[0])
+    expected = defect._since <= library.version < defect._before and (kernel is None or needed in kernel)
+    assert (f"(known defect {defect.id}): {defect.cure}" in said[defect.effect]) == expected
+
+
+def test_ids_are_unique_and_every_trigger_has_one():
+    ids = [defect.id for defect in defects.DEFECTS]
+    assert len(ids) == len(set(ids))
+    assert set(TRIGGERS) <= set(ids)
+
+
+def test_unguarded_lets_a_wrong_result_through_in_silence(library):
+    x = np.full((1, 8, 2), 2**24 + 1, np.int32)
+    op = pool("max", dnnl.Memory(x, library=library))
+    with defects.unguarded(), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert dnnl.Primitive(op)(src=x)["dst"].max() == 2**24
+    with pytest.warns(dnnl.DefectWarning):
+        dnnl.Primitive(op)
+
+
+def test_a_state_cannot_be_updated_in_place(build):
+    md = describer(build("3.2"))
+    state = dnnl.Memory(md((1, 1, 2, 4)))
+    primitive = dnnl.Primitive(cell(md, ops.AugruForward, src_iter=state, dst_iter=state))
+    inputs = {role: dnnl.Memory(desc) for role, desc in primitive.desc.inputs.items()}
+    with pytest.raises(dnnl.ArgumentError, match="dst_iter overlaps src_iter"):
+        primitive.execute(**inputs | {"src_iter": state, "dst_iter": state})
+
+
+def test_each_forward_kernel_gets_its_own_backward_despite_the_cache(library):
+    x = np.random.default_rng(0).normal(size=(2, 16, 3, 3)).astype(np.float32)
+    src = dnnl.MemoryDesc(x.shape, "f32", "nhwc", library=library)
+    gradients = []
+    op = ops.BatchNormalizationForward(src=src, flags=["fuse_norm_relu"], **TRAINING)
+    for forward in dnnl.PrimitiveDesc(op).implementations():
+        saved = dnnl.Primitive(forward)(src=x)
+        del saved["dst"]
+        if desc := dnnl.PrimitiveDesc.create(ops.BatchNormalizationBackward(forward=forward), allow_empty=True):
+            gradients.append(dnnl.Primitive(desc)(src=x, diff_dst=x * x, **saved)["diff_src"])
+    assert len(gradients) > 1
+    np.testing.assert_allclose(gradients, [gradients[0]] * len(gradients), atol=1e-4)
+
+
+def test_calling_goes_around_the_projections_packing(library):
+    primitive, rng = dnnl.Primitive(packed_projection(describer(library))), np.random.default_rng(0)
+    inputs = {role: rng.random(desc.dims, np.float32) for role, desc in primitive.desc.inputs.items()}
+    transposed = {"weights_projection": np.asfortranarray(inputs["weights_projection"])}
+    np.testing.assert_array_equal(primitive(**inputs | transposed)["dst_layer"], primitive(**inputs)["dst_layer"])
