@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,7 +50,7 @@ class Target:
 @dataclass
 class Group:
     title: str
-    cases: Sequence[Case]
+    cases: Iterable[Case]
     targets: Sequence[Target]
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
 from dnnl_ffi import defects
+from dnnl_ffi._lazy import cached_property
 from dnnl_ffi._operation import Operation
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
@@ -25,6 +25,7 @@ _warned: set[tuple[object, ...]] = set()
 class Kernel:
     def __init__(self, desc: PrimitiveDesc) -> None:
         self.desc = desc
+        self.purpose = ""  # for `explain`, where the kind does not tell it
         self.is_reference = "ref" in desc.implementation and desc.kind != "rnn"  # a `ref` cell runs on fast GEMM
         self.is_jit = "jit" in desc.implementation or "brg" in desc.implementation
 
@@ -34,17 +35,17 @@ class Kernel:
         if (calls := trace.get()) is not None:
             calls[self._step] += 1
 
-    @functools.cached_property
+    @cached_property
     def _run(self) -> Callable[..., None]:
         with defects.unguarded():  # whoever chose this kernel has dealt with its defects
             return Primitive(self.desc)._run
 
-    @functools.cached_property
+    @cached_property
     def _step(self) -> tuple[str, str, str]:
         desc = self.desc
         ends = [next(iter(tensors.values())) for tensors in (desc.inputs, desc.outputs)]
         detail = " -> ".join(f"{end.data_type} {'x'.join(map(str, end.dims))} {end.layout}" for end in ends)
-        what = "backward" if str(desc.prop_kind).startswith("backward") else desc.algorithm or ""
+        what = self.purpose or ("backward" if str(desc.prop_kind).startswith("backward") else desc.algorithm or "")
         return desc._problem.family, desc.implementation, f"{what.removeprefix(f'{desc.kind}_')} {detail}".strip()
 
     def warn_if_slow(self, elements: int | None = None) -> None:
@@ -58,7 +59,7 @@ class Kernel:
 
 
 def kernel(op: Operation, attributes: Attributes | None = None, *, harmless: Collection[str] = ()) -> Kernel:
-    """The library's kernel for `op`. It raises for a known defect, unless the caller has made that `harmless`."""
+    """The library's kernel for `op`. It avoids known defects or raises, unless the caller has made them `harmless`."""
     return _sound(PrimitiveDesc(op, attributes), harmless)
 
 
@@ -67,13 +68,18 @@ def kernel_or_none(
 ) -> Kernel | None:
     try:
         desc = PrimitiveDesc.create(op, attributes, allow_empty=True)
-        return desc and _sound(desc, harmless)
+        return None if desc is None else _sound(desc, harmless)
     except (DefectError, UnimplementedError):
         return None
 
 
 def _sound(desc: PrimitiveDesc, harmless: Collection[str]) -> Kernel:
-    for defect in desc.defects:
-        if defect.id not in harmless:
-            raise DefectError(f"oneDNN {desc.library.version} cannot compute this: {defect}")
-    return Kernel(desc)
+    """The first implementation with no defect that matters."""
+
+    def faults(candidate: PrimitiveDesc) -> list[defects.Defect]:
+        return [defect for defect in candidate.defects if defect.id not in harmless]
+
+    for candidate in desc.implementations() if faults(desc) else [desc]:
+        if not faults(candidate):
+            return Kernel(candidate)
+    raise DefectError(f"oneDNN {desc.library.version} cannot compute this: {faults(desc)[0]}")

@@ -23,6 +23,8 @@ from dnnl_ffi.library import Library, library_or_default
 # Stand-ins for the values that the kernels cannot tell apart, as the bits of small positive floats. NaN adds its
 # position, since PyTorch takes the last NaN of a window, and the first of any other maximum.
 _MINUS_INFINITY, _LOWEST, _ORDINARY, _NAN = range(0x0080_0000, 0x0080_0004)
+_WINDOW_NAMES = "kernel_size", "stride", "padding", "dilation", "ceil_mode", "channels_last"
+_SCALARS = frozenset({int, bool, type(None)})  # these are cache keys as they are
 
 
 def pooler_for(
@@ -37,10 +39,10 @@ def pooler_for(
     library: Library | None,
 ) -> Pooler:
     library = library_or_default(library)
-    window = frozen("kernel_size", kernel_size), frozen("stride", stride), frozen("padding", padding)
-    modes = frozen("dilation", dilation), as_bool("ceil_mode", ceil_mode)
-    order = x.shape, x.strides, x.dtype, as_bool("channels_last", channels_last)
-    return _cached_pooler(library, library._get_threads(), algorithm, window + modes, *order)
+    window: tuple[Any, ...] = kernel_size, stride, padding, dilation, ceil_mode, channels_last
+    if not _SCALARS.issuperset(map(type, window)):
+        window = tuple(map(frozen, _WINDOW_NAMES, window))
+    return _cached_pooler(library, library._get_threads(), algorithm, x.shape, x.strides, x.dtype, *window)
 
 
 class Pooler:
@@ -51,12 +53,12 @@ class Pooler:
         library: Library,
         threads: int,
         algorithm: str,
-        window: tuple[Any, ...],
         shape: tuple[int, ...],
         strides: tuple[int, ...],
         dtype: np.dtype[Any],
-        channels_last: bool,
+        *window: Any,
     ) -> None:
+        ceil_mode, channels_last = map(as_bool, _WINDOW_NAMES[4:], window[4:])
         if not 3 <= len(shape) <= 5:
             raise ArgumentError(
                 f"x has shape {shape}, but needs a batch axis, a channel axis and 1 to 3 spatial ones: add what is "
@@ -64,7 +66,7 @@ class Pooler:
             )
         channel = len(shape) - 1 if channels_last else 1
         spatial = [index for index in range(1, len(shape)) if index != channel]
-        axes = geometry(tuple(shape[index] for index in spatial), *window)
+        axes = geometry(tuple(shape[index] for index in spatial), ceil_mode, *window[:4])
         steps = [abs(strides[index]) for index in spatial if shape[index] > 1]
         innermost = shape[channel] > 1 and (abs(strides[channel]) < min(steps) if steps else channels_last)
         order = (0, *spatial, channel) if innermost else (0, channel, *spatial)
@@ -188,7 +190,8 @@ class Pooler:
         if taps is None:
             return indices
         note_numpy("repair", "turn taps into indices")
-        starts, distances = np.zeros((), np.int64), np.zeros((), np.int64)
+        starts: Array = np.zeros((), np.int64)
+        distances = starts
         for axis in self._problem.axes:
             starts = np.add.outer(starts * axis.size, np.arange(axis.outputs) * axis.stride - axis.before)
             distances = np.add.outer(distances * axis.size, np.arange(axis.kernel) * axis.dilation)
@@ -201,4 +204,4 @@ class Pooler:
         return indices
 
 
-_cached_pooler = functools.lru_cache(MOST_PLANS)(Pooler)
+_cached_pooler = functools.lru_cache(MOST_PLANS, typed=True)(Pooler)

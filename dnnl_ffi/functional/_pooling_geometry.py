@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dnnl_ffi._checks import as_int, as_ints, as_sequence, is_sequence, per_axis
+from dnnl_ffi._checks import as_bool, as_int, as_ints, as_sequence, is_sequence, per_axis
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._program import pieces
 from dnnl_ffi.ops._windows import MOST_PADDING
@@ -105,13 +105,15 @@ def frozen(name: str, value: Any) -> Any:
     """A geometry argument as integers and tuples, fit for a cache key."""
     if type(value) is int or value is None:
         return value
+    if name in ("ceil_mode", "channels_last"):
+        return as_bool(name, value)
     if name == "padding" and is_sequence(value):
         return tuple(as_ints(name, item) for item in as_sequence(name, value))
     return as_ints(name, value) if is_sequence(value) else as_int(name, value)
 
 
 def geometry(
-    sizes: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+    sizes: tuple[int, ...], ceil_mode: bool, kernel_size: Any, stride: Any, padding: Any, dilation: Any
 ) -> tuple[Axis, ...]:
     rank = len(sizes)
     kernels = per_axis("kernel_size", kernel_size, rank, 1)

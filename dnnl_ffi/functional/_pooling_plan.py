@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from dnnl_ffi.functional._program import (
     DIRECT_BYTES,
     EXTRA,
     ITEM_BYTES,
+    PROBED_BYTES,
     RESULT,
     SOURCE,
     STAGED_BYTES,
@@ -72,23 +74,30 @@ class PoolingPlan(Program):
         whole = [axis.segments(axis.size + axis.span + axis.before + axis.after, self._clips) for axis in axes]
         self._direct = self._can_run_directly(whole)
         self._layout, block = (self._own_layout, 1) if self._direct else self._fast_layout(letters)
-        most = (DIRECT_BYTES if self._direct else STAGED_BYTES) // ITEM_BYTES[self._work_type]
+        most = STAGED_BYTES if not self._direct else PROBED_BYTES if probe else DIRECT_BYTES
+        most //= ITEM_BYTES[self._work_type]
         # The array is a row of units: images if the channels are last, else planes, which all serve as channels.
-        units, width = (
-            (problem.batch, problem.channels) if problem.channels_last else (problem.batch * problem.channels, 1)
-        )
-        split = whole if self._direct else self._split(most // (width * block), block if units < block else 1)
-        self.accumulates = job == "backward" and not self._is_whole(split)
-        if self._direct and not probe:
-            most *= 8
-        for first, count in pieces(units, most // (width * self._plane), block):
+        width = problem.channels if problem.channels_last else 1
+        units, unit_size = problem.batch * problem.channels // width, width * self._plane
+        split = whole
+        if not self._direct:
+            split = self._split(most // (width * block), block if units < block else 1)
+        elif job != "backward":  # some rows of one image are dense too
+            split = [self._split(most // width, 1)[0], *whole[1:]]
+        is_whole = self._is_whole(split)
+        self.accumulates = job == "backward" and not is_whole
+        probed = 0
+        for first, count in pieces(units, most // unit_size if is_whole or not self._direct else 1, block):
             for segments in itertools.product(*split):
-                lanes = segments[0].lanes
+                lanes, (start, length, _) = segments[0].lanes, segments[0].inputs
+                unread = axes[0].size - start - length if self._direct else 0
+                reach = (first + count) * unit_size - unread * unit_size // axes[0].size
+                if probe and reach > probed:
+                    self.probe(SOURCE.after(probed), reach - probed, self._total)
+                    probed = reach
                 for unit, number in [(first + index, 1) for index in range(count)] if lanes > 1 else [(first, count)]:
                     with self.reusing_scratch():
                         self._tile(unit, number, segments)
-            if probe:
-                self.probe(SOURCE.after(first * width * self._plane), count * width * self._plane, self._total)
 
     @property
     def _clips(self) -> bool:
@@ -112,7 +121,8 @@ class PoolingPlan(Program):
         problem = self._problem
         if problem.channels_last:
             return self._own_layout, 1
-        for block in (16, 8):
+        # Dilation gathers parts of a tile, and only strides can describe those on every build.
+        for block in () if any(axis.dilation > 1 for axis in problem.axes) else (16, 8):
             src = self.desc((1, block, *[2] * len(letters)), f"nC{letters}{block}c")
             found = self.find(PoolingForward(algorithm=problem.algorithm, src=src, kernel=2, strides=2))
             if found and found.is_jit:
@@ -191,19 +201,19 @@ class PoolingPlan(Program):
 
     def _gather(self, array: Place, view: _View, tile: MemoryDesc) -> Place:
         place = self._place(array, view, tile)
-        for part, part_place, tile_part in self._parts(array, view, tile, self._problem.data_type):
-            self.add(Reorder(src=part, dst=tile_part), part_place, place)
+        for part, part_place, tile_part, tile_place in self._parts(array, view, place, tile, self._problem.data_type):
+            self.add(Reorder(src=part, dst=tile_part), part_place, tile_place)
         return place
 
     def _scatter(self, place: Place, tile: MemoryDesc, array: Place, view: _View, data_type: str) -> None:
         attributes = _ACCUMULATE if self.accumulates else None
-        for part, part_place, tile_part in self._parts(array, view, tile, data_type):
-            self.add(Reorder(src=tile_part, dst=part), place, part_place, attributes=attributes)
+        for part, part_place, tile_part, tile_place in self._parts(array, view, place, tile, data_type):
+            self.add(Reorder(src=tile_part, dst=part), tile_place, part_place, attributes=attributes)
 
     def _parts(
-        self, array: Place, view: _View, tile: MemoryDesc, data_type: str
-    ) -> Iterator[tuple[MemoryDesc, Place, MemoryDesc]]:
-        """The view as descriptors, each with its place and its part of the tile. None if the tile is the view."""
+        self, array: Place, view: _View, place: Place, tile: MemoryDesc, data_type: str
+    ) -> Iterator[tuple[MemoryDesc, Place, MemoryDesc, Place]]:
+        """The parts of the view, each with its part of the tile at `place`. None if the tile is the view."""
         if self._direct:
             return
         # oneDNN takes every other element of 5 for 6 elements, which overlap the next row. So the last goes apart.
@@ -215,6 +225,7 @@ class PoolingPlan(Program):
             choices.append([(0, size - 1), (size - 1, 1)] if spills else [(0, size)])
         for choice in itertools.product(*choices):
             offsets, dims = zip(*choice, strict=True)
-            start = view.start + sum(offset * stride for offset, stride in zip(offsets, view.strides, strict=True))
-            tile_part = tile if dims == view.dims else tile.submemory(dims, offsets)
-            yield self.strided(dims, view.strides, data_type), array.after(start, data_type), tile_part
+            start, tile_start = (sum(map(operator.mul, offsets, steps)) for steps in (view.strides, tile.strides))
+            tile_part = tile if dims == view.dims else self.strided(dims, tile.strides, tile.data_type)
+            part = self.strided(dims, view.strides, data_type)
+            yield part, array.after(view.start + start, data_type), tile_part, place.after(tile_start, tile.data_type)

@@ -18,13 +18,15 @@ from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.linear import Matmul
 
-# Pieces that pass through scratch fit the second-level caches. Those that are only read twice fit the third.
+# The sizes of pieces: those that pass through scratch, those that a probe reads first, and those read only once.
 STAGED_BYTES = 1 << 20
-DIRECT_BYTES = 8 << 20
+PROBED_BYTES = 4 << 20
+DIRECT_BYTES = 64 << 20
 ITEM_BYTES = {"f32": 4, "s32": 4, "s8": 1, "u8": 1}
 LONGEST_DOT = 1024
 
-_FLOAT32_MAX = np.finfo(np.float32).max
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_HARMLESS = ("reorder-s32-overflow",)  # integer results that large are refused, whichever sign they get
 _FEW_ELEMENTS = 1 << 14  # for so few, a kernel call costs more than NumPy's look at them
 # Times four, the lowest float overflows too. The kernels take it for "no value yet", so it needs the same repair.
 _CONSTANTS = ffi.from_buffer(np.repeat(np.array([1, 4], np.float32), LONGEST_DOT))
@@ -44,8 +46,9 @@ SOURCE, RESULT, EXTRA = Place(3), Place(4), Place(5)  # the arguments of `run`
 
 
 class Program:
-    def __init__(self, library: Library) -> None:
-        self.library = library
+    def __init__(self, library: Library, mirrored: bool = False) -> None:
+        """`mirrored` says that the kernels see the negated source."""
+        self.library, self._mirrored = library, mirrored
         self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
@@ -67,7 +70,7 @@ class Program:
             if dims[axis] == 1:
                 inner = [size * step for size, step in zip(dims[axis + 1 :], steps[axis + 1 :], strict=True)]
                 steps[axis] = max(inner, default=1)
-                if any(step <= steps[axis] < size * step for size, step in zip(dims[:axis], steps, strict=False)):
+                if any(step < steps[axis] < size * step for size, step in zip(dims[:axis], steps, strict=False)):
                     steps[axis] = max(size * step for size, step in zip(dims, strides, strict=True) if size > 1)
         return self.desc(dims, tuple(steps), data_type)
 
@@ -75,11 +78,11 @@ class Program:
         """The kernel for `op`, if the library has a sound one. Equal pieces share theirs."""
         key = op, attributes
         if key not in self._kernels:
-            self._kernels[key] = kernel_or_none(op, attributes)
+            self._kernels[key] = kernel_or_none(op, attributes, harmless=_HARMLESS)
         return self._kernels[key]
 
     def add(self, op: Operation, *places: Place, attributes: Attributes | None = None) -> None:
-        chosen = self.find(op, attributes) or kernel(op, attributes)  # the second says why not
+        chosen = self.find(op, attributes) or kernel(op, attributes, harmless=_HARMLESS)  # the second says why not
         chosen.warn_if_slow()
         self._steps.append((chosen, places))
 
@@ -97,27 +100,37 @@ class Program:
         self._scratch_used = used
 
     def probe(self, place: Place, count: int, total: int) -> None:
-        """Look for NaN and infinities among `count` of the source's `total` floats: any sum of them shows it."""
+        """Look for NaN and infinities among `count` of the source's `total` floats: any sum of them shows it.
+
+        It goes before the kernels that read the same piece, since it brings memory into the cache faster than they do.
+        """
         self._probe_with_numpy = total < _FEW_ELEMENTS
         rows, rest = divmod(0 if self._probe_with_numpy else count, LONGEST_DOT)
         for dims, start in [((rows, LONGEST_DOT), 0), ((1, rest), count - rest)]:
             if 0 not in dims:
                 op = Matmul(src=self.desc(dims), weights=self.desc((dims[1], 1)))
                 self.add(op, place.after(start), _FOURS, _PROBES.after(self._probes))
+                self._steps[-1][0].purpose = "look for NaN:"
                 self._probes += dims[0]
 
     def run(self, source: Array, result: Array, extra: Array | None = None) -> bool:
         """Run on dense arrays. Returns False if a probe met what may be NaN, an infinity or the lowest float."""
         scratch = _scratch.borrow(self._scratch_size) if self._scratch_size else None
         probes = np.empty(self._probes, np.float32) if self._probes else None
-        buffers: list[Any] = [scratch and scratch.pointer, _CONSTANTS]
-        buffers += [None if array is None else ffi.from_buffer(array) for array in (probes, source, result, extra)]
+        buffers: list[Any] = [
+            scratch and scratch.pointer,
+            _CONSTANTS,
+            None if probes is None else ffi.from_buffer(probes),
+            ffi.from_buffer(source),
+            ffi.from_buffer(result),
+            None if extra is None else ffi.from_buffer(extra),
+        ]
         for step, places in self._steps:
             step(*[buffers[buffer] + offset for buffer, offset in places])
         if scratch:
             _scratch.give_back(scratch)
-        if self._probe_with_numpy:
-            return bool(-_FLOAT32_MAX < source.flat[source.argmin()] <= source.flat[source.argmax()] <= _FLOAT32_MAX)
+        if self._probe_with_numpy:  # both stop at a NaN
+            return bool(abs(source.item(source.argmax() if self._mirrored else source.argmin())) < _FLOAT32_MAX)
         return probes is None or np.count_nonzero(np.isfinite(probes)) == self._probes
 
 

@@ -15,6 +15,7 @@ from dnnl_ffi.functional._program import (
     ITEM_BYTES,
     LONGEST_DOT,
     ONES,
+    PROBED_BYTES,
     RESULT,
     SOURCE,
     STAGED_BYTES,
@@ -31,10 +32,12 @@ from dnnl_ffi.primitive import Reorder
 
 Eltwise = tuple[str, float, float]
 
-_LONGEST_CHAIN = 128  # additions in a row, which lose at most 4e-6 of their sum; a dot product has 8 lanes or more
+_LONGEST_CHAIN = 128  # additions in a row, which lose at most 4e-6 of their sum
 _EXACT_COUNT = 2**16  # so many 8-bit values add up exactly in f32
 _THIN = 256  # a slice with fewer elements costs a kernel more to reach than to fold
-_WIDE_BYTES = 512  # of a row that keeps the vector units busy
+_LONG = 1 << 17  # a slice with so many elements is worth calls of its own
+_ROUND = 1024
+_MOST_PARTIAL_BYTES = 16 << 20
 
 
 class ReductionPlan(Program):
@@ -53,7 +56,7 @@ class ReductionPlan(Program):
         before: Sequence[Eltwise],
         probe: bool,
     ) -> None:
-        super().__init__(library)
+        super().__init__(library, mirrored=fold == "min")
         self.shape, self._total = list(sizes), math.prod(sizes)
         self.data_type = source_type if fold in ("max", "min") and source_type != "s32" and not before else "f32"
         self._fold_kind, self._item = fold, ITEM_BYTES[self.data_type]
@@ -64,17 +67,18 @@ class ReductionPlan(Program):
         source, before = SOURCE, [*before, *mirror]
         for axis in axes:
             outer, length, inner = math.prod(self.shape[:axis]), sizes[axis], math.prod(self.shape[axis + 1 :])
-            runs = pieces(length, budget, 1) if length > budget else [(0, length)]
-            budget //= length
-            self.shape[axis] = len(runs)
+            whole, rest = divmod(length, budget) if length > budget else (1, 0)
+            run, budget = min(length, budget), budget // length
+            self.shape[axis] = whole + bool(rest)
             is_last = axis == axes[-1] or budget < 2
-            result = RESULT if is_last else self._floats(math.prod(self.shape))
-            if len(runs) == 1:
-                self._in_pieces(outer, length, inner, source, result, source_type, before, probe)
-            else:
-                for index, (row, (start, count)) in enumerate((row, run) for row in range(outer) for run in runs):
-                    run = source.after((row * length + start) * inner, source_type)
-                    self._in_pieces(1, count, inner, run, result.after(index * inner), source_type, (), False)
+            result = RESULT if is_last else self._room(math.prod(self.shape))
+            if not rest:
+                self._in_pieces(outer * whole, run, inner, source, result, source_type, before, probe)
+            for row in range(outer if rest else 0):
+                for first, count, size in [(0, whole, run), (whole, 1, rest)]:
+                    values = source.after((row * length + first * run) * inner, source_type)
+                    sums = result.after((row * (whole + 1) + first) * inner)
+                    self._in_pieces(count, size, inner, values, sums, source_type, (), False)
             if is_last:
                 break
             source, source_type, before, probe = result, self.data_type, (), False
@@ -92,39 +96,45 @@ class ReductionPlan(Program):
         probe: bool,
     ) -> None:
         staged = before or source_type != self.data_type or self._fold_kind == "mul" or self._is_thin(length, inner)
-        most = (STAGED_BYTES if staged else DIRECT_BYTES) // self._item
-        if not (staged or probe):
-            most *= 8
-        rows = (
-            pieces(length, max(most // inner, _LONGEST_CHAIN), _LONGEST_CHAIN)
-            if length * inner > most
-            else [(0, length)]
-        )
-        columns = pieces(inner, most // rows[0][1], 64) if staged else [(0, inner)]
+        most = (STAGED_BYTES if staged else PROBED_BYTES if probe else DIRECT_BYTES) // self._item
+        rows = self._rows(outer, length, inner, most)
+        columns = pieces(inner, most // rows[0][1], 64) if staged and rows[0][1] * inner > 8 * most else [(0, inner)]
         slices = pieces(outer, most // (length * inner)) if len(rows) == len(columns) == 1 else pieces(outer, 1)
-        partial = result if len(rows) == 1 else self._floats(outer * len(rows) * inner)
+        partial = result if len(rows) == 1 else self._room(outer * len(rows) * inner)
         for first, count in slices:
             for index, (row, height) in enumerate(rows):
                 start = (first * length + row) * inner
+                if probe:
+                    self.probe(source.after(start), count * height * inner, self._total)
                 for column, width in columns:
                     with self.reusing_scratch():
                         piece, size = source.after(start + column, source_type), count * height * width
                         if source_type != self.data_type or width != inner:
-                            piece, whole = self._floats(size), piece
+                            piece, whole = self._room(size), piece
                             dims = (size // width, width) if width != inner else (1, size)
                             src = self.strided(dims, (inner, 1), source_type)
                             self.add(Reorder(src=src, dst=self.desc(dims, None, self.data_type)), whole, piece)
                         if before:
-                            piece, plain = self._floats(size) if piece.buffer == source.buffer else piece, piece
+                            piece, plain = self._room(size) if piece.buffer == source.buffer else piece, piece
                             self._map(before, size, plain, piece)
                         target = partial.after((first * len(rows) + index) * inner + column, self.data_type)
                         self._fold(count, height, width, piece, target)
-                if probe:
-                    self.probe(source.after(start), count * height * inner, self._total)
         if len(rows) > 1:
             self._in_pieces(outer, len(rows), inner, partial, result, self.data_type, (), False)
 
-    def _floats(self, count: int) -> Place:
+    def _rows(self, outer: int, length: int, inner: int, most: int) -> list[tuple[int, int]]:
+        """(start, count) of the pieces of one slice. Each leaves a row of partial results."""
+        fewest = max(16, outer * length * inner * self._item // _MOST_PARTIAL_BYTES)
+        if inner >= 64:
+            return pieces(length, max(most // inner, fewest), 16) if length * inner > most else [(0, length)]
+        if length * inner < min(most, _LONG):
+            return [(0, length)]
+        # Short rows fold fast only in round numbers, so the odd ones at the end make a piece of their own.
+        rest = length % _ROUND if length > _ROUND else 0
+        return pieces(length - rest, most // inner, _ROUND) + [(length - rest, rest)] * bool(rest)
+
+    def _room(self, count: int) -> Place:
+        """Scratch for so many elements."""
         return self.temporary(count * self._item)
 
     def _map(self, functions: Sequence[Eltwise], count: int, source: Place, result: Place) -> None:
@@ -141,15 +151,22 @@ class ReductionPlan(Program):
         if length == 1:
             flat = self.desc((outer * inner,), None, self.data_type)
             self.add(Reorder(src=flat, dst=flat), source, result)
+        elif (
+            self._fold_kind == "mul"
+            and inner == 1
+            and length >= _THIN
+            and self._reduce_rows(outer, length, source, result)
+        ):
+            return
         elif outer > 1 and (self._fold_kind == "mul" or self._is_thin(length, inner)):
-            dims, turned = (outer, length, inner), self._floats(outer * length * inner)
+            dims, turned = (outer, length, inner), self._room(outer * length * inner)
             src, dst = (self.desc(dims, layout, self.data_type) for layout in ("abc", "bac"))
             self.add(Reorder(src=src, dst=dst), source, turned)
             self._fold(1, length, outer * inner, turned, result)
         elif self._fold_kind == "mul":
             self._multiply_halves(length, inner, source, result)
         elif (group := self._rows_to_join(length, inner)) > 1:
-            partial = self._floats(outer * group * inner)
+            partial = self._room(outer * group * inner)
             self._fold(outer, length // group, group * inner, source, partial)
             self._fold(outer, group, inner, partial, result)
         elif self._fold_kind == "sum":
@@ -160,27 +177,29 @@ class ReductionPlan(Program):
     def _rows_to_join(self, length: int, inner: int) -> int:
         """How many short rows to read as one long one."""
         width = inner * self._item
-        if width >= _WIDE_BYTES // 4 or length * inner < _THIN or (inner == 1 and self._fold_kind == "sum"):
+        if width >= 64 or length * inner < _THIN or (inner == 1 and self._fold_kind == "sum"):
             return 1
-        groups = [
-            n for n in range(2, min(_WIDE_BYTES // width, length // 8) + 1) if length % n == 0 and n * width >= 32
-        ]
+        wide = 256 if self._fold_kind == "sum" else 128 if length * width >= 1 << 14 else 64  # bytes
+        groups = [n for n in range(2, min(wide // width, length // 4) + 1) if length % n == 0 and n * width >= 28]
         return max(groups, key=lambda n: (n * width % 32 == 0, n), default=1)
 
     def _sum(self, outer: int, length: int, inner: int, source: Place, result: Place) -> None:
-        chain = LONGEST_DOT if inner == 1 else _LONGEST_CHAIN
+        # Many dot products at once are each spread over vector lanes. A lone one is not.
+        chain = LONGEST_DOT if inner == 1 and outer * length >= 64 * LONGEST_DOT else _LONGEST_CHAIN
         if length > chain:  # an even split keeps the tensors dense
             chain = next((n for n in range(chain, chain // 4, -1) if length % n == 0), chain)
         whole, rest = divmod(length, chain)
         count = whole + bool(rest)
-        partial = result if count == 1 else self._floats(outer * count * inner)
+        partial = result if count == 1 else self._room(outer * count * inner)
         for chains, size, first in [(whole, chain, 0), (1, rest, whole)]:
             if chains == 0 or size == 0:
                 continue
             values, sums = source.after(first * chain * inner), partial.after(first * inner)
-            batch = (outer * chains,) if count == chains else (outer, chains)
-            steps = (size * inner, inner) if count == chains else (length * inner, size * inner, inner)
-            sum_steps = (inner,) if count == chains else (count * inner, inner)
+            if chains in (1, count):  # evenly spaced
+                batch: tuple[int, ...] = (outer * chains,)
+                steps, sum_steps = [length // chains * inner, inner], [count // chains * inner]
+            else:
+                batch, steps, sum_steps = (outer, chains), [length * inner, size * inner, inner], [count * inner, inner]
             if inner == 1:
                 ones = self.desc((1,) * (len(batch) - 1) + (size, 1))
                 src, dst = self.strided((*batch, size), steps), self.strided((*batch, 1), (*sum_steps, 1))
@@ -194,16 +213,12 @@ class ReductionPlan(Program):
             self._fold(outer, count, inner, partial, result)
 
     def _max(self, outer: int, length: int, inner: int, source: Place, result: Place) -> None:
-        if inner == 1:
-            src, dst = (self.desc((outer, size), None, self.data_type) for size in (length, 1))
-            op = Reduction(algorithm="max", src=src, dst=dst)
-            if (found := self.find(op)) and found.is_jit:
-                self.add(op, source, result)
-                return
+        if inner == 1 and self._reduce_rows(outer, length, source, result):
+            return
         # The kernel walks down a narrow strip of all its rows, so few wide rows are as many as the caches follow.
         rows = pieces(length, 16 if inner * self._item > 1024 else 128)
         window = rows[0][1], 1
-        partial = result if len(rows) == 1 else self._floats(outer * len(rows) * inner)
+        partial = result if len(rows) == 1 else self._room(outer * len(rows) * inner)
         src = self.desc((outer, inner, length, 1), "nhwc", self.data_type)
         padding = window[0] - rows[-1][1], 0
         self.add(
@@ -212,12 +227,20 @@ class ReductionPlan(Program):
         if len(rows) > 1:
             self._fold(outer, len(rows), inner, partial, result)
 
+    def _reduce_rows(self, outer: int, length: int, source: Place, result: Place) -> bool:
+        """Use oneDNN's own reduction, if it has a fast kernel."""
+        src, dst = (self.desc((outer, size), None, self.data_type) for size in (length, 1))
+        op = Reduction(algorithm="mul" if self._fold_kind == "mul" else "max", src=src, dst=dst)
+        if is_fast := bool((found := self.find(op)) and found.is_jit):
+            self.add(op, source, result)
+        return is_fast
+
     def _multiply_halves(self, length: int, inner: int, source: Place, result: Place) -> None:
         def multiply(count: int, first: Place, second: Place, product: Place) -> None:
             flat = self.desc((1, count))
             self.add(Binary(algorithm="mul", src0=flat, src1=flat, dst=flat), first, second, product)
 
-        products = self._floats(length // 2 * inner)
+        products = self._room(length // 2 * inner)
         while length > 1:
             half = length // 2
             target = result if half == 1 else products

@@ -38,7 +38,8 @@ def piecing(request, monkeypatch):
     """Small arrays cut as large ones are, so that every seam is crossed."""
     if request.param == "pieces":
         monkeypatch.setattr(_reduction_plan, "STAGED_BYTES", 1 << 14)
-        monkeypatch.setattr(_reduction_plan, "DIRECT_BYTES", 1 << 13)
+        monkeypatch.setattr(_reduction_plan, "DIRECT_BYTES", 1 << 16)
+        monkeypatch.setattr(_reduction_plan, "PROBED_BYTES", 1 << 13)
         monkeypatch.setattr(_reduction_plan, "_EXACT_COUNT", 1000)
     reduction._plan.cache_clear()
     yield
