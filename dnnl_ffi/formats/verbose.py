@@ -10,10 +10,13 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from dnnl_ffi._checks import brief
+from dnnl_ffi._display import html_table
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.formats._text import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
 
 __all__ = ["Record", "Unreadable", "VerboseLog", "parse_verbose"]
+
+_ROWS_SHOWN = 20
 
 
 class Record(NamedTuple):
@@ -86,10 +89,16 @@ class VerboseLog(list[Record]):
         self.unreadable = tuple(unreadable)
 
     def __repr__(self) -> str:
-        text = f"VerboseLog of {len(self):,} executions in {sum(record.time_ms for record in self):.6g} ms"
+        time = round(sum(record.time_ms for record in self), 3)
+        text = f"VerboseLog of {len(self):,} execution{'s' * (len(self) != 1)} in {time:g} ms"
         for first in self.unreadable[:1]:
             text += f"; {len(self.unreadable):,} unreadable, first on line {first.line}: {first.reason}"
         return f"<{text}>"
+
+    def _repr_html_(self) -> str:
+        rows = [(r.primitive, r.implementation, r.problem, r.tensors, f"{r.time_ms:.3g}") for r in self[:_ROWS_SHOWN]]
+        title = repr(self)[1:-1] + f" (the first {_ROWS_SHOWN})" * (len(self) > _ROWS_SHOWN)
+        return html_table(title, rows, ("primitive", "implementation", "problem", "tensors", "ms"))
 
 
 def parse_verbose(text: str | bytes | os.PathLike[str] | IO[Any]) -> VerboseLog:

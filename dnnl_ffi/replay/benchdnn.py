@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.formats.benchdnn import DRIVERS, Problem, read_batch, read_command
+from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
+from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command
 from dnnl_ffi.replay._command import to_problem
 from dnnl_ffi.replay._drivers import to_case
 from dnnl_ffi.replay._tensors import CELLS, UnsupportedError, require_room_to_judge
-
-__all__ = ["DRIVERS", "command", "from_batch", "from_command"]
 
 
 class Skipped(NamedTuple):

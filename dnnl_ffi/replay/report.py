@@ -22,7 +22,7 @@ body { max-width: 100rem; }
 td { white-space: pre-wrap; }
 td small { display: block; overflow-wrap: anywhere; }
 meter { width: 4rem; }
-.problems td:nth-child(4) { min-width: 22rem; overflow-wrap: anywhere; }
+.problems td:nth-child(4) { min-width: 22rem; white-space: normal; }
 .problems td:not(:nth-child(4)) { white-space: nowrap; }
 .problems td:nth-child(n+5) small { white-space: normal; max-width: 16rem; min-width: 8rem; }
 </style>"""
@@ -83,8 +83,7 @@ def as_html(report: Json) -> str:
             str(number),
             f'<meter value="{problem["total_ms"] / (total or 1):.3f}"></meter> {_share(problem["total_ms"], total)}',
             f"{problem['count']:,}",
-            f"{escape(_heading(problem))} <code>{escape(problem['problem'])}</code>"
-            + _html._fold(f"<small>line {problem['line']}</small>", _particulars(problem)),
+            _problem_html(problem),
             *map(_cell_html, _cells(report, problem)),
         )
         for number, problem in enumerate(problems[:_PROBLEMS_ON_A_PAGE], 1)
@@ -240,9 +239,10 @@ def _heading(problem: Json) -> str:
     return " ".join(filter(None, words))
 
 
-def _particulars(problem: Json) -> str:
+def _problem_html(problem: Json) -> str:
+    summary = f"{escape(_heading(problem))}<small>{escape(problem['problem'])}, line {problem['line']}</small>"
     texts = [problem.get(name) for name in ("tensors", "attributes", "auxiliary", "benchdnn", "reason")]
-    return "".join(f"<small><code>{escape(text)}</code></small>" for text in texts if text)
+    return _html._fold(summary, "".join(f"<small><code>{escape(text)}</code></small>" for text in texts if text))
 
 
 def _table_text(table: _Table) -> str:

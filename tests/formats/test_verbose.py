@@ -151,6 +151,12 @@ def test_a_cut_off_gzip_file_gives_what_it_has():
     assert [(entry.line, "gzip" in entry.reason) for entry in log.unreadable] == [(len(log) + 1, True)]
 
 
+def test_a_log_shows_as_a_table_of_text():
+    page = dnnl.parse_verbose(f"{LINE.replace('jit:avx2', '<i>')}\n" * 21)._repr_html_()
+    assert "21 executions in 2.625 ms" in page
+    assert page.count("&lt;i&gt;") == 20
+
+
 def test_refusals(tmp_path):
     with pytest.raises(dnnl.ArgumentTypeError, match="text must be"):
         dnnl.parse_verbose(3)
