@@ -118,6 +118,11 @@ TRIGGERS = {
         "ref",
         lambda md: ops.EltwiseForward(algorithm="abs", src=md((2,) * 6, "f32", (64, 32, 16, 8, 4, 2))),
     ),
+    "normalization-broadcast": ("", lambda md: ops.LayerNormalizationForward(src=md((3, 2), "f32", (0, 1)))),
+    "batch-normalization-gaps": (
+        "",
+        lambda md: ops.BatchNormalizationForward(src=md((2, 2), "f32", (8, 2)), flags=["fuse_norm_relu"], **TRAINING),
+    ),
     "group-normalization-2d": ("", lambda md: ops.GroupNormalizationForward(src=md((3, 3)), groups=3)),
     "repeated-eltwise-post-op": (
         "jit",
@@ -192,6 +197,17 @@ def test_each_forward_kernel_gets_its_own_backward_despite_the_cache(library):
             gradients.append(dnnl.Primitive(desc)(src=x, diff_dst=x * x, **saved)["diff_src"])
     assert len(gradients) > 1
     np.testing.assert_allclose(gradients, [gradients[0]] * len(gradients), atol=1e-4)
+
+
+@pytest.mark.parametrize("layouts", [("nchw", "nhwc"), ("nchw", "any"), ("nhwc", "nchw")])
+def test_resampling_one_pixel(library, layouts):
+    x, md = np.arange(6, dtype=np.float32).reshape(2, 3, 1, 1), describer(library)
+    src, dst = md(x.shape, "f32", layouts[0]), md((2, 3, 2, 3), "f32", layouts[1])
+    forward = dnnl.Primitive(ops.ResamplingForward(algorithm="nearest", src=src, dst=dst, **TRAINING))
+    y = forward(src=x)["dst"]
+    np.testing.assert_array_equal(y, np.broadcast_to(x, dst.dims))
+    gradient = dnnl.Primitive(ops.ResamplingBackward(forward=forward.desc, diff_src=src))
+    np.testing.assert_array_equal(gradient(diff_dst=y)["diff_src"], 6 * x)
 
 
 def test_calling_goes_around_the_projections_packing(library):

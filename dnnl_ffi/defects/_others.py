@@ -27,8 +27,12 @@ def _repeats_an_eltwise(problem: Problem) -> bool:
 def _int8_gemm_misreads(problem: Problem) -> bool:
     if problem.name not in ("deconvolution_forward", "convolution_backward_data") or not runs_on(problem, "gemm"):
         return False
-    data = [desc for role, desc in (problem.chosen or {}).items() if role.endswith(("src", "dst"))]
-    return problem.weights.data_type == "s8" and any(desc.dims[1] > 1 and desc.strides[1] > 1 for desc in data)
+    # It shows in the weights, which it then lays out for row-major data, and reads as (*kernel, output, group, input).
+    weights, first = problem.chosen["weights"], len(problem.weights.dims) - len(problem.src.dims)
+    output, given = (first, first + 1) if problem.family == "deconvolution" else (first + 1, first)
+    order = [*range(first + 2, len(weights.dims)), output, *range(first), given]
+    strides = [weights.strides[axis] for axis in order if weights.dims[axis] > 1]
+    return weights.data_type == "s8" and strides != sorted(strides, reverse=True)
 
 
 DEFECTS = (
@@ -38,6 +42,20 @@ DEFECTS = (
         "kernels other than reorders may drop a submemory's offset, or add it twice",
         "pass a NumPy view of the part, whose descriptor needs no offset, or reorder it first",
         lambda p: p.name != "reorder" and any(desc.offset for desc in p.tensors().values()),
+    ),
+    Defect(
+        "normalization-broadcast",
+        "crash",
+        "the kernels of normalizations count a tensor's elements as if no stride were 0",
+        "pass dense copies",
+        lambda p: str(p.family).endswith("normalization") and any(desc._is_broadcast for desc in p.tensors().values()),
+    ),
+    Defect(
+        "batch-normalization-gaps",
+        "crash",
+        "the workspace of batch normalization's ReLU is addressed as src is, but has no room for its gaps",
+        "give src a dense layout",
+        lambda p: p.family == "batch_normalization" and p.chosen and "workspace" in p.chosen and not p.src._is_dense,
     ),
     Defect(
         "inner-product-broadcast",

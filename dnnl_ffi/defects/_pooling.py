@@ -102,6 +102,7 @@ DEFECTS = (
         lambda p: (
             p.family == "pooling" and runs_on(p, "jit:") and p.padding_r[-1] > 0 and p.kernel[-1] > p.src.dims[-1]
         ),
+        _since=(2, 5),
         _before=(3, 2),
     ),
     Defect(
@@ -124,5 +125,20 @@ DEFECTS = (
         "pooling's JIT kernels read a binary post-op's full-size tensor as if it had dst's layout",
         "give that tensor dst's layout",
         lambda p: p.family == "pooling" and runs_on(p, "jit") and _post_op_layout_differs(p),
+        _since=(2, 5),
+        _before=(3, 13),
+    ),
+    Defect(
+        "pooling-max-starts-at-dst",
+        "wrong",
+        "the reference max pooling starts from dst's lowest value, so post-ops see 0 for a negative maximum in u8",
+        "pool to s8 or f32",
+        lambda p: (
+            p.algorithm == "pooling_max"
+            and runs_on(p, "ref")
+            and has_post_ops(p)
+            and p.dst.data_type == "u8" != p.src.data_type
+        ),
+        _since=(3, 3),
     ),
 )

@@ -119,7 +119,7 @@ DEFECTS = (
     Defect(
         "gru-backward-scratchpad",
         "crash",
-        "the backward of GRU and AUGRU writes past its scratchpad when C is over 3 times H",
+        "the backward of GRU and AUGRU overruns a buffer in its scratchpad when C is over 3 times H",
         "use the linear-before-reset cell, or oneDNN 3.2",
         lambda p: (
             p.name in ("gru_backward", "augru_backward")

@@ -9,6 +9,7 @@ from dnnl_ffi._fields import Tensor
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi._operation import Backward, Operation, Problem
 from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.primitive import Reorder as Reorder  # it lives with Primitive, which reorders for its callers
 from dnnl_ffi.primitive_desc import PrimitiveDesc
 
@@ -108,6 +109,7 @@ class ResamplingForward(Operation):
         problem.expect("dst", *problem.src.dims[:2], *problem.dst.dims[2:])
         if 0 in (*problem.src.dims[2:], *problem.dst.dims[2:]):
             raise ArgumentError("src and dst need at least one element on each spatial axis")
+        problem.src = _point_laid_out_as(problem.src, problem.dst)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,3 +128,17 @@ class ResamplingBackward(Backward):
     forward: PrimitiveDesc
     diff_src: Tensor | None = None
     diff_dst: Tensor | None = None
+
+    @classmethod
+    def _complete(cls, problem: Problem) -> None:
+        problem.diff_src = _point_laid_out_as(problem.diff_src, problem.diff_dst)
+
+
+def _point_laid_out_as(src: MemoryDesc, dst: MemoryDesc) -> MemoryDesc:
+    """An image of one pixel is both row-major and channels-last, with strides that differ but compare equal.
+
+    oneDNN 3.13 takes the layout from dst and the step from those strides, and overruns dst if they disagree.
+    """
+    if set(src.dims[2:]) != {1} or not src._is_row_major:
+        return src
+    return src._like(None if dst._is_row_major else ("nwc", "nhwc", "ndhwc")[len(src.dims) - 3])
