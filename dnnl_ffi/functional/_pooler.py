@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from dnnl_ffi.functional._kernel import MOST_PLANS
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
 from dnnl_ffi.functional._pooling_geometry import frozen, geometry
 from dnnl_ffi.functional._pooling_plan import Pooling, PoolingPlan
-from dnnl_ffi.functional._program import STAGED_BYTES, pieces
+from dnnl_ffi.functional._program import PROBED_BYTES, STAGED_BYTES, pieces
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.functional.reduction import reduce
 from dnnl_ffi.library import Library, library_or_default
@@ -87,12 +88,14 @@ class Pooler:
         is_global = unpadded and all(axis.kernel == axis.size and axis.dilation == 1 for axis in axes)
         # A reduction needs no reorder, and adds more accurately than one long window does.
         self._reduces = is_global and (not innermost or self._is_integer or self._taps > 128)
-        self._plans: dict[tuple[str, bool], PoolingPlan] = {}
+        self._plans: dict[tuple[str, bool, int], PoolingPlan] = {}
 
-    def _plan(self, job: str, probe: bool) -> PoolingPlan:
-        if (job, probe) not in self._plans:
-            self._plans[job, probe] = PoolingPlan(self._library, self._problem, job, probe)
-        return self._plans[job, probe]
+    def _plan(self, job: str, probe: bool = False, units: int = 0) -> PoolingPlan:
+        """The plan for the whole array, or for so many of its units."""
+        if (key := (job, probe, units)) not in self._plans:
+            problem = self._problem._replace(batch=units, channels=self._problem.width) if units else self._problem
+            self._plans[key] = PoolingPlan(self._library, problem, job, probe)
+        return self._plans[key]
 
     def forward(self, x: Array, out: Any, with_indices: bool, assume_finite: bool) -> Array | tuple[Array, Array]:
         out = check_out(out, self._y_shape, self._dtype)
@@ -129,20 +132,9 @@ class Pooler:
         if x.size:
             grad = dense(grad)
             x = dense(x) if self._problem.algorithm == "max" else result  # an average's gradient does not read it
-            if not self._spread(grad, x, result, not assume_finite):
-                note_numpy("repair", "route the gradients of windows with NaN or only the lowest values")
-                keys = self._keys(x)
-                is_ordinary = self._pool_keys(keys, None) == _ORDINARY
-                self._spread(np.where(is_ordinary, grad, F32.type(0)), x, result, False)
-                self._spread(np.where(is_ordinary, F32.type(0), grad), keys, rest := new_array(x.shape, F32), False)
-                result += rest
+            if not _spread(self._plan("backward", not assume_finite), grad, x, result):
+                self._repair_gradient(grad, x, result)
         return out if out is not None and result is target else deliver(result.transpose(self._back), out, self._dtype)
-
-    def _spread(self, grad: Array, x: Array, result: Array, probe: bool) -> bool:
-        plan = self._plan("backward", probe)
-        if plan.accumulates:
-            result.fill(0)
-        return plan.run(x, result, grad)
 
     def _reduce(self, x: Array, is_max: bool, assume_finite: bool) -> Array:
         op, library = "max" if is_max else "mean", self._library
@@ -160,29 +152,47 @@ class Pooler:
 
     def _repair(self, x: Array, y: Array, taps: Array | None) -> None:
         """The kernels drop NaN, and take -inf and the lowest float for no value at all."""
-        note_numpy("repair", "put NaN and infinities back")
-        their_taps = None if taps is None else np.empty_like(taps)
-        best = self._pool_keys(self._keys(x), their_taps)
-        y[best == _MINUS_INFINITY] = -np.inf
-        y[best >= _NAN] = np.nan
-        if taps is not None and their_taps is not None:
-            np.copyto(taps, their_taps, where=best != _ORDINARY)
+        for part, keys in self._odd_parts(x):
+            values = self._by_unit(y)[part]
+            best = np.empty(values.shape, np.int32)
+            if taps is None:
+                self._plan("forward", units=len(keys)).run(keys, best)
+            else:
+                their_taps = np.empty(values.shape, taps.dtype)
+                self._plan("taps", units=len(keys)).run(keys, best, their_taps)
+                np.copyto(self._by_unit(taps)[part], their_taps, where=best != _ORDINARY)
+            values[best == _MINUS_INFINITY] = -np.inf
+            values[best >= _NAN] = np.nan
 
-    def _keys(self, x: Array) -> Array:
-        keys = new_array(x.shape, np.int32)
-        keys[...] = _MINUS_INFINITY
-        keys += x > -np.inf
-        keys += x > np.finfo(F32).min
-        sizes = [size if index in self._spatial else 1 for index, size in enumerate(x.shape)]
-        if math.prod(sizes) > 2**30:
+    def _repair_gradient(self, grad: Array, x: Array, result: Array) -> None:
+        """Ordinary windows send their gradient by x, and the others by the keys."""
+        for part, keys in self._odd_parts(x):
+            shares, values, total = (self._by_unit(array)[part] for array in (grad, x, result))
+            best, rest, zero = np.empty(shares.shape, np.int32), np.empty_like(total), np.float32(0)
+            self._plan("forward", units=len(keys)).run(keys, best)
+            plan = self._plan("backward", units=len(keys))
+            _spread(plan, np.where(best == _ORDINARY, shares, zero), values, total)
+            _spread(plan, np.where(best == _ORDINARY, zero, shares), keys, rest)
+            total += rest
+
+    def _odd_parts(self, x: Array) -> Iterator[tuple[slice, Array]]:
+        """Each run of units that has NaN, -inf or the lowest float, with the keys that stand in for its values."""
+        x, lowest = self._by_unit(x), np.finfo(F32).min
+        if x.shape[1] > 2**30:
             raise UnimplementedError("x has NaN or infinities in planes of over 2**30 elements: pool it in parts")
-        np.copyto(keys, np.arange(_NAN, _NAN + math.prod(sizes), dtype=np.int32).reshape(sizes), where=np.isnan(x))
-        return keys.view(F32)
+        for first, count in pieces(len(x), PROBED_BYTES // x[0].nbytes):
+            values = x[first : first + count]
+            if not values.min() > lowest:
+                note_numpy("repair", "put NaN and infinities back")
+                keys = np.full(values.shape, _MINUS_INFINITY, np.int32)
+                keys += values > -np.inf
+                keys += values > lowest
+                np.copyto(keys, np.arange(_NAN, _NAN + x.shape[1], dtype=np.int32)[:, None], where=np.isnan(values))
+                yield slice(first, first + count), keys
 
-    def _pool_keys(self, keys: Array, taps: Array | None) -> Array:
-        best = new_array(self._y_in_memory, np.int32)
-        self._plan("forward" if taps is None else "taps", False).run(keys, best, taps)
-        return best
+    def _by_unit(self, array: Array) -> Array:
+        """A dense array as (units, positions in a plane, width)."""
+        return array.reshape(self._problem.units, -1, self._problem.width)
 
     def _indices(self, taps: Array | None) -> Array:
         """Each window's first position in its plane, plus its tap's distance from there."""
@@ -195,13 +205,18 @@ class Pooler:
         for axis in self._problem.axes:
             starts = np.add.outer(starts * axis.size, np.arange(axis.outputs) * axis.stride - axis.before)
             distances = np.add.outer(distances * axis.size, np.arange(axis.kernel) * axis.dilation)
-        shape = (-1, starts.size, self._problem.channels if self._problem.channels_last else 1)
-        flat_taps, flat, starts = taps.reshape(shape), indices.reshape(shape), starts.reshape(-1, 1)
+        flat_taps, flat, starts = self._by_unit(taps), self._by_unit(indices), starts.reshape(-1, 1)
         for first, count in pieces(len(flat), STAGED_BYTES // 16 // flat[0].size):
             part = flat[first : first + count]
             distances.take(flat_taps[first : first + count], out=part, mode="clip")
             part += starts
         return indices
+
+
+def _spread(plan: PoolingPlan, grad: Array, x: Array, result: Array) -> bool:
+    if plan.accumulates:
+        result.fill(0)
+    return plan.run(x, result, grad)
 
 
 _cached_pooler = functools.lru_cache(MOST_PLANS, typed=True)(Pooler)

@@ -47,6 +47,16 @@ class Pooling(NamedTuple):
     data_type: str
     algorithm: str
 
+    @property
+    def width(self) -> int:
+        """The channels of one unit."""
+        return self.channels if self.channels_last else 1
+
+    @property
+    def units(self) -> int:
+        """The array is a row of units: images if the channels are last, else planes, which all serve as channels."""
+        return self.batch if self.channels_last else self.batch * self.channels
+
 
 class _View(NamedTuple):
     """A tile's part of an array, as (N, C, *spatial), in elements."""
@@ -76,9 +86,7 @@ class PoolingPlan(Program):
         self._layout, block = (self._own_layout, 1) if self._direct else self._fast_layout(letters)
         most = STAGED_BYTES if not self._direct else PROBED_BYTES if probe else DIRECT_BYTES
         most //= ITEM_BYTES[self._work_type]
-        # The array is a row of units: images if the channels are last, else planes, which all serve as channels.
-        width = problem.channels if problem.channels_last else 1
-        units, unit_size = problem.batch * problem.channels // width, width * self._plane
+        width, units, unit_size = problem.width, problem.units, problem.width * self._plane
         split = whole
         if not self._direct:
             split = self._split(most // (width * block), block if units < block else 1)
@@ -147,7 +155,7 @@ class PoolingPlan(Program):
         problem, lead = self._problem, segments[0]
         sizes = [axis.outputs if of_output else axis.size for axis in problem.axes]
         runs = [segment.outputs if of_output else segment.inputs for segment in segments]
-        width = problem.channels if problem.channels_last else 1
+        width = problem.width
         steps = [width * math.prod(sizes[index + 1 :]) for index in range(len(sizes))]
         unit_step = steps[0] * sizes[0]
         if problem.channels_last:

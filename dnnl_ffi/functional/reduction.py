@@ -26,6 +26,7 @@ from dnnl_ffi.functional._operands import (
     operand,
     require_exact,
 )
+from dnnl_ffi.functional._program import PROBED_BYTES, pieces
 from dnnl_ffi.functional._reduction_plan import Eltwise, ReductionPlan
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.library import Library, library_or_default
@@ -130,7 +131,7 @@ def _reduce_dense(
     else:
         result = destination(out, out.shape, F32, x)
     if not plan.run(x, result):
-        _repair(np.abs(x) if before else x, axes, fold, result.reshape(kept), library)
+        _repair(x, axes, {"max": -np.inf, "min": np.inf}.get(op, np.nan), result.reshape(kept), library)
     if is_integer and not before:
         if fold == "sum" and left:
             note_numpy("repair", "add partial sums as 64-bit integers")
@@ -183,13 +184,17 @@ def _sum_by_bytes(x: Array, axes: tuple[int, ...], library: Library) -> Array:
     return np.asarray(sums.astype(np.int64) @ (256 ** np.arange(4, dtype=np.int64)))
 
 
-def _repair(x: Array, axes: tuple[int, ...], fold: str, result: Array, library: Library) -> None:
-    """The kernels drop NaN, and stop at the largest finite float on their way to an infinity."""
+def _repair(x: Array, axes: tuple[int, ...], end: float, result: Array, library: Library) -> None:
+    """The kernels drop NaN, and stop at the largest finite float on their way to the infinity `end`."""
     note_numpy("repair", "put NaN and infinities back")
-    end = -np.inf if fold == "max" else np.inf
-    kinds = np.asarray(x != end).view(np.uint8)
-    kinds += np.isnan(x)
-    worst = _reduce_dense(kinds, axes, "max", 1, False, None, library)
+    x, result = np.atleast_1d(x, result)
+    worst, longest = np.zeros(result.shape, np.uint8), int(np.argmax(x.shape))
+    for first, count in pieces(x.shape[longest], PROBED_BYTES * x.shape[longest] // x.size):
+        part = (*[slice(None)] * longest, slice(first, first + count))
+        kinds = (x[part] != end).view(np.uint8)
+        kinds += np.isnan(x[part])
+        so_far = worst if longest in axes else worst[part]
+        np.maximum(so_far, _reduce_dense(kinds, axes, "max", 1, False, None, library), out=so_far)
     result[worst == 0] = end
     result[worst == 2] = np.nan
 

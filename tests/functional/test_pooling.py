@@ -85,6 +85,7 @@ def tiling(request, monkeypatch):
         monkeypatch.setattr(_pooling_plan, "STAGED_BYTES", 4096)
         monkeypatch.setattr(_pooling_plan, "DIRECT_BYTES", 2048)
         monkeypatch.setattr(_pooling_plan, "PROBED_BYTES", 256)
+        monkeypatch.setattr(_pooler, "PROBED_BYTES", 8192)
         monkeypatch.setattr(_pooling_plan, "_SMALL_WORK", 0)
         monkeypatch.setattr("dnnl_ffi.functional._program._FEW_ELEMENTS", 0)
     _pooler._cached_pooler.cache_clear()

@@ -40,6 +40,7 @@ def piecing(request, monkeypatch):
         monkeypatch.setattr(_reduction_plan, "STAGED_BYTES", 1 << 14)
         monkeypatch.setattr(_reduction_plan, "DIRECT_BYTES", 1 << 16)
         monkeypatch.setattr(_reduction_plan, "PROBED_BYTES", 1 << 13)
+        monkeypatch.setattr(reduction, "PROBED_BYTES", 1 << 13)
         monkeypatch.setattr(_reduction_plan, "_EXACT_COUNT", 1000)
     reduction._plan.cache_clear()
     yield
