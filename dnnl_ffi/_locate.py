@@ -69,7 +69,7 @@ def _places() -> Iterator[tuple[Path, str]]:
         yield Path(conda, "lib"), "CONDA_PREFIX"
     for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
         yield Path(folder), "LD_LIBRARY_PATH"
-    for prefix in ("/usr/local", "/usr", *(["/opt/homebrew"] if sys.platform == "darwin" else [])):
+    for prefix in ("/usr/local", sys.base_prefix, "/usr", *(["/opt/homebrew"] if sys.platform == "darwin" else [])):
         for system in _library_folders(Path(prefix)):
             yield system, "the system"
 
