@@ -22,7 +22,9 @@ class Launch:
         library = desc.library
         abi = self._abi = library._abi
         c = abi.c
-        self._name, self._threads = desc._problem.name, desc._threads
+        self._doing, self._threads = f"execute {desc._problem.name}", desc._threads
+        if library.threading == "threadpool":  # its recurrent cells insist on one
+            self._doing += " without a thread pool (use an OpenMP build)"
         self._get_threads, self._set_threads = library._get_threads, library._set_threads
         self._execute, self._point = c.dnnl_primitive_execute, c.dnnl_memory_set_data_handle
 
@@ -77,4 +79,4 @@ class Launch:
         if scratch:
             _scratch.give_back(scratch)
         if status:
-            self._abi.check(status, f"execute {self._name}")
+            self._abi.check(status, self._doing)

@@ -106,6 +106,15 @@ TRIGGERS = {
             diff_weights=md((2, 2)),
         ),
     ),
+    "lrn-backward-layout": (
+        "ref",
+        lambda md: backward(
+            ops.LrnBackward,
+            ops.LrnForward(src=md((2, 8, 1), "f32", (16, 2, 1)), local_size=3, **TRAINING),
+            diff_src=md((2, 8, 1)),
+            diff_dst=md((2, 8, 1)),
+        ),
+    ),
     "softmax-backward-padding": (
         "",
         lambda md: backward(

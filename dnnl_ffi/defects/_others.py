@@ -93,6 +93,13 @@ DEFECTS = (
         lambda p: p.name == "prelu_backward" and _prelu_layouts_differ(p),
     ),
     Defect(
+        "lrn-backward-layout",
+        "crash",
+        "LRN's reference backward addresses src and its gradients by one layout",
+        "give diff_src and diff_dst the layout of src",
+        lambda p: p.name == "lrn_backward" and runs_on(p, "ref") and p.chosen["src"] != p.chosen["diff_src"],
+    ),
+    Defect(
         "softmax-backward-padding",
         "crash",
         "softmax's backward clears as many bytes of diff_src as a padded diff_dst has",

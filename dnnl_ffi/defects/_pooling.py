@@ -63,6 +63,7 @@ DEFECTS = (
         "pooling's JIT kernel overflows 32-bit offsets in a row of 2 GiB",
         "pool the row in pieces",
         lambda p: p.family == "pooling" and runs_on(p, "jit") and p.src.dims[1] * p.src.dims[-1] * 4 >= 2**31,
+        _before=(3, 13),
     ),
     Defect(
         "pooling-s32-sum-wraps",
@@ -98,12 +99,12 @@ DEFECTS = (
         "pooling-wide-window",
         "wrong",
         "pooling's JIT kernel leaves outputs unwritten when a window is wider than src and padded on the right",
-        "pad src itself, or use oneDNN 3",
+        "pad src itself, or use oneDNN 2.6.3 or later",
         lambda p: (
             p.family == "pooling" and runs_on(p, "jit:") and p.padding_r[-1] > 0 and p.kernel[-1] > p.src.dims[-1]
         ),
         _since=(2, 5),
-        _before=(3, 2),
+        _before=(2, 6, 3),
     ),
     Defect(
         "pooling-sse41-post-ops",
