@@ -64,7 +64,10 @@ class _Trial:
         yield {"signals": self._signals(op._problem())}
         pairs: dict[str, tuple[int, PrimitiveDesc, int, PrimitiveDesc]] = {}
         forwards = self._kernels(op)
-        for number, (name, forward) in enumerate(forwards.items()):
+        numbered = list(enumerate(forwards.items()))
+        if self.case.backward:  # a forward's known defect must not be blamed on the backward
+            numbered.sort(key=lambda each: bool(each[1][1].defects))
+        for number, (name, forward) in numbered:
             # A backward kernel is offered only for the forward ones whose workspace it can read.
             kernels = self._kernels(_build.backward_op(self.case, forward)) if self.case.backward else {name: forward}
             for position, (name, desc) in enumerate(kernels.items()):
@@ -144,8 +147,8 @@ class _Trial:
         given = self.kind.fill(problem, wanted, rng)
         given |= {role: small_integers(tensor, rng) for role, tensor in wanted.items() if role not in given}
         inputs = {}
-        for role, values in given.items():
-            if tensor := wanted.get(role) or desc.outputs.get(role):
+        for role, tensor in (desc.outputs | wanted).items():
+            if (values := given.get(role)) is not None:
                 if tensor._is_broadcast:
                     values = values[tuple(slice(None if stride else 1) for stride in tensor.strides)]
                 inputs[role] = np.broadcast_to(stored(values, given_dtype(role, tensor, self.attributes)), tensor.dims)
@@ -227,7 +230,7 @@ class _Trial:
     ) -> defects.Defect | None:
         """A known defect, if known ones whose conditions hold account for all the damage and for these very results."""
         found, signals = {defect.id: defect for defect in defects.find(problem)}, self._signals(problem)
-        problem = problem.but(defects=list(found))
+        problem = problem.but(defects=list(found), damaged=bool(damage))
         causes = [signals.get(fault["fault"]) for fault in damage]
         if wrong:
             models = ((name, self.kind.models[name]) for name in found if name in self.kind.models)

@@ -91,7 +91,7 @@ def _judge(
     for window in windows:
         pooling.run(arrays["src"], arrays["dst"], arrays.get("indices"), window if len(windows) > 1 else None)
 
-    damage = [{"fault": fault, "tensor": role} for role, fence in fences.items() if (fault := fence.fault())]
+    damage = [{"fault": harm, "tensor": role} for role, fence in fences.items() if (harm := fence.fault())]
     got = {role: problem.as_nchw(arrays[role]) for role in expected}
     verdicts = [compare(role, got[role], expected[role], before[role]) for role in got]
     wrong = [fault for verdict in verdicts for fault in verdict.faults]

@@ -33,7 +33,7 @@ def prefill(expected: Expected, dtype: np.dtype[Any]) -> Array:
     if dtype.kind in "iu":
         right, limits = np.nan_to_num(stored(expected.values, dtype)), np.iinfo(dtype)
         half = (limits.max - limits.min + 1) // 2
-        return np.where(right + half > limits.max, right - half, right + half)
+        return np.asarray(np.where(right + half > limits.max, right - half, right + half))
     may_be_nan = np.isnan(expected.values)
     for allowance in expected.allowances:
         may_be_nan = may_be_nan | allowance.where

@@ -153,7 +153,7 @@ class _Worker:
         self._process: Any = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=self._log, env=environment, start_new_session=True
         )
-        self.answers: int = self._process.stdout.fileno()
+        self.answers: int = self._process.stdout.fileno()  # type: ignore[union-attr]
         self.job: Any = None
         self.messages: list[Any] = []
         self._partial, self._ended, self._log_start = b"", False, 0

@@ -54,7 +54,7 @@ def describe_group(group: Group) -> tuple[str, str]:
 def details(result: Result) -> list[tuple[str, str]]:
     """A failure as labelled lines, without its script."""
     faults = result.get("faults", [])
-    worst = next((fault for fault in faults if "index" in fault), {})
+    worst: Mapping[str, Any] = next((fault for fault in faults if "index" in fault), {})
     lines = [
         ("case", f"{result['case']} on {result['implementation'] or 'creation'}"),
         *(("fault", describe_fault(fault)) for fault in faults),

@@ -87,7 +87,7 @@ def reference(problem: Problem, src: Array, padding_value: float = 0.0) -> dict[
 def _indices(problem: Problem, src: Array, empty: Allowance) -> Expected:
     """The offset of a maximum within its image, in the image's own layout."""
     _, channels, height, width = src.shape
-    offsets = np.arange(channels * height * width, dtype=np.float64)
+    offsets: Array = np.arange(channels * height * width, dtype=np.float64)
     if problem.layout == "NHWC":
         offsets = offsets.reshape(height, width, channels).transpose(2, 0, 1)
     places = _windows(problem, np.broadcast_to(offsets.reshape(src.shape[1:]), src.shape), 0.0)

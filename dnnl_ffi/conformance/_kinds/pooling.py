@@ -64,29 +64,34 @@ def _axis(draw: Draw, rank: int, dilated: bool) -> tuple[int, ...]:
             return size, len(starts), kernel, stride, dilation, left, right
 
 
-def _corners(suite: str) -> Iterator[Case]:
-    def case(algorithm: str, src: Tensor, kernel: Any, strides: Any, fill: str = "plain", **more: Any) -> Case:
-        settings = {"algorithm": algorithm, "kernel": kernel, "strides": strides}
-        return Case("PoolingForward", {"src": src}, settings, fill=fill, **more)
+def _case(algorithm: str, src: Tensor, kernel: Any, strides: int, padding: Any = None, **fields: Any) -> Case:
+    settings = {"algorithm": algorithm, "kernel": kernel, "strides": strides}
+    settings |= {"padding_l": padding[0], "padding_r": padding[1]} if padding else {}
+    return Case("PoolingForward", {"src": src}, settings, **fields)
 
-    yield case("max", Tensor((1, 2, 1), "f32", "nwc"), 2, 1)  # an empty output
-    yield case("max", Tensor((1, 8, 4), "f32", "nwc"), 2, 1, CACHED_WALK)
-    wide = case("max", Tensor((1, 8, 1), "f32", "nwc"), 3, 1)
-    yield dataclasses.replace(wide, settings={**wide.settings, "padding_l": 0, "padding_r": 2})
-    for post_op in (
-        {"kind": "Eltwise", "algorithm": "abs"},
-        {"kind": "Binary", "algorithm": "add", "src1": Tensor((1, 3, 2))},
-    ):
-        yield case("max", Tensor((1, 3, 4), "f32", "nwc"), 2, 2, attributes={"post_ops": [post_op]})
+
+def _corners(suite: str) -> Iterator[Case]:
+    empty = _case("max", Tensor((1, 2, 1), "f32", "nwc"), 2, 1)
+    yield empty
+    yield dataclasses.replace(empty, tensors={**empty.tensors, "dst": Tensor((1, 2, 0), "f32", "nwc")})
+    yield _case("max", Tensor((1, 8, 4), "f32", "nwc"), 2, 1, fill=CACHED_WALK)
+    yield _case("max", Tensor((1, 8, 1), "f32", "nwc"), 3, 1, (0, 2))
+    yield _case("max", Tensor((1, 8, 1), "f32", "nwc"), 5, 1, (4, 2))
+    absolute = {"post_ops": [{"kind": "Eltwise", "algorithm": "abs"}]}
+    add = {"post_ops": [{"kind": "Binary", "algorithm": "add", "src1": Tensor((1, 3, 2))}]}
+    for attributes in (absolute, add):
+        yield _case("max", Tensor((1, 3, 4), "f32", "nwc"), 2, 2, attributes=attributes)
+    signed = _case("max", Tensor((1, 1, 2), "s8"), 2, 1, attributes=absolute, fill="negative")
+    yield dataclasses.replace(signed, tensors={**signed.tensors, "dst": Tensor((1, 1, 1), "u8")})
     for algorithm in ("max", "avg_exclude_padding"):
-        yield case(algorithm, Tensor((1, 8, 2), "s32", "nwc"), 2, 1, "extreme")
+        yield _case(algorithm, Tensor((1, 8, 2), "s32", "nwc"), 2, 1, fill="extreme")
         for layout in ("nchw", "nhwc", "nChw8c"):
-            yield case(algorithm, Tensor((0, 8, 4, 4), "f32", layout), 2, 2)
+            yield _case(algorithm, Tensor((0, 8, 4, 4), "f32", layout), 2, 2)
             for backward in (None, "PoolingBackward"):  # past 255 taps the workspace changes its type
-                for kernel in ((15, 17), (16, 16), (17, 17)):
-                    yield case(algorithm, Tensor((1, 9, 18, 18), "f32", layout), kernel, 1, backward=backward)
+                for kernel in ((15, 17), (16, 16)):
+                    yield _case(algorithm, Tensor((1, 9, 18, 18), "f32", layout), kernel, 1, backward=backward)
     if suite == "full":
-        yield case("max", Tensor((1, 8, 2**26 + 1), "f32", "nwc"), 1, 2**26, "channels")
+        yield _case("max", Tensor((1, 8, 2**26 + 1), "f32", "nwc"), 1, 2**26, fill="channels")
 
 
 def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
@@ -198,13 +203,27 @@ def _unwritten_columns(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
 
 
 def _post_op_in_dst_layout(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    dst, misread = problem.chosen["dst"], {}
+    layout, misread = problem.chosen["dst"], {}
     for role, desc in problem.chosen.items():
-        if role.startswith("post_op_") and desc.dims == dst.dims:
-            fenced = Fence(4 * dst.size + desc.size).bytes
+        if role.startswith("post_op_") and desc.dims == layout.dims:
+            fenced = Fence(4 * layout.size + desc.size).bytes
             Memory(desc, fenced).write(inputs[role].astype(dtype_of(desc.data_type)))
-            misread[role] = Memory(dst._like(dst.layout, data_type=desc.data_type), fenced).numpy().astype(np.float64)
-    return _reference(problem, inputs | misread)
+            misread[role] = (
+                Memory(layout._like(layout.layout, data_type=desc.data_type), fenced).numpy().astype(np.float64)
+            )
+    dst = _reference(problem, inputs | misread)["dst"]
+    past_the_end = Allowance("", np.isnan(sum(misread.values())))
+    return {"dst": dst._replace(allowances=[*dst.allowances, past_the_end])}
+
+
+def _overwritten_rows(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    """Each row runs into the next, and the last into the fence."""
+    ((role, right),) = _reference(problem, inputs).items()
+    return {role: right._replace(allowances=[*right.allowances, Allowance("", problem.damaged)])}
+
+
+def _max_from_zero(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    return _reference(problem, inputs | {"src": np.maximum(inputs["src"], 0)})
 
 
 KIND = Kind(
@@ -217,12 +236,16 @@ KIND = Kind(
     models={
         "pooling-s32-sum-wraps": _wrapped_sum,
         "pooling-s32-through-f32": _through_f32,
+        "pooling-max-starts-at-dst": _max_from_zero,
+        "pooling-wide-padding": _overwritten_rows,
         "pooling-wide-window": _unwritten_columns,
         "pooling-post-op-layout": _post_op_in_dst_layout,
     },
     signals={
         "pooling-empty-output": "SIGFPE",
         "pooling-offset-overflow": "SIGSEGV",
+        "pooling-wide-padding": ("write out of bounds", "SIGSEGV"),
+        "pooling-wide-window": "dirty padding",
         "pooling-sse41-post-ops": "SIGSEGV",
         "next-impl-repeats": "repeated kernel",
     },

@@ -159,13 +159,16 @@ def _old_formula(update: Node, attention: Node, state: Node, candidate: Node) ->
 
 
 def _false_gradient(update: Node, attention: Node, state: Node, candidate: Node, old: bool) -> Node:
-    """The right value, with a plain GRU's gradient but for one factor on the update gate's."""
+    """The right value, with a plain GRU's gradient but for one factor on the update gate's.
+
+    With the `old` formula, attention gets the gradient of the last channel alone.
+    """
     u, a = update.logistic().value, attention.value
     slope = (state.value - candidate.value) * u * (1 - u)
     return Node(
         (_old_formula if old else attend)(update, attention, state, candidate).value,
         (update, lambda g: g * slope * (a if old else 1 - a)),
-        (attention, lambda g: g * slope * (u if old else -u)),
+        (attention, lambda g: (g * slope * u)[:, -1:] if old else -g * slope * u),
         (state, lambda g: g * u),
         (candidate, lambda g: g * (1 - u)),
     )
@@ -238,7 +241,11 @@ def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Kind:
             "rnn-backward-no-state": _last_layer_gradient,
             "lstm-wide-projection": _anything,
         },
-        signals={"lbr-augru-empty": "SIGFPE", "rnn-empty": "SIGFPE", "gru-backward-scratchpad": "write out of bounds"},
+        signals={
+            "lbr-augru-empty": "SIGFPE",
+            "rnn-empty": "SIGFPE",
+            "gru-backward-scratchpad": ("SIGSEGV", "write out of bounds"),
+        },
         documented=("augru-state-in-place",),
     )
 

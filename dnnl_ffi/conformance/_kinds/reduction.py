@@ -113,7 +113,7 @@ def _reduce(problem: Problem, src: Array) -> Expected:
         difference = "reductions add one by one in f32, so sums past 2**24 drift or stall"
         drifts = count > _EXACT_SUM and problem.src.data_type in LARGEST
         allowances = [Allowance(difference)] if drifts else []
-        error = 3 * EPSILON * np.abs(values) if name == "mean" else 0.0
+        error = 3 * EPSILON * np.abs(values) * (name == "mean")
         return Expected(values, error, "sums are exact; a mean rounds at most 3 times", allowances)
     total = (np.abs(src) ** problem.p).sum(**over)
     total = np.maximum(total, problem.eps) if name.endswith("max") else total + problem.eps
@@ -131,7 +131,7 @@ def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
 
 def _wrapped(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     fold = np.prod if problem.algorithm == "reduction_mul" else np.sum
-    values = fold(inputs["src"].astype(np.int32), _axes(problem), np.int32, keepdims=True).astype(np.float64)
+    values: Any = fold(inputs["src"].astype(np.int32), _axes(problem), np.int32, keepdims=True).astype(np.float64)
     values /= _count(problem) if problem.algorithm == "reduction_mean" else 1
     return {"dst": Expected(values, 3 * EPSILON * np.abs(values))}
 

@@ -1,0 +1,65 @@
+"""The real builds pass the smoke suite, which finds their defects unaided, and the manual says what it finds."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from acl_ffi import _defects as acl_defects
+from dnnl_ffi import conformance
+from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance._suites import find_case, suite_cases
+from dnnl_ffi.defects import DEFECTS
+from tests.conformance.conftest import ROOT
+
+PAGE = (ROOT / "docs/defects.md").read_text(encoding="utf-8")
+# Id, builds and case.
+ROWS = re.findall(r"^\| `(\S+)` \| .* \| ([0-9.,() ]+) \| `(\S+)` \|$", PAGE, re.MULTILINE)
+
+
+def labels(result):
+    return {result["defect"], *re.findall(r"\(([a-z0-9-]+)\)", " ".join(result.get("differences", ())))}
+
+
+def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
+    results = conformance.run(library, suite="smoke")
+    assert results.ok, str(results)
+    assert not [each for each in results.results if each["status"] == "skipped" and "relu" not in each["reason"]]
+    if library.isa == "avx2":  # other CPUs get other kernels
+        cases = {each["case"] for each in results.results}
+        seen = {(name, each["case"]) for each in results.results for name in labels(each)}
+        listed = {(name, case) for name, builds, case in ROWS if str(library.version) in builds.split(", ")}
+        assert {(name, case) for name, case in listed if case in cases} <= seen
+
+
+def test_the_manual_lists_every_defect_with_a_case_that_exists():
+    cure = "run python -m scripts.defects_page on reports of every build"
+    assert sorted(re.findall(r"^\| `(\S+)` \|", PAGE, re.MULTILINE)) == sorted(each.id for each in DEFECTS), cure
+    assert all(f"| `{each.id}` | {each.summary} |" in PAGE for each in DEFECTS), cure
+    smoke = {case.id for case in suite_cases("smoke")}
+    assert ROWS and all(case in smoke or find_case(case) for _, _, case in ROWS)
+
+
+def test_kinds_model_only_defects_of_the_table():
+    modelled = {name for kind in KINDS.values() for name in (*kind.models, *kind.signals, *kind.documented)}
+    assert {name for name, _, _ in ROWS} <= modelled <= {each.id for each in DEFECTS}
+
+
+@pytest.mark.parametrize("version", acl_defects.TESTED_BUILDS)
+def test_acl_passes_smoke_which_finds_its_defects(version, tmp_path):
+    if os.environ.get("CI") != "true" and not os.environ.get("DNNL_FFI_TEST_ACL"):
+        pytest.skip("unpacks an arm64 system: set DNNL_FFI_TEST_ACL=1")
+    arguments = ["-m", "dnnl_ffi", "conform", "--acl", "--suite", "smoke", "--json", tmp_path / "acl.json"]
+    done = subprocess.run([ROOT / "scripts/arm-python", "--acl", version, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = conformance.load(tmp_path / "acl.json")
+    assert [build["target"] for build in results.builds] == [f"ACL {version}"]
+    huge = {"endless-sum", "long-sum", "nhwc-huge-window"}
+    listed = {each.id for each in acl_defects.DEFECTS if version in each.builds} - huge
+    assert listed <= {name for each in results.results for name in labels(each)}
+    script = next(each["script"] for each in results.results if each["defect"] == "nhwc-split-image" and each["script"])
+    shown = subprocess.run(
+        [ROOT / "scripts/arm-python", "--acl", version, "-c", script], capture_output=True, text=True
+    )
+    assert "AssertionError" in shown.stderr, shown.stderr
