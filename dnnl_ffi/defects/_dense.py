@@ -98,6 +98,20 @@ DEFECTS = (
         lambda p: _skips_rows(p, 2) and _is_compensated(p),
     ),
     Defect(
+        "deconvolution-one-channel",
+        "wrong",
+        "int8 deconvolution to one channel takes a channels-first src for a channels-last one",
+        "give src the layout any, or channels last",
+        lambda p: (
+            p.name == "deconvolution_forward"
+            and runs_on(p, "gemm_s8")
+            and p.dst.dims[1] == 1
+            and p.src.dims[1] > 1
+            and p.chosen["src"].strides[1] > 1
+        ),
+        _since=(3, 3),
+    ),
+    Defect(
         "inner-product-feature-order",
         "wrong",
         "an inner product on matmul pairs a channels-last src with channels-first weights",

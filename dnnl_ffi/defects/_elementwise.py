@@ -23,6 +23,20 @@ def _gathers_floats_for_bytes(problem: Problem) -> bool:
     return transposed and is_int8(src0) and is_int8(dst) and not is_int8(src1)
 
 
+def _takes_dst_for_row_major(problem: Problem) -> bool:
+    return runs_on(problem, "simple") and any(broadcast_axes(problem)) and problem.chosen["dst"] != problem.dst._like()
+
+
+def _adds_a_row_to_columns(problem: Problem) -> bool:
+    """Whether dst is a column-major matrix, and a post-op's tensor is one row."""
+    return len(problem.dst.dims) == 2 and problem.chosen["dst"].strides[1] > 1 and {1} in broadcast_axes(problem)
+
+
+def _has_blocks_of_two_vectors(problem: Problem) -> bool:
+    vector = 4 if problem.library.isa in ("sse41", "avx") else 8
+    return without_avx512(problem) and any(block > vector for _, block in problem.chosen["dst"].inner_blocks)
+
+
 def _is_plain_copy(problem: Problem) -> bool:
     return bool(problem.src.strides == problem.dst.strides and problem.src.inner_blocks == problem.dst.inner_blocks)
 
@@ -66,14 +80,9 @@ DEFECTS = (
     Defect(
         "binary-wide-block-padding",
         "crash",
-        "without AVX-512, a binary operation clears the wrong bytes for the padding of blocks of 16",
-        "use blocks of 8, or a layout without padding",
-        lambda p: (
-            _is_jit(p, "binary")
-            and without_avx512(p)
-            and p.chosen["dst"].inner_blocks == ((1, 16),)
-            and _spoils_padding(p)
-        ),
+        "without AVX-512, a binary operation clears the wrong bytes for the padding of blocks wider than a vector",
+        "use a layout without padding",
+        lambda p: _is_jit(p, "binary") and _has_blocks_of_two_vectors(p) and _spoils_padding(p),
         _before=(3, 2),
     ),
     Defect(
@@ -96,12 +105,7 @@ DEFECTS = (
         "wrong",
         "a binary operation writes nothing to a column-major matrix if a post-op's tensor is one row",
         "use the layout ab",
-        lambda p: (
-            _is_jit(p, "binary")
-            and len(p.dst.dims) == 2
-            and p.chosen["dst"].strides[1] > 1
-            and {1} in broadcast_axes(p)
-        ),
+        lambda p: _is_jit(p, "binary") and _adds_a_row_to_columns(p),
     ),
     Defect(
         "binary-last-axis-post-op",
@@ -143,6 +147,14 @@ DEFECTS = (
         _since=(3,),
     ),
     Defect(
+        "layer-normalization-post-op-offset",
+        "wrong",
+        "layer normalization's simple kernel finds a post-op's element as if dst were row-major",
+        "use row-major layouts",
+        lambda p: p.name == "layer_normalization_forward" and _takes_dst_for_row_major(p),
+        _since=(3, 3),
+    ),
+    Defect(
         "rms-norm-backward",
         "wrong",
         "the backward of RMS normalization subtracts the mean gradient, as if the forward had subtracted a mean",
@@ -155,11 +167,19 @@ DEFECTS = (
     Defect(
         "softmax-channel-post-op",
         "wrong",
-        "softmax along the last axis reads a post-op's tensor along that axis, even if it is one value a channel",
+        "softmax along the innermost axis reads a post-op's tensor along that axis, even if it is one value a channel",
         "run the binary operation as a primitive of its own",
-        lambda p: _is_jit(p, "softmax_forward") and p.axis > 1 and {1} in broadcast_axes(p),
+        lambda p: _is_jit(p, "softmax_forward") and p.axis != 1 and {1} in broadcast_axes(p),
         _since=(3,),
         _before=(3, 13),
+    ),
+    Defect(
+        "softmax-column-major-post-op",
+        "wrong",
+        "softmax along the rows of a column-major matrix misreads a post-op's tensor that is one row",
+        "use the layout ab",
+        lambda p: _is_jit(p, "softmax_forward") and p.axis == 1 and _adds_a_row_to_columns(p),
+        _since=(3, 3),
     ),
     Defect(
         "softmax-sse41-padding",
@@ -196,12 +216,7 @@ DEFECTS = (
         "wrong",
         "resampling's simple kernel finds a post-op's element by its place in dst's memory, as if dst were row-major",
         "use row-major layouts",
-        lambda p: (
-            p.name == "resampling_forward"
-            and runs_on(p, "simple")
-            and any(broadcast_axes(p))
-            and p.chosen["dst"] != p.dst._like()
-        ),
+        lambda p: p.name == "resampling_forward" and _takes_dst_for_row_major(p),
         _before=(3, 11),
     ),
     Defect(
@@ -242,6 +257,15 @@ DEFECTS = (
         ),
         _since=(3,),
         _before=(3, 13),
+    ),
+    Defect(
+        "reorder-sse41-sum",
+        "crash",
+        "with SSE4.1 alone, a reorder that adds to an s32 dst loads it with an instruction that needs alignment",
+        "make dst f32",
+        lambda p: (
+            _is_jit(p, "reorder") and p.library.isa == "sse41" and p.dst.data_type == "s32" and post_ops_of(p, "Sum")
+        ),
     ),
     Defect(
         "reorder-split-block-tail",

@@ -134,11 +134,11 @@ def test_every_defect_has_an_effect_and_a_witness():
 
 
 def test_each_witness_shows_its_defect_on_some_build(build):
-    """The defects were found with AVX2, so better instruction sets are turned off."""
+    """The defects were found with AVX2 and SSE4.1, so better instruction sets are turned off."""
     libraries = [build(name) for name in ("2.4", "3.2", "3.13")]
     if not libraries[0].isa.startswith(("avx2", "avx512", "avx10")):
         pytest.skip("the defects are those of kernels for x86 with AVX2")
-    results = conformance.run(libraries, cases=[case.id for case in WITNESSES.values()], isas="avx2")
+    results = conformance.run(libraries, cases=[case.id for case in WITNESSES.values()], isas=["avx2", "sse41"])
     shown = {(result["case"], result["defect"]) for result in results.results}
     assert [defect for defect, case in WITNESSES.items() if (case.id, defect) not in shown] == []
     assert results.ok

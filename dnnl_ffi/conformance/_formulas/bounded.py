@@ -121,7 +121,7 @@ def if_positive(test: Operand, then: Operand, otherwise: Operand) -> Bounded:
 def sum_of_products(
     contract: Callable[[Array, Array], Array], a: Array, b: Array, terms: int, scaled: bool = False
 ) -> Bounded:
-    """`contract` adds up to `terms` products of `a` and `b`. That is exact for small integers, if not `scaled` first."""
+    """`contract` adds `terms` products of `a` and `b`. It is exact for small integers that are not `scaled`."""
     value = contract(a, b)
     if not scaled and _sums_exactly(terms * np.abs(a).max(initial=0) * np.abs(b).max(initial=0), a, b):
         return Bounded(value)

@@ -1,4 +1,4 @@
-"""One small case for each known defect of the kinds in `families`, so that even `smoke` tells whether a build has it."""
+"""One small case for each known defect of the kinds in `families`, so that even `smoke` shows it."""
 
 from __future__ import annotations
 
@@ -61,9 +61,13 @@ WITNESSES = {
         _CONVOLUTION, Tensor((1, 3, 8), "u8", "acb"), (3, 1, 1, 3), _with("add", (1, 3, 1))
     ),
     "convolution-gemm-post-op": _weighted(
-        _CONVOLUTION, Tensor((1, 3, 7), "f32", "acb"), (4, 3, 3), _with("add", (1, 1, 5))
+        _CONVOLUTION,
+        Tensor((1, 3, 7), "f32", "acb"),
+        (4, 3, 3),
+        _with("add", (1, 1, 5)),
+        dst=Tensor((1, 4, 5), "f32", "acb"),
     ),
-    "int8-gemm-backward-layout": _weighted(
+    "deconvolution-one-channel": _weighted(
         _DECONVOLUTION, Tensor((2, 8, 4), "u8", "abc"), (1, 8, 1), dst=Tensor((2, 1, 4))
     ),
     "deconvolution-row-compensation": _weighted(
@@ -81,6 +85,9 @@ WITNESSES = {
     ),
     "inner-product-column-major": _weighted(_PRODUCT, _COLUMNS, (9, 7), layout="ba"),
     "inner-product-feature-order": _weighted(_PRODUCT, Tensor((3, 7, 2), "s8", "any"), (5, 7, 2)),
+    "layer-normalization-post-op-offset": _case(
+        "LayerNormalizationForward", _with("add", (1, 9, 1)), src=Tensor((2, 9, 4), "f32", "bac")
+    ),
     "matmul-column-gaps": _weighted("Matmul", Tensor((5, 7), "u8"), (7, 1), dst=Tensor((5, 1), "f32", (4, 1))),
     "matmul-post-op-layout": _weighted(
         "Matmul",
@@ -90,7 +97,6 @@ WITNESSES = {
         dst=Tensor((3, 3, 3), "s8", "any"),
     ),
     "normalization-src-scale": _case("LayerNormalizationForward", src=Tensor((2, 8), "s8"), scales={"src": 2.0}),
-    "repeated-eltwise-post-op": _binary("add", Tensor((2, 8)), _eltwise("linear", 2, 0), _eltwise("linear", 1, 3)),
     "post-op-second-prelu": _weighted(
         "Matmul",
         Tensor((9, 4)),
@@ -106,10 +112,12 @@ WITNESSES = {
     "reorder-split-block-tail": _case(
         "Reorder", src=Tensor((8, 31, 3, 3), "f32", "ABcd8b16a2b"), dst=Tensor((8, 31, 3, 3), "f32", "acdb")
     ),
+    "reorder-sse41-sum": _case("Reorder", _SUM, src=Tensor((19, 7), "s8"), dst=Tensor((19, 7), "s32")),
     "reorder-sum-dst-scale": _case("Reorder", _SUM, src=Tensor((3,)), dst=Tensor((3,)), scales={"dst": 0.5}),
     "reorder-zero-point-tail": _case(
         "Reorder", src=Tensor((8, 3), "u8"), dst=Tensor((8, 3), "s32", (4, 1)), zero_points={"src": 3}
     ),
+    "repeated-eltwise-post-op": _binary("add", Tensor((2, 8)), _eltwise("linear", 2, 0), _eltwise("linear", 1, 3)),
     "resampling-byte-post-op": _resampling(Tensor((5, 7, 8), "f32", "aBc8b"), _with("add", (1, 7, 1), "u8")),
     "resampling-padding": _resampling(Tensor((1, 7, 4), "f32", "aBc8b")),
     "resampling-post-op-offset": _resampling(Tensor((2, 8, 4), "f32", "acb"), _with("add", (1, 8, 1))),
@@ -118,5 +126,8 @@ WITNESSES = {
         "LayerNormalizationForward", src=Tensor((2, 3)), flags=["rms_norm"], backward="LayerNormalizationBackward"
     ),
     "softmax-channel-post-op": _case("SoftmaxForward", _with("add", (1, 7, 1)), src=Tensor((2, 7, 3)), axis=2),
+    "softmax-column-major-post-op": _case(
+        "SoftmaxForward", _with("add", (1, 16), "f32", "ba"), src=Tensor((3, 16), "f32", "ba"), axis=1
+    ),
     "softmax-sse41-padding": _case("SoftmaxForward", src=Tensor((2, 9, 3), "f32", "aBc4b"), axis=1),
 }
