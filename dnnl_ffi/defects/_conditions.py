@@ -37,4 +37,5 @@ def is_padded(desc: MemoryDesc) -> bool:
 
 def without_avx512(problem: Problem) -> bool:
     """Whether kernels run on x86 with 16 vector registers."""
-    return problem.library.isa.startswith(("sse", "avx2")) or problem.library.isa == "avx"
+    isa: str = problem.library.isa
+    return isa.startswith(("sse", "avx2")) or isa == "avx"

@@ -32,6 +32,13 @@ def _adds_a_row_to_columns(problem: Problem) -> bool:
     return len(problem.dst.dims) == 2 and problem.chosen["dst"].strides[1] > 1 and {1} in broadcast_axes(problem)
 
 
+def _misplaces_last_axis(problem: Problem) -> bool:
+    """Whether a post-op's tensor varies only along the last of several axes, and dst is not row-major."""
+    last = len(problem.dst.dims) - 1
+    is_row_major = problem.chosen["dst"].strides == problem.dst._like().strides
+    return last > 1 and {last} in broadcast_axes(problem) and not is_row_major
+
+
 def _has_blocks_of_two_vectors(problem: Problem) -> bool:
     vector = 4 if problem.library.isa in ("sse41", "avx") else 8
     return without_avx512(problem) and any(block > vector for _, block in problem.chosen["dst"].inner_blocks)
@@ -112,12 +119,7 @@ DEFECTS = (
         "wrong",
         "a binary operation misreads a post-op's tensor that varies only along the last axis, unless dst is row-major",
         "use row-major layouts",
-        lambda p: (
-            _is_jit(p, "binary")
-            and len(p.dst.dims) > 2
-            and {len(p.dst.dims) - 1} in broadcast_axes(p)
-            and p.chosen["dst"].strides != p.dst._like().strides
-        ),
+        lambda p: _is_jit(p, "binary") and _misplaces_last_axis(p),
         _since=(3, 11),
     ),
     Defect(
@@ -152,6 +154,14 @@ DEFECTS = (
         "layer normalization's simple kernel finds a post-op's element as if dst were row-major",
         "use row-major layouts",
         lambda p: p.name == "layer_normalization_forward" and _takes_dst_for_row_major(p),
+        _since=(3, 3),
+    ),
+    Defect(
+        "layer-normalization-row-post-op",
+        "crash",
+        "layer normalization's JIT kernel reads outside a post-op's row of values unless dst is row-major",
+        "use row-major layouts",
+        lambda p: _is_jit(p, "layer_normalization_forward") and _misplaces_last_axis(p),
         _since=(3, 3),
     ),
     Defect(

@@ -56,7 +56,7 @@ def _window_mean(x: Bounded, axes: Axes, size: int) -> Bounded:
 
 
 def softmax(x: Bounded, axis: int, logarithm: bool) -> Bounded:
-    shifted = x - x.value.max(axis, keepdims=True, initial=-np.inf)
+    shifted = x - Bounded(x.value.max(axis, keepdims=True, initial=-np.inf))
     powers = exp(shifted)
     total = powers.sum((axis,))
     return shifted - log(total) if logarithm else powers / total

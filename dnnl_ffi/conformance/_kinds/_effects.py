@@ -46,7 +46,7 @@ def _tail(problem: Problem, axis: int, vector: int) -> Any:
 
 
 def _unreached_rows(problem: Problem) -> Any:
-    dims, rows = problem.dst.dims, False
+    dims, rows = problem.dst.dims, np.zeros((), bool)
     for axis in range(-2, 1 - len(dims), -1):
         phase = (np.indices(dims, sparse=True)[axis] + problem.padding_l[axis]) % problem.strides[axis]
         taps = np.arange(problem.weights.dims[axis]) * (problem.dilation[axis] + 1)
@@ -117,6 +117,7 @@ MODELS: dict[str, _Model] = {
     "inner-product-column-major": _spoiled(),
     "inner-product-feature-order": _weights_read_channels_last,
     "layer-normalization-post-op-offset": _spoiled(),
+    "layer-normalization-row-post-op": _spoiled(unwritten=True),
     "matmul-column-gaps": _spoiled(unwritten=True),
     "matmul-post-op-layout": _spoiled(),
     "normalization-src-scale": _result_scaled,
@@ -140,6 +141,7 @@ SIGNALS = {
     "binary-wide-block-padding": ("dirty padding", "write out of bounds"),
     "deconvolution-unreached-rows": ("SIGSEGV",),
     "inner-product-backward-column-major": ("error",),
+    "layer-normalization-row-post-op": ("SIGSEGV",),
     "matmul-column-gaps": ("write between elements",),
     "reorder-sse41-sum": ("SIGSEGV",),
     "resampling-padding": ("dirty padding",),

@@ -124,7 +124,7 @@ def summand(problem: Problem, inputs: Arrays, post_op: post_ops.Sum) -> Bounded:
 
 
 def expect(result: Bounded, desc: MemoryDesc, undefined: Any = False) -> Expected:
-    """`result` as the output `desc`, with which it has its number of elements in common, or broadcasts."""
+    """`result`, reshaped, as the output `desc`. The vendor leaves it open where it is `undefined` or not finite."""
     undefined = undefined | _beyond_f32(result)
     if desc.data_type in _NARROW_ROUNDING and np.any(result.error):
         result = result.rounded(_NARROW_ROUNDING[desc.data_type] / ULP)

@@ -88,6 +88,9 @@ WITNESSES = {
     "layer-normalization-post-op-offset": _case(
         "LayerNormalizationForward", _with("add", (1, 9, 1)), src=Tensor((2, 9, 4), "f32", "bac")
     ),
+    "layer-normalization-row-post-op": _case(
+        "LayerNormalizationForward", _with("add", (1, 1, 32)), src=Tensor((2, 9, 32), "f32", "bac")
+    ),
     "matmul-column-gaps": _weighted("Matmul", Tensor((5, 7), "u8"), (7, 1), dst=Tensor((5, 1), "f32", (4, 1))),
     "matmul-post-op-layout": _weighted(
         "Matmul",
@@ -112,7 +115,7 @@ WITNESSES = {
     "reorder-split-block-tail": _case(
         "Reorder", src=Tensor((8, 31, 3, 3), "f32", "ABcd8b16a2b"), dst=Tensor((8, 31, 3, 3), "f32", "acdb")
     ),
-    "reorder-sse41-sum": _case("Reorder", _SUM, src=Tensor((19, 7), "s8"), dst=Tensor((19, 7), "s32")),
+    "reorder-sse41-sum": _case("Reorder", _SUM, src=Tensor((19, 7, 9), "s8"), dst=Tensor((19, 7, 9), "s32")),
     "reorder-sum-dst-scale": _case("Reorder", _SUM, src=Tensor((3,)), dst=Tensor((3,)), scales={"dst": 0.5}),
     "reorder-zero-point-tail": _case(
         "Reorder", src=Tensor((8, 3), "u8"), dst=Tensor((8, 3), "s32", (4, 1)), zero_points={"src": 3}

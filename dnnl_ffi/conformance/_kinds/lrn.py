@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._formulas.bounded import Bounded, as_float32
@@ -33,7 +31,8 @@ def _draw(draw: Draw) -> Case:
 def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     x = Bounded(inputs["src"])
     axes = (1,) if problem.algorithm == "lrn_across_channels" else tuple(range(2, x.value.ndim))
-    how = axes, problem.local_size, *as_float32(np.array([problem.alpha, problem.beta, problem.k])).tolist()
+    alpha, beta, k = (float(as_float32(value)) for value in (problem.alpha, problem.beta, problem.k))
+    how = axes, problem.local_size, alpha, beta, k
     if problem.prop_kind == "backward":
         return {"diff_src": expect(lrn_gradient(x, Bounded(inputs["diff_dst"]), *how), problem.diff_src)}
     return {"dst": expect(lrn(x, *how), problem.dst)}

@@ -39,6 +39,7 @@ class _View(NamedTuple):
     shape: tuple[int, ...]
     pooled: tuple[int, ...]  # the axes that share a mean and a variance
     shared: tuple[int, ...]  # the axes that share a scale and a shift
+    statistics: tuple[int, ...]  # the dims that oneDNN gives the mean and the variance
 
     def shape_of(self, role: str) -> tuple[int, ...]:
         ones = {"mean": self.pooled, "variance": self.pooled, "scale": self.shared, "shift": self.shared}.get(role, ())
@@ -48,10 +49,11 @@ class _View(NamedTuple):
 def _view(problem: Problem) -> _View:
     dims = problem.src.dims
     if problem.family == "layer_normalization":
-        return _View((math.prod(dims[:-1]), dims[-1]), (1,), (0,))
+        return _View((math.prod(dims[:-1]), dims[-1]), (1,), (0,), dims[:-1])
     if problem.family == "batch_normalization":
-        return _View((*dims[:2], math.prod(dims[2:])), (0, 2), (0, 2))
-    return _View((dims[0], problem.groups, dims[1] // problem.groups, math.prod(dims[2:])), (2, 3), (0, 3))
+        return _View((*dims[:2], math.prod(dims[2:])), (0, 2), (0, 2), dims[1:2])
+    groups = dims[0], problem.groups
+    return _View((*groups, dims[1] // problem.groups, math.prod(dims[2:])), (2, 3), (0, 3), groups)
 
 
 def _draw(family: str, draw: Draw) -> Case:
@@ -59,7 +61,8 @@ def _draw(family: str, draw: Draw) -> Case:
     data_type = draw.pick(*FLOATS, *(() if backward else ("s8", "s8") if family == "Batch" else INT8 * 2))
     flags = [flag for flag in ("use_scale", "use_shift", "use_global_stats") if draw.chance(0.45)]
     settings: dict[str, Any] = {"epsilon": draw.pick(1e-5, 1e-3, 0.25)}
-    layout, attributes = draw_layout(draw, len(dims)), {}
+    layout: str | None = draw_layout(draw, len(dims))
+    attributes: dict[str, Any] = {}
     if family == "Batch":
         flags += draw.pick([], [], [], ["fuse_norm_relu"], ["fuse_norm_relu"], ["fuse_norm_add_relu"])
         if data_type == "s8":
@@ -138,11 +141,8 @@ def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     if problem.prop_kind.startswith("forward"):
         result = (prelu(result, 0) if fused else result).moved(lambda values: values.reshape(problem.src.dims))
         expected = finished(problem, inputs, result)
-        for role, statistic in [("mean", mean), ("variance", variance)][not centred :]:
-            shape = (*problem.src.dims[:-1],) if problem.family == "layer_normalization" else view.shape[:2]
-            dims = shape[1:] if problem.family == "batch_normalization" else shape
-            expected[role] = expect(statistic, problem.src._like(dims=dims, data_type="f32"))
-        return expected
+        desc = problem.src._like(dims=view.statistics, data_type="f32")
+        return expected | {"variance": expect(variance, desc)} | ({"mean": expect(mean, desc)} if centred else {})
 
     dy = if_positive(result, take("diff_dst"), 0) if fused else take("diff_dst")
     gradient = dy * take("scale", 1)
