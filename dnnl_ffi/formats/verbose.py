@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -169,7 +170,8 @@ def scan(stream: IO[str]) -> Iterator[Record | Unreadable | Remark]:
                 yield Unreadable(number, f"it has over {LONGEST_LINE:,} characters", "")
                 continue
             line = _undecorated(line)
-            starts = [match.start() for match in _MARKER.finditer(line)] if "_verbose" in line else []
+            # The count spares the search for another marker, which takes longer than all the rest.
+            starts = [match.start() for match in itertools.islice(_MARKER.finditer(line), line.count("_verbose"))]
             if not starts and ":blocked:" in line and "," in line:
                 yield Unreadable(number, "its start is missing", line.strip()[:200])
             # There are several where threads wrote at once, or where pasting lost the line ends.

@@ -84,7 +84,7 @@ def _reduction(case: Case) -> Problem:
     src, dst = case.tensors["src"], case.tensors["dst"]
     options = {"sdt": src.data_type, "ddt": dst.data_type, "stag": _tag(src), "dtag": _tag(dst)}
     options["alg"] = case.settings["algorithm"].removeprefix("reduction_")
-    if "norm" in options["alg"]:
+    if "norm" in options["alg"] or (case.settings.get("p", 1), case.settings.get("eps", 0)) != (1, 0):
         options |= {"p": _real(case.settings.get("p", 2)), "eps": _real(case.settings.get("eps", 0))}
     return Problem("reduction", options, write_dims(src.dims, dst.dims))
 

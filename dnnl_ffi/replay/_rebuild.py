@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnnl_ffi._checks import brief
+from dnnl_ffi._generated.enums import RnnDirection
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_sizes, read_window
@@ -280,8 +281,10 @@ def _rnn(line: Line) -> Case:
     dims, flags = _tensors.recurrent_dims(sizes, cell, direction), line.setting("flags", "")
     found = {role: item for role, names in _CELL_TENSORS.items() if (item := line.optional(*names))}
     tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items()}
-    if flags not in ("", "O") or not {"src_layer", "weights_layer", "weights_iter"} <= tensors.keys():
-        raise UnsupportedError("the line lacks a tensor, or has an unknown flag")
+    if flags not in ("", "O") or direction not in RnnDirection.__members__:
+        raise UnsupportedError("its direction or its flags are unknown")
+    for role in sorted({"src_layer", "weights_layer", "weights_iter"} - tensors.keys()):
+        raise UnsupportedError(f"the line does not describe its {role}")
     if cell == "vanilla_lstm":  # the log leaves out the cell states, which come with the hidden ones
         tensors |= {f"{role}_c": Tensor(dims[f"{role}_c"]) for role in ("src_iter", "dst_iter") if role in tensors}
     elif {"weights_peephole", "weights_projection"} & tensors.keys():
@@ -293,6 +296,8 @@ def _rnn(line: Line) -> Case:
             diffs[f"diff_{role}"] = diff.tensor(dims[role])
         if role in ("weights_layer", "weights_iter", "weights_projection"):  # the forward reads them transposed
             diffs[role], tensors[role] = tensors[role], found[role].open(dims[role])
+    if line.is_backward and "diff_src_layer" not in diffs:
+        raise UnsupportedError("up to 2.4, a cell's backward line gives its gradients' types and layouts, not its own")
     case = _case(line, CELLS[cell][0], tensors, settings, **diffs)
     overwrite = {"diff_weights_overwrite": True} if flags and line.is_backward else {}
     return dataclasses.replace(case, backward_settings=overwrite)
