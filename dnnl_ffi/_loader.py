@@ -47,7 +47,7 @@ def file_at(address: int) -> Path | None:
     """The shared object that is mapped at an address."""
     info = (ctypes.c_char_p * 4)()  # Dl_info, whose first field is the file's name
     found = ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), info)
-    return Path(os.fsdecode(info[0])).resolve() if found else None
+    return Path(os.fsdecode(info[0])).resolve() if found and info[0] else None
 
 
 def _explain(complaint: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
-from dnnl_ffi._checks import as_choice, as_instance, as_int
+from dnnl_ffi._checks import as_choice, as_instance, as_int, brief
 from dnnl_ffi._generated.enums import Algorithm, NormalizationFlag, PrimitiveKind, PropKind, RnnDirection
 from dnnl_ffi._operation import Operation, Problem, argument_number
 from dnnl_ffi._symbol import S
@@ -154,11 +154,11 @@ class Queries:
         if as_instance("role", role, str).startswith("post_op_"):
             return getattr(self, "inputs", {}).get(role)
         try:
-            number = argument_number(self._problem, role)
+            number = argument_number(self._problem, role if role.isidentifier() else "")
         except MissingSymbolError:
             if role.endswith("attention"):  # before 2.6
                 return None
-            raise ArgumentError(f"role cannot be {role[:40]!r}: name an argument, such as src or diff_dst") from None
+            raise ArgumentError(f"role cannot be {brief(role)}: name an argument, such as src or diff_dst") from None
         return self.query_md("exec_arg", number)
 
     def query_md(self, what: str, index: int = 0) -> MemoryDesc | None:

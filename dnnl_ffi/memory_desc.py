@@ -152,7 +152,13 @@ class MemoryDesc:
         if None not in self.dims and math.prod(sizes) != math.prod(self.dims):
             raise ArgumentError(f"dims {sizes} do not have the number of elements of {self!r}")
         doing = f"reshape {self!r} to dims {sizes} without moving its elements"
-        return self._derive("reshape", len(sizes), self.library._abi.dims(sizes), doing=doing)
+        desc = self._derive("reshape", len(sizes), self.library._abi.dims(sizes), doing=doing)
+        # The library can drop an axis of size 1 and keep its block.
+        if any(axis >= len(sizes) or desc.padded_dims[axis] % block for axis, block in desc.inner_blocks) or (
+            0 not in sizes and desc._padded_elements != self._padded_elements
+        ):
+            raise ArgumentError(f"cannot {doing}: its blocks and their padding have to stay")
+        return desc
 
     def permute_axes(self, permutation: Sequence[int]) -> MemoryDesc:
         """The same memory with axis `i` as axis `permutation[i]`. That is the inverse of NumPy's `transpose`.
@@ -191,6 +197,10 @@ class MemoryDesc:
     @property
     def _data_type_number(self) -> int:
         return self.library._abi.number("dnnl_data_type_t", self.data_type)
+
+    @property
+    def _padded_elements(self) -> int:
+        return math.prod(size or 1 for size in self.padded_dims)
 
     @cached_property
     def _outer_dims(self) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, overload
 
@@ -142,7 +141,7 @@ class PrimitiveDesc(Queries):
         if engine is not None:
             require_same("engine", as_instance("engine", engine, Engine).library, library)
         for role, desc in problem.tensors().items():
-            if math.prod(size or 1 for size in desc.padded_dims) > INT_MAX:
+            if desc._padded_elements > INT_MAX:
                 raise ArgumentError(f"{role} has dims {desc.dims}: 2**31 elements or more overflow oneDNN's kernels")
         refuse_crashes(library, defects.find(problem))
         self._class, self._problem, self.library, self.attributes = type(op), problem, library, attributes

@@ -84,7 +84,7 @@ DEFECTS = (
     ),
     Defect(
         "deconvolution-unreached-rows",
-        "wrong",
+        "crash",
         "int8 deconvolution computes rows that no tap reaches from memory outside its tensors",
         "pad the kernel with zeros to the size of the stride",
         lambda p: _skips_rows(p, 1) and not _is_compensated(p),

@@ -23,7 +23,7 @@ def _integer_reduction_can_wrap(problem: Problem) -> bool:
 
 def _post_op_layout_differs(problem: Problem) -> bool:
     chosen = problem.chosen or {}
-    dst = chosen.get("dst")
+    dst = chosen.get("dst", problem.dst)
     return any(
         role.startswith("post_op_")
         and desc.dims == dst.dims

@@ -117,6 +117,14 @@ DEFECTS = (
         _before=(3, 13),
     ),
     Defect(
+        "rnn-fpmath-isa",
+        "crash",
+        "with an fpmath_mode, an f32 recurrent cell gets an AVX-512 kernel on a CPU that lacks AVX-512",
+        "leave fpmath_mode out, or use oneDNN 3.13",
+        lambda p: _is_recurrent(p) and runs_on(p, "avx512") and not p.library.isa.startswith(("avx512", "avx10")),
+        _before=(3, 13),
+    ),
+    Defect(
         "gru-backward-scratchpad",
         "crash",
         "the backward of GRU and AUGRU overruns a buffer in its scratchpad when C is over 3 times H",
