@@ -44,7 +44,7 @@ def _lrn_base(x: Bounded, axes: Axes, size: int, alpha: float, k: float) -> Boun
 
 def _window_mean(x: Bounded, axes: Axes, size: int) -> Bounded:
     """The window reaches (size − 1) // 2 each way, so an even one is an element short. The divisor is whole."""
-    reach, count = (size - 1) // 2, size ** len(axes)
+    reach, count = (size - 1) // 2, int(size ** len(axes))
 
     def add(values: Array) -> Array:
         for axis in axes:
