@@ -189,10 +189,13 @@ def scan(stream: IO[str]) -> Iterator[Record | Unreadable | Remark]:
 
 
 def _undecorated(line: str) -> str:
+    # NULs are what is left of UTF-16 that has no BOM, or was appended to a UTF-8 file.
+    line = line.replace("\0", "")
     if "\x1b" in line or "<" in line:
         line = _DECORATION.sub("", line)
-    # NULs are what is left of UTF-16 that has no BOM, or was appended to a UTF-8 file.
-    return line.replace("\0", "").replace("**", "").replace("`", "").replace("\\_", "_").replace(", ", ",")
+    if "*" in line or "`" in line or "\\" in line:  # Markdown. Looking for one character is far quicker than for two.
+        line = line.replace("**", "").replace("`", "").replace("\\_", "_")
+    return line.replace(", ", ",")
 
 
 def _template_in(text: str) -> tuple[str, ...] | None:
@@ -213,11 +216,12 @@ def _read(number: int, text: str, template: tuple[str, ...]) -> Record | Remark:
     if old_graph or component not in (None, "primitive"):
         raise _UnreadableError("it is a graph partition or a microkernel, not a primitive")
     values = text[head.end() :].split(",", len(template))
-    if len(values) < len(template) or not _TIME.match(values[template.index("exec_time")]):
-        values = _with_missing_field(values, text)
-    elif template != _TEMPLATE:
+    if template != _TEMPLATE and len(values) >= len(template):
         values = [values[template.index(name)] for name in _TEMPLATE]
-    time = _TIME.match(values[8])
+    time = _TIME.match(values[8]) if len(values) > 8 else None
+    if time is None:
+        values = _with_missing_field(values, text)
+        time = _TIME.match(values[8])
     # Times all but always have a fraction, so a whole number where the text stops has probably lost digits.
     if time is None or (values[8].isdigit() and len(values) == 9 and number > 1):
         raise _UnreadableError(_CUT_OFF)
