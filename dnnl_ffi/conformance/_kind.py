@@ -83,7 +83,7 @@ class Source:
     counts: tuple[int, int, int]
     """How many to draw for each of `SUITES`."""
     corners: Callable[[str], Iterable[Case]] = lambda suite: ()
-    """The hand-made cases of a suite. Those of `full` include all others."""
+    """The corner cases of a suite. Those of `full` include all others."""
 
 
 @dataclass(frozen=True, kw_only=True)

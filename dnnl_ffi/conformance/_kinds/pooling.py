@@ -76,7 +76,7 @@ def _corners(suite: str) -> Iterator[Case]:
     yield dataclasses.replace(empty, tensors={**empty.tensors, "dst": Tensor((1, 2, 0), "f32", "nwc")})
     yield _case("max", Tensor((1, 8, 4), "f32", "nwc"), 2, 1, fill=CACHED_WALK)
     yield _case("max", Tensor((1, 8, 1), "f32", "nwc"), 3, 1, (0, 2))
-    yield _case("max", Tensor((1, 8, 1), "f32", "nwc"), 5, 1, (4, 2))
+    yield _case("max", Tensor((5, 3, 6, 1), "f32", "nhwc"), (3, 5), 1, ((0, 4), (0, 2)))
     absolute = {"post_ops": [{"kind": "Eltwise", "algorithm": "abs"}]}
     add = {"post_ops": [{"kind": "Binary", "algorithm": "add", "src1": Tensor((1, 3, 2))}]}
     for attributes in (absolute, add):
@@ -244,7 +244,7 @@ KIND = Kind(
     signals={
         "pooling-empty-output": "SIGFPE",
         "pooling-offset-overflow": "SIGSEGV",
-        "pooling-wide-padding": ("write out of bounds", "SIGSEGV"),
+        "pooling-wide-padding": "write out of bounds",
         "pooling-wide-window": "dirty padding",
         "pooling-sse41-post-ops": "SIGSEGV",
         "next-impl-repeats": "repeated kernel",

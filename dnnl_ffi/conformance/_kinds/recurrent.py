@@ -107,8 +107,9 @@ def _quantize(case: Case, draw: Draw) -> Case:
 def _corners(cell: str, suite: str) -> Iterator[Case]:
     yield _case(cell, (1, 1, 1, 1), weights="ldigo")
     yield _case(cell, (1, 1, 1, 1), backward=True)
-    yield _case(cell, (1, 16, 1, 1))
+    yield _case(cell, (1, 32, 1, 1))
     yield _case(cell, (2, 0, 2, 2))
+    yield dataclasses.replace(_case(cell, (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})
     yield _case(cell, (2, 2, 2, 2), ("bias",), backward=True)
     yield _case(cell, (1, 19, 70, 1), backward=True)
     if cell == "Lstm":
@@ -244,6 +245,7 @@ def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Kind:
         signals={
             "lbr-augru-empty": "SIGFPE",
             "rnn-empty": "SIGFPE",
+            "rnn-fpmath-isa": ("SIGSEGV", "SIGILL"),
             "gru-backward-scratchpad": ("SIGSEGV", "write out of bounds"),
         },
         documented=("augru-state-in-place",),
