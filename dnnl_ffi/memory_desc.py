@@ -153,11 +153,8 @@ class MemoryDesc:
             raise ArgumentError(f"dims {sizes} do not have the number of elements of {self!r}")
         doing = f"reshape {self!r} to dims {sizes} without moving its elements"
         desc = self._derive("reshape", len(sizes), self.library._abi.dims(sizes), doing=doing)
-        # The library can drop an axis of size 1 and keep its block.
-        if any(axis >= len(sizes) or desc.padded_dims[axis] % block for axis, block in desc.inner_blocks) or (
-            0 not in sizes and desc._padded_elements != self._padded_elements
-        ):
-            raise ArgumentError(f"cannot {doing}: its blocks and their padding have to stay")
+        if 0 not in sizes and desc._padded_elements != self._padded_elements:
+            raise ArgumentError(f"cannot {doing}: its padding has to stay")
         return desc
 
     def permute_axes(self, permutation: Sequence[int]) -> MemoryDesc:
@@ -184,11 +181,17 @@ class MemoryDesc:
         ):
             raise ArgumentError(f"dims {sizes} at offsets {starts} do not lie inside {self!r}")
         abi = self.library._abi
-        doing = f"take dims {sizes} at offsets {starts} from {self!r} (it needs a layout, and whole blocks)"
+        doing = f"take dims {sizes} at offsets {starts} from {self!r} (it needs a layout, and starts on a block)"
         return self._derive("submemory", abi.dims(sizes), abi.dims(starts), doing=doing)
 
     def _derive(self, how: str, *arguments: Any, doing: str) -> MemoryDesc:
-        return self._from_handle(self.library, self.library._abi.make_desc(how, self.handle, *arguments, doing=doing))
+        desc = self._from_handle(self.library, self.library._abi.make_desc(how, self.handle, *arguments, doing=doing))
+        # The library can drop an axis and keep its block, or cut a block short.
+        for axis in {axis for axis, _ in desc.inner_blocks}:
+            whole = math.prod(block for blocked, block in desc.inner_blocks if blocked == axis)
+            if axis >= len(desc.dims) or (desc.padded_dims[axis] or 0) % whole:
+                raise ArgumentError(f"cannot {doing}: its blocks have to stay whole")
+        return desc
 
     def _like(self, layout: Any = None, *, dims: Any = None, data_type: str | None = None) -> MemoryDesc:
         """Another descriptor of this library, with these dims and this data type unless they are given."""

@@ -106,6 +106,11 @@ TRIGGERS = {
             diff_weights=md((2, 2)),
         ),
     ),
+    "matmul-empty-batch": ("", lambda md: ops.Matmul(src=md((2, 0, 32), "s8"), weights=md((1, 32, 4), "s8"))),
+    "binary-narrow-block": (
+        "jit",
+        lambda md: ops.Binary(algorithm="lt", **dict.fromkeys(["src0", "src1"], md((7, 4, 2, 3), "s8", "nChw4c"))),
+    ),
     "lrn-backward-layout": (
         "ref",
         lambda md: backward(

@@ -80,6 +80,7 @@ def test_views_of_a_descriptor(library):
         (lambda: whole.desc.reshape((5, 5)), "number of elements"),
         (lambda: whole.desc.permute_axes((1, 2, 0)).reshape((24,)), "without moving"),
         (lambda: dnnl.MemoryDesc((1, 1, 7), "f32", "nCw8c", library=library).reshape((7,)), "without moving"),
+        (lambda: dnnl.MemoryDesc((1, 16, 1), "f32", "nCw8c", library=library).submemory((1, 3, 1), (0, 0, 0)), "block"),
         (lambda: whole.desc.permute_axes((0, 0, 1)), "each of 0 to 2 once"),
         (lambda: whole.desc.submemory((2, 3, 4), (0, 0, 1)), "do not lie inside"),
     ]:

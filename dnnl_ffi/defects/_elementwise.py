@@ -93,6 +93,18 @@ DEFECTS = (
         _before=(3, 2),
     ),
     Defect(
+        "binary-narrow-block",
+        "crash",
+        "a comparison steps through blocks of 4 by whole vectors, past the end of its tensors",
+        "use blocks of 8, or a layout without blocks",
+        lambda p: (
+            _is_jit(p, "binary")
+            and p.algorithm[-3:] in ("_ge", "_gt", "_le", "_lt", "_eq", "_ne")
+            and p.src0.inner_blocks == ((1, 4),)
+        ),
+        _before=(3,),
+    ),
+    Defect(
         "binary-in-place-padding",
         "wrong",
         "in place, a binary operation that has to clear its padding does not store the last block",

@@ -93,6 +93,14 @@ DEFECTS = (
         lambda p: p.name == "prelu_backward" and _prelu_layouts_differ(p),
     ),
     Defect(
+        "matmul-empty-batch",
+        "crash",
+        "a batched matmul divides by zero when its result is empty",
+        "skip the call",
+        lambda p: p.name == "matmul" and len(p.dst.dims) > 2 and 0 in p.dst.dims,
+        _before=(3,),
+    ),
+    Defect(
         "lrn-backward-layout",
         "crash",
         "LRN's reference backward addresses src and its gradients by one layout",
