@@ -15,8 +15,8 @@ from dnnl_ffi.conformance._pool import Target
 from tests.conformance.conftest import ROOT
 
 
-def pooling(dims, layout, **more):
-    settings = {"algorithm": "max", "kernel": 2, "strides": 2}
+def pooling(dims, layout, strides=2, **more):
+    settings = {"algorithm": "max", "kernel": 2, "strides": strides}
     return Case("PoolingForward", {"src": Tensor(dims, "f32", layout)}, settings, **more)
 
 
@@ -92,7 +92,7 @@ def test_the_run_goes_on_after_a_worker_is_lost(spoiler, monkeypatch, spoil, sta
     [
         (AUGRU_BACKWARD, "element", "augru-backward-gradient"),
         (AUGRU_BACKWARD, "overrun", "augru-backward-gradient"),
-        (pooling((1, 2, 1), "nwc"), "crash", "pooling-empty-output"),
+        (pooling((1, 2, 1), "nwc", strides=1), "crash", "pooling-empty-output"),
     ],
 )
 def test_a_known_defect_hides_no_new_one(spoiler, monkeypatch, case, spoil, known):

@@ -13,7 +13,7 @@ import numpy as np
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected, Kind
+from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected, Kind, Skip
 from dnnl_ffi.conformance._kinds._autograd import Node
 from dnnl_ffi.conformance._kinds._cells import attend, network, weights_factor
 from dnnl_ffi.memory_desc import MemoryDesc
@@ -147,6 +147,8 @@ def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Genera
 
 
 def _reference(problem: Problem, inputs: Arrays, blend: Any = attend) -> dict[str, Expected]:
+    if problem.src_layer.data_type == "s8" and "amx" not in problem.library.isa:
+        raise Skip("oneDNN's guide supports s8 data in recurrent cells only on CPUs with AMX")
     expected = network(problem, inputs, blend)
     if problem.src_layer.dims[0] == 0:
         nothing = Allowance("a recurrent primitive does nothing for a sequence of no steps", unwritten=True)
