@@ -69,3 +69,8 @@ int dnnl_reduction_primitive_desc_create(void **desc, void *engine, int algorith
     if (spoils("refuse")) return UNIMPLEMENTED;
     return REAL(dnnl_reduction_primitive_desc_create)(desc, engine, algorithm, src, dst, p, spoils("eps") ? 0 : eps, attr);
 }
+
+int dnnl_primitive_create(void **primitive, void *desc) {
+    if (spoils("crash-early")) raise(SIGSEGV);
+    return REAL(dnnl_primitive_create)(primitive, desc);
+}

@@ -92,7 +92,7 @@ def test_the_run_goes_on_after_a_worker_is_lost(spoiler, monkeypatch, spoil, sta
     [
         (AUGRU_BACKWARD, "element", "augru-backward-gradient"),
         (AUGRU_BACKWARD, "overrun", "augru-backward-gradient"),
-        (pooling((1, 2, 1), "nwc", strides=1), "crash", "pooling-empty-output"),
+        (pooling((1, 2, 1), "nwc", strides=1), "crash-early", "pooling-empty-output"),
     ],
 )
 def test_a_known_defect_hides_no_new_one(spoiler, monkeypatch, case, spoil, known):
