@@ -21,7 +21,7 @@ from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.primitive import Primitive, Reorder
 
-_LOG_LINE = re.compile(rb"(?:onednn|dnnl)_verbose,(?:[\w.]+,){0,3}(?:exec|info),.*\n")
+_LOG_LINE = re.compile(rb"(?:onednn|dnnl)_verbose,(?:[\w.]+,){0,3}(?:exec|info|create_nested:\w+),.*\n")
 _PROBE_DIMS = (1, 1, 1, 1, 1, 7)
 _PROBE_LINE = re.compile(rb"(?:onednn|dnnl)_verbose,.*,1x1x1x1x1x7,.*\n")
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 
 import pytest
 
@@ -31,8 +32,9 @@ def pytest_configure(config):
 def open_build(name):
     if name == "default":
         return dnnl.load()
-    if not vendor_builds.prefix(name).exists():
-        reason = vendor_builds.why_unavailable(name)
+    reason = vendor_builds.why_unavailable(name)
+    # Under emulation, the cache holds the host's builds.
+    if not vendor_builds.prefix(name).exists() or (reason and platform.machine() != "x86_64"):
         if IN_CI and not reason:
             pytest.fail(f"oneDNN {name} can be had here, but was not fetched")
         pytest.skip(reason or f"oneDNN {name} is not fetched: run scripts/vendor_builds.py")

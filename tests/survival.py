@@ -3,6 +3,7 @@
 SOAK_CALLS and SOAK_SHAPES size the scenario that watches memory.
 """
 
+import ctypes
 import faulthandler
 import functools
 import gc
@@ -13,7 +14,6 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,9 +178,18 @@ def sizes_that_cannot_be():
         assert isinstance(caught.value, dnnl.Error)
 
 
-def resident_bytes():
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("_", ctypes.c_size_t * 4), ("mapped", ctypes.c_size_t), ("_", ctypes.c_size_t * 2))
+    _fields_ += (("on_heap", ctypes.c_size_t), ("_", ctypes.c_size_t * 2))
+
+
+def bytes_in_use():
+    """What malloc has handed out, and 32 bytes for each small Python object. Resident size drifts by megabytes."""
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    ask = ctypes.CDLL(None).mallinfo2
+    ask.restype = MallocInfo
+    info = ask()
+    return info.mapped + info.on_heap + 32 * sys.getallocatedblocks()
 
 
 def growth(job, count):
@@ -188,10 +197,10 @@ def growth(job, count):
     warm = max(count // 4, 300)
     for index in range(warm):
         job(index)
-    before = resident_bytes()
+    before = bytes_in_use()
     for index in range(warm, warm + count):
         job(index)
-    return resident_bytes() - before
+    return bytes_in_use() - before
 
 
 @scenario
@@ -211,7 +220,7 @@ def memory_stays_flat():
     ]
 
     def new_shape(index):
-        x = np.zeros((1, 8 + index // 100, 2 + index % 100), np.float32)
+        x = np.zeros((1, 1 + index * 37 % 199, 2 + index * 29 % 101), np.float32)
         dnnl.max_pool(x, 2)
         dnnl.reduce(x, "sum", 2)
         dnnl.Primitive(ops.EltwiseForward(algorithm="relu", src=x))(src=x)

@@ -139,7 +139,7 @@ TRIGGERS = {
     ),
     "group-normalization-2d": ("", lambda md: ops.GroupNormalizationForward(src=md((3, 3)), groups=3)),
     "repeated-eltwise-post-op": (
-        "jit",
+        "",
         lambda md: with_post_ops(
             pool("max", md((1, 8, 2), "f32", "nwc")), post_ops.Eltwise("linear", 2), post_ops.Eltwise("linear", 3)
         ),

@@ -10,14 +10,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import dnnl_ffi as dnnl
 from tests.misuse.functions import CASES
 
 CALLS = int(os.environ.get("MISUSE_CALLS", "1500"))
 # Records that only the package makes, and enums, which answer as Python's do.
 NOT_CALLED = {"Defect", "Plan", "Step", "Version", "enums"}
+
+
+def is_method(member):
+    return inspect.isfunction(member) or inspect.ismethod(member)
 
 
 def entries(owner, prefix=""):
@@ -27,7 +29,7 @@ def entries(owner, prefix=""):
             yield from entries(member, f"{name}.")
         elif not (inspect.isclass(member) and issubclass(member, Exception)):
             yield prefix + name
-            methods = inspect.getmembers(member, inspect.isroutine) if inspect.isclass(member) else []
+            methods = inspect.getmembers(member, is_method) if inspect.isclass(member) else []
             yield from (f"{prefix}{name}.{method}" for method, _ in methods if not method.startswith("_"))
 
 
@@ -35,7 +37,6 @@ def test_every_public_entry_has_a_case():
     assert set(entries(dnnl)) == set(CASES)
 
 
-@pytest.mark.arm
 def test_misuse_gives_a_result_or_our_error(library):
     first = library.version.minor * 10**6 + library.version.patch * 10**5  # so that each build gets other cases
     # The crashes that are guarded were found on kernels up to AVX2. Set the variable to search wider ones.
