@@ -206,7 +206,7 @@ class Pooler:
             starts = np.add.outer(starts * axis.size, np.arange(axis.outputs) * axis.stride - axis.before)
             distances = np.add.outer(distances * axis.size, np.arange(axis.kernel) * axis.dilation)
         flat_taps, flat, starts = self._by_unit(taps), self._by_unit(indices), starts.reshape(-1, 1)
-        for first, count in pieces(len(flat), STAGED_BYTES // 16 // flat[0].size):
+        for first, count in pieces(len(flat), STAGED_BYTES // 64 // flat[0].size):
             part = flat[first : first + count]
             distances.take(flat_taps[first : first + count], out=part, mode="clip")
             part += starts

@@ -19,8 +19,8 @@ from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.linear import Matmul
 
 # The sizes of pieces: those that pass through scratch, those that a probe reads first, and those read only once.
-STAGED_BYTES = 1 << 20
-PROBED_BYTES = 4 << 20
+STAGED_BYTES = 4 << 20
+PROBED_BYTES = 8 << 20
 DIRECT_BYTES = 64 << 20
 ITEM_BYTES = {"f32": 4, "s32": 4, "s8": 1, "u8": 1}
 LONGEST_DOT = 1024
