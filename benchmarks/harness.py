@@ -12,7 +12,7 @@ import numpy as np
 
 OURS = "dnnl-ffi"
 READ = "read once"
-_TURN_SECONDS = 0.01
+_TURN_SECONDS = 0.015
 
 
 @dataclass

@@ -43,7 +43,7 @@ def test_misuse_gives_a_result_or_our_error(library):
     environment = {"ONEDNN_MAX_CPU_ISA": "AVX2", "DNNL_MAX_CPU_ISA": "AVX2", **os.environ, "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-m", "tests.misuse", library.path, str(first), str(CALLS)]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
-    tally = re.fullmatch(r"(\d+) results, (\d+) refusals\n", done.stdout)
+    tally = re.fullmatch(r"(?:onednn_verbose,.*\n)*(\d+) results, (\d+) refusals\n", done.stdout)
     assert tally, done.stdout + done.stderr
     results, refusals = map(int, tally.groups())
     assert results + refusals == CALLS

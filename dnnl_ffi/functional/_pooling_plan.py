@@ -48,6 +48,15 @@ class Pooling(NamedTuple):
     algorithm: str
 
     @property
+    def plane(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def work(self) -> int:
+        """The taps of all windows."""
+        return self.batch * self.channels * math.prod(axis.outputs * axis.kernel for axis in self.axes)
+
+    @property
     def width(self) -> int:
         """The channels of one unit."""
         return self.channels if self.channels_last else 1
@@ -70,7 +79,7 @@ class PoolingPlan(Program):
     """Runs on (x, y), on (x, y, taps) for the job `taps`, and on (x, x's gradient, y's gradient) for `backward`."""
 
     def __init__(self, library: Library, problem: Pooling, job: str, probe: bool) -> None:
-        super().__init__(library)
+        super().__init__(library, max(problem.work, problem.batch * problem.channels * problem.plane))
         self._problem, self._job = problem, job
         axes, letters = problem.axes, "dhw"[-len(problem.axes) :]
         self.tap_type = "u8" if math.prod(axis.kernel for axis in axes) < 256 else "s32"
@@ -78,15 +87,13 @@ class PoolingPlan(Program):
         is_native = problem.channels_last and problem.algorithm == "max" and job == "forward"
         self._work_type = problem.data_type if is_native and problem.data_type != "s32" else "f32"
         self._own_layout = f"n{letters}c" if problem.channels_last else f"nc{letters}"
-        self._plane = math.prod(axis.size for axis in axes)
-        self._total = problem.batch * problem.channels * self._plane
 
         whole = [axis.segments(axis.size + axis.span + axis.before + axis.after, self._clips) for axis in axes]
         self._direct = self._can_run_directly(whole)
         self._layout, block = (self._own_layout, 1) if self._direct else self._fast_layout(letters)
         most = STAGED_BYTES if not self._direct else PROBED_BYTES if probe else DIRECT_BYTES
         most //= ITEM_BYTES[self._work_type]
-        width, units, unit_size = problem.width, problem.units, problem.width * self._plane
+        width, units, unit_size = problem.width, problem.units, problem.width * problem.plane
         split = whole
         if not self._direct:
             split = self._split(most // (width * block), block if units < block else 1)
@@ -101,7 +108,7 @@ class PoolingPlan(Program):
                 unread = axes[0].size - start - length if self._direct else 0
                 reach = (first + count) * unit_size - unread * unit_size // axes[0].size
                 if probe and reach > probed:
-                    self.probe(SOURCE.after(probed), reach - probed, self._total)
+                    self.probe(SOURCE.after(probed), reach - probed)
                     probed = reach
                 for unit, number in [(first + index, 1) for index in range(count)] if lanes > 1 else [(first, count)]:
                     with self.reusing_scratch():
@@ -121,8 +128,7 @@ class PoolingPlan(Program):
         problem = self._problem
         if self._work_type != problem.data_type or not self._is_whole(whole):
             return False
-        work = problem.batch * problem.channels * math.prod(axis.outputs * axis.kernel for axis in problem.axes)
-        return problem.channels_last or work <= _SMALL_WORK
+        return problem.channels_last or problem.work <= _SMALL_WORK
 
     def _fast_layout(self, letters: str) -> tuple[str, int]:
         """The layout of a tile, and the number of planes that it likes."""

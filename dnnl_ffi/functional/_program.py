@@ -17,6 +17,7 @@ from dnnl_ffi.functional._kernel import Kernel, kernel, kernel_or_none
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.linear import Matmul
+from dnnl_ffi.runtime import num_threads
 
 # The sizes of pieces: those that pass through scratch, those that a probe reads first, and those read only once.
 STAGED_BYTES = 4 << 20
@@ -27,7 +28,7 @@ LONGEST_DOT = 1024
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _HARMLESS = ("reorder-s32-overflow",)  # integer results that large are refused, whichever sign they get
-_FEW_ELEMENTS = 1 << 14  # for so few, a kernel call costs more than NumPy's look at them
+_FEW_ELEMENTS = 1 << 14  # for so few, waking a thread or calling a kernel to probe them costs more than it saves
 # Times four, the lowest float overflows too. The kernels take it for "no value yet", so it needs the same repair.
 _CONSTANTS = ffi.from_buffer(np.repeat(np.array([1, 4], np.float32), LONGEST_DOT))
 
@@ -46,9 +47,9 @@ SOURCE, RESULT, EXTRA = Place(3), Place(4), Place(5)  # the arguments of `run`
 
 
 class Program:
-    def __init__(self, library: Library, mirrored: bool = False) -> None:
-        """`mirrored` says that the kernels see the negated source."""
-        self.library, self._mirrored = library, mirrored
+    def __init__(self, library: Library, work: int, mirrored: bool = False) -> None:
+        """`work` counts the elements read. `mirrored` says that the kernels see the negated source."""
+        self.library, self._is_small, self._mirrored = library, work < _FEW_ELEMENTS, mirrored
         self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
@@ -78,7 +79,9 @@ class Program:
         """The kernel for `op`, if the library has a sound one. Equal pieces share theirs."""
         key = op, attributes
         if key not in self._kernels:
-            self._kernels[key] = kernel_or_none(op, attributes, harmless=_HARMLESS)
+            library = self.library
+            with num_threads(1 if self._is_small and library._set_threads else library._get_threads(), library=library):
+                self._kernels[key] = kernel_or_none(op, attributes, harmless=_HARMLESS)
         return self._kernels[key]
 
     def add(self, op: Operation, *places: Place, attributes: Attributes | None = None) -> None:
@@ -99,12 +102,12 @@ class Program:
         yield
         self._scratch_used = used
 
-    def probe(self, place: Place, count: int, total: int) -> None:
-        """Look for NaN and infinities among `count` of the source's `total` floats: any sum of them shows it.
+    def probe(self, place: Place, count: int) -> None:
+        """Look for NaN and infinities among `count` floats of the source: any sum of them shows it.
 
         It goes before the kernels that read the same piece, since it brings memory into the cache faster than they do.
         """
-        self._probe_with_numpy = total < _FEW_ELEMENTS
+        self._probe_with_numpy = self._is_small
         rows, rest = divmod(0 if self._probe_with_numpy else count, LONGEST_DOT)
         for dims, start in [((rows, LONGEST_DOT), 0), ((1, rest), count - rest)]:
             if 0 not in dims:

@@ -56,13 +56,13 @@ class ReductionPlan(Program):
         before: Sequence[Eltwise],
         probe: bool,
     ) -> None:
-        super().__init__(library, mirrored=fold == "min")
-        self.shape, self._total = list(sizes), math.prod(sizes)
+        super().__init__(library, math.prod(sizes), mirrored=fold == "min")
+        self.shape = list(sizes)
         self.data_type = source_type if fold in ("max", "min") and source_type != "s32" and not before else "f32"
         self._fold_kind, self._item = fold, ITEM_BYTES[self.data_type]
         # There is no min pooling, so mirror the values, and mirror the result back.
         mirror = [("linear", -1.0, {"u8": 255.0, "s8": -1.0}.get(self.data_type, -0.0))] if fold == "min" else []
-        budget = _EXACT_COUNT if fold == "sum" and source_type != "f32" and not before else self._total
+        budget = _EXACT_COUNT if fold == "sum" and source_type != "f32" and not before else math.prod(sizes)
         axes = sorted((axis for axis in range(len(sizes)) if reduced[axis]), key=lambda axis: -sizes[axis])
         source, before = SOURCE, [*before, *mirror]
         for axis in axes:
@@ -105,7 +105,7 @@ class ReductionPlan(Program):
             for index, (row, height) in enumerate(rows):
                 start = (first * length + row) * inner
                 if probe:
-                    self.probe(source.after(start), count * height * inner, self._total)
+                    self.probe(source.after(start), count * height * inner)
                 for column, width in columns:
                     with self.reusing_scratch():
                         piece, size = source.after(start + column, source_type), count * height * width

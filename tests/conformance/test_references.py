@@ -1,4 +1,4 @@
-"""The references and the comparison, against PyTorch, finite differences and values worked by hand."""
+"""The references and the comparison, against PyTorch, finite differences and worked examples."""
 
 import numpy as np
 import pytest
