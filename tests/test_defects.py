@@ -106,6 +106,10 @@ TRIGGERS = {
             diff_weights=md((2, 2)),
         ),
     ),
+    "matmul-run-time-depth": (
+        "gemm",
+        lambda md: ops.Matmul(src=md((3, 7, None), "u8"), weights=md((1, None, 16), "s8")),
+    ),
     "matmul-empty-batch": ("", lambda md: ops.Matmul(src=md((2, 0, 32), "s8"), weights=md((1, 32, 4), "s8"))),
     "binary-narrow-block": (
         "jit",

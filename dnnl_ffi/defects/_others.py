@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
 from dnnl_ffi.memory_desc import MemoryDesc
@@ -95,10 +97,25 @@ DEFECTS = (
     Defect(
         "matmul-empty-batch",
         "crash",
-        "a batched matmul divides by zero when its result is empty",
+        "a batched or int8 matmul divides by zero when its result is empty",
         "skip the call",
-        lambda p: p.name == "matmul" and len(p.dst.dims) > 2 and 0 in p.dst.dims,
+        lambda p: p.name == "matmul" and 0 in p.dst.dims and (len(p.dst.dims) > 2 or p.src.data_type in ("s8", "u8")),
         _before=(3,),
+    ),
+    Defect(
+        "matmul-run-time-depth",
+        "crash",
+        "a batched GEMM matmul sizes its sums for one matrix, then adds up all, if only K is left to run time",
+        "give K, or leave M to run time too",
+        lambda p: (
+            p.name == "matmul"
+            and runs_on(p, "gemm")
+            and None in p.src.dims
+            and None not in p.dst.dims
+            and math.prod(p.dst.dims[:-2]) > 1
+            and (p.src.data_type != "f32" or has_post_ops(p))
+        ),
+        _before=(3, 2),
     ),
     Defect(
         "lrn-backward-layout",
