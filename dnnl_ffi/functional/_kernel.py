@@ -50,9 +50,11 @@ class Kernel:
 
     def warn_if_slow(self, elements: int | None = None) -> None:
         """Warn, once for each kind and build, if a large problem has nothing better than this reference kernel."""
+        if not self.is_reference:
+            return
         desc = self.desc
         elements = elements or max(math.prod(tensor.dims) for tensor in desc.inputs.values())
-        if self.is_reference and elements >= LARGE_ELEMENTS and (key := (desc.library, desc.kind)) not in _warned:
+        if elements >= LARGE_ELEMENTS and (key := (desc.library, desc.kind)) not in _warned:
             _warned.add(key)
             message = f"oneDNN {desc.library.version} has only a slow reference kernel for this {desc.kind}: {desc!r}"
             warnings.warn(message, SlowKernelWarning, stacklevel=2)
