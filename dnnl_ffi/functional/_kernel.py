@@ -48,12 +48,12 @@ class Kernel:
         what = self.purpose or ("backward" if str(desc.prop_kind).startswith("backward") else desc.algorithm or "")
         return desc._problem.family, desc.implementation, f"{what.removeprefix(f'{desc.kind}_')} {detail}".strip()
 
-    def warn_if_slow(self, elements: int | None = None) -> None:
+    def warn_if_slow(self) -> None:
         """Warn, once for each kind and build, if a large problem has nothing better than this reference kernel."""
         if not self.is_reference:
             return
         desc = self.desc
-        elements = elements or max(math.prod(tensor.dims) for tensor in desc.inputs.values())
+        elements = max(math.prod(tensor.dims) for tensor in desc.inputs.values())
         if elements >= LARGE_ELEMENTS and (key := (desc.library, desc.kind)) not in _warned:
             _warned.add(key)
             message = f"oneDNN {desc.library.version} has only a slow reference kernel for this {desc.kind}: {desc!r}"
