@@ -6,7 +6,8 @@ import math
 
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.defects._conditions import broadcast_axes, compares, is_int8, post_ops_of, without_avx512
-from dnnl_ffi.defects._defect import Defect, runs_on
+from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
+from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _skips_rows(problem: Problem, gap: int) -> bool:
@@ -41,6 +42,21 @@ def _misplaces_post_op(problem: Problem) -> bool:
         return False
     right = [set()] if len(problem.src.dims) == 5 else [set(), {1}]
     return problem.chosen["dst"].strides[1] == 1 and any(axes not in right for axes in broadcast_axes(problem))
+
+
+def _has_stride_0(desc: MemoryDesc) -> bool:
+    return 0 in desc.strides and 0 not in desc.dims
+
+
+def _int8_gemm_misreads(problem: Problem) -> bool:
+    if problem.name not in ("deconvolution_forward", "convolution_backward_data") or not runs_on(problem, "gemm"):
+        return False
+    # It shows in the weights, which it then lays out for row-major data, and reads as (*kernel, output, group, input).
+    weights, first = problem.chosen["weights"], len(problem.weights.dims) - len(problem.src.dims)
+    output, given = (first, first + 1) if problem.family == "deconvolution" else (first + 1, first)
+    order = [*range(first + 2, len(weights.dims)), output, *range(first), given]
+    strides = [weights.strides[axis] for axis in order if weights.dims[axis] > 1]
+    return weights.data_type == "s8" and strides != sorted(strides, reverse=True)
 
 
 DEFECTS = (
@@ -179,5 +195,56 @@ DEFECTS = (
             and p.dst.dims[-1] % 8
         ),
         _since=(3,),
+    ),
+    Defect(
+        "inner-product-broadcast",
+        "crash",
+        "an inner product divides by its tensors' strides, which may be 0",
+        "pass dense copies",
+        lambda p: p.family == "inner_product" and any(_has_stride_0(desc) for desc in p.tensors().values()),
+    ),
+    Defect(
+        "deconvolution-gaps",
+        "crash",
+        "the reference deconvolution sizes its copy of dst as if dst had no gaps",
+        "give dst a dense layout",
+        lambda p: p.name == "deconvolution_forward" and p.dst.format_kind == "blocked" and not p.dst._is_dense,
+    ),
+    Defect(
+        "deconvolution-empty",
+        "crash",
+        "int8 deconvolution divides by zero when it has no channels",
+        "skip the call",
+        lambda p: p.family == "deconvolution" and p.src.data_type in ("s8", "u8") and 0 in p.weights.dims,
+    ),
+    Defect(
+        "matmul-empty-batch",
+        "crash",
+        "a batched or int8 matmul divides by zero when its result is empty",
+        "skip the call",
+        lambda p: p.name == "matmul" and 0 in p.dst.dims and (len(p.dst.dims) > 2 or p.src.data_type in ("s8", "u8")),
+        _before=(3,),
+    ),
+    Defect(
+        "matmul-run-time-depth",
+        "crash",
+        "a batched GEMM matmul sizes its sums for one matrix, then adds up all, if only K is left to run time",
+        "give K, or leave M to run time too",
+        lambda p: (
+            p.name == "matmul"
+            and runs_on(p, "gemm")
+            and None in p.src.dims
+            and None not in p.dst.dims
+            and math.prod(p.dst.dims[:-2]) > 1
+            and (p.src.data_type != "f32" or has_post_ops(p))
+        ),
+        _before=(3, 2),
+    ),
+    Defect(
+        "int8-gemm-backward-layout",
+        "crash",
+        "the int8 GEMM kernel of deconvolution, and of convolution's backward, takes row-major data for channels-last",
+        "give src and dst the layout 'any'",
+        _int8_gemm_misreads,
     ),
 )

@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.post_ops import Eltwise
-
-
-def _has_stride_0(desc: MemoryDesc) -> bool:
-    return 0 in desc.strides and 0 not in desc.dims
 
 
 def _prelu_layouts_differ(problem: Problem) -> bool:
@@ -24,17 +17,6 @@ def _repeats_an_eltwise(problem: Problem) -> bool:
         return False
     chain = {post_op for post_op in problem.attributes.post_ops if isinstance(post_op, Eltwise)}
     return len({post_op.algorithm for post_op in chain}) < len(chain) and problem.implementation != "ref:any"
-
-
-def _int8_gemm_misreads(problem: Problem) -> bool:
-    if problem.name not in ("deconvolution_forward", "convolution_backward_data") or not runs_on(problem, "gemm"):
-        return False
-    # It shows in the weights, which it then lays out for row-major data, and reads as (*kernel, output, group, input).
-    weights, first = problem.chosen["weights"], len(problem.weights.dims) - len(problem.src.dims)
-    output, given = (first, first + 1) if problem.family == "deconvolution" else (first + 1, first)
-    order = [*range(first + 2, len(weights.dims)), output, *range(first), given]
-    strides = [weights.strides[axis] for axis in order if weights.dims[axis] > 1]
-    return weights.data_type == "s8" and strides != sorted(strides, reverse=True)
 
 
 DEFECTS = (
@@ -60,27 +42,6 @@ DEFECTS = (
         lambda p: p.family == "batch_normalization" and p.chosen and "workspace" in p.chosen and not p.src._is_dense,
     ),
     Defect(
-        "inner-product-broadcast",
-        "crash",
-        "an inner product divides by its tensors' strides, which may be 0",
-        "pass dense copies",
-        lambda p: p.family == "inner_product" and any(_has_stride_0(desc) for desc in p.tensors().values()),
-    ),
-    Defect(
-        "deconvolution-gaps",
-        "crash",
-        "the reference deconvolution sizes its copy of dst as if dst had no gaps",
-        "give dst a dense layout",
-        lambda p: p.name == "deconvolution_forward" and p.dst.format_kind == "blocked" and not p.dst._is_dense,
-    ),
-    Defect(
-        "deconvolution-empty",
-        "crash",
-        "int8 deconvolution divides by zero when it has no channels",
-        "skip the call",
-        lambda p: p.family == "deconvolution" and p.src.data_type in ("s8", "u8") and 0 in p.weights.dims,
-    ),
-    Defect(
         "prelu-backward-empty",
         "crash",
         "PReLU's backward divides by zero when the weights are empty",
@@ -93,29 +54,6 @@ DEFECTS = (
         "PReLU's backward addresses each gradient by the layout of its tensor",
         "give weights and diff_weights one layout, and src, diff_src and diff_dst one",
         lambda p: p.name == "prelu_backward" and _prelu_layouts_differ(p),
-    ),
-    Defect(
-        "matmul-empty-batch",
-        "crash",
-        "a batched or int8 matmul divides by zero when its result is empty",
-        "skip the call",
-        lambda p: p.name == "matmul" and 0 in p.dst.dims and (len(p.dst.dims) > 2 or p.src.data_type in ("s8", "u8")),
-        _before=(3,),
-    ),
-    Defect(
-        "matmul-run-time-depth",
-        "crash",
-        "a batched GEMM matmul sizes its sums for one matrix, then adds up all, if only K is left to run time",
-        "give K, or leave M to run time too",
-        lambda p: (
-            p.name == "matmul"
-            and runs_on(p, "gemm")
-            and None in p.src.dims
-            and None not in p.dst.dims
-            and math.prod(p.dst.dims[:-2]) > 1
-            and (p.src.data_type != "f32" or has_post_ops(p))
-        ),
-        _before=(3, 2),
     ),
     Defect(
         "lrn-backward-layout",
@@ -169,12 +107,5 @@ DEFECTS = (
         "use oneDNN 3.x",
         _repeats_an_eltwise,
         _before=(3,),
-    ),
-    Defect(
-        "int8-gemm-backward-layout",
-        "crash",
-        "the int8 GEMM kernel of deconvolution, and of convolution's backward, takes row-major data for channels-last",
-        "give src and dst the layout 'any'",
-        _int8_gemm_misreads,
     ),
 )

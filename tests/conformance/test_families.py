@@ -7,8 +7,7 @@ import dnnl_ffi as dnnl
 from dnnl_ffi import conformance, post_ops
 from dnnl_ffi.conformance._compare import compare, stored
 from dnnl_ffi.conformance._kinds import KINDS
-from dnnl_ffi.conformance._kinds._effects import MODELS, SIGNALS
-from dnnl_ffi.conformance._kinds._witnesses import WITNESSES
+from dnnl_ffi.conformance._kinds._known import MODELS, SIGNALS, WITNESSES
 
 ops = dnnl.ops
 

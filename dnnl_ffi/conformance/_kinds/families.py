@@ -5,8 +5,7 @@ import functools
 
 from dnnl_ffi.conformance._kind import Kind
 from dnnl_ffi.conformance._kinds import convolution, elementwise, linear, lrn, movement, normalization, softmax
-from dnnl_ffi.conformance._kinds._effects import MODELS, SIGNALS
-from dnnl_ffi.conformance._kinds._witnesses import WITNESSES
+from dnnl_ffi.conformance._kinds._known import MODELS, SIGNALS, WITNESSES
 
 
 def _with_defects(kind: Kind) -> Kind:
