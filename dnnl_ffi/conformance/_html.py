@@ -35,15 +35,15 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
     ]
     builds = [(build["target"], _text.describe_build(build)) for build in results.builds]
     sections = {
-        "Results by kernel": _table(("primitive", *results._targets), cells),
+        "Results by kernel": table(("primitive", *results._targets), cells),
         **{f"Changes, {title}": _changes(moved) for title, moved in (changes or {}).items()},
         "Unknown failures": "".join(_group(group) for group in groups if not group.defect),
         "Known defects": "".join(_group(group) for group in groups if group.defect),
-        "Differences from NumPy that the vendor documents or leaves open": _texts(
+        "Differences from NumPy that the vendor documents or leaves open": plain_table(
             ("difference", "results", "such as"), differences
         ),
-        "Skipped": _texts(("reason", "results"), _summary.reasons_to_skip(results.results)[:_MOST_LISTED]),
-        "Builds and machine": _texts((), [*builds, *results.machine.items()]),
+        "Skipped": plain_table(("reason", "results"), _summary.reasons_to_skip(results.results)[:_MOST_LISTED]),
+        "Builds and machine": plain_table((), [*builds, *results.machine.items()]),
     }
     standing = "FAILED" if results._objection(strict) else "passed"
     body = [f'<p class="verdict {standing}">{escape(results._verdict(strict))}</p>']
@@ -51,15 +51,15 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
     return page("Conformance report", "\n".join(body))
 
 
-def _table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     """The cells are HTML."""
     head = "".join(f"<th>{escape(name)}</th>" for name in header)
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>\n" for row in rows)
     return body and f'<div class="scroll"><table>{head and f"<tr>{head}</tr>"}\n{body}</table></div>'
 
 
-def _texts(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    return _table(header, ([escape(str(cell)) for cell in row] for row in rows))
+def plain_table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    return table(header, ([escape(str(cell)) for cell in row] for row in rows))
 
 
 def _cell(counts: Counter[str]) -> str:
@@ -68,16 +68,16 @@ def _cell(counts: Counter[str]) -> str:
     )
 
 
-def _fold(summary: str, body: str, standing: str = "", opened: bool = False) -> str:
+def fold(summary: str, body: str, standing: str = "", opened: bool = False) -> str:
     return f'<details class="{standing}"{" open" * opened}><summary>{summary}</summary>\n{body}</details>\n'
 
 
 def _group(group: Group) -> str:
     heading, reach = _text.describe_group(group)
     smallest, *others = group.results
-    body = _table((), [(label, f"<code>{escape(text)}</code>") for label, text in _text.details(smallest)])
+    body = table((), [(label, f"<code>{escape(text)}</code>") for label, text in _text.details(smallest)])
     if smallest.get("script"):
-        body += _fold("Standalone script", f"<pre>{escape(smallest['script'])}</pre>")
+        body += fold("Standalone script", f"<pre>{escape(smallest['script'])}</pre>")
     if others:
         rows = [
             (
@@ -89,11 +89,11 @@ def _group(group: Group) -> str:
             for each in others[:_MOST_LISTED]
         ]
         title = f"{len(others):,} more" + (f", of which the {_MOST_LISTED} smallest" if len(rows) < len(others) else "")
-        body += _fold(title, _texts(("build", "case", "kernel", "fault"), rows))
+        body += fold(title, plain_table(("build", "case", "kernel", "fault"), rows))
     summary = f"{escape(heading)} <small>{escape(reach)}</small>"
-    return _fold(summary, body, "known" if group.defect else "FAILED", opened=not group.defect)
+    return fold(summary, body, "known" if group.defect else "FAILED", opened=not group.defect)
 
 
 def _changes(moved: Sequence[Change]) -> str:
     rows = [(each.primitive, each.before, each.after, f"{len(each.cases):,}", each.cases[0]) for each in moved]
-    return _texts(("primitive", "before", "after", "cases", "such as"), rows) or "<p>None.</p>"
+    return plain_table(("primitive", "before", "after", "cases", "such as"), rows) or "<p>None.</p>"

@@ -97,7 +97,7 @@ def run_work(
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         # All are opened first, so that a wrong path costs no time.
         pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
-        builds += _builds(pools)
+        builds += named_builds(pools)
         progress = stack.enter_context(Progress(sum(map(len, work.values()))))
         for (target, pool), build in zip(pools.items(), builds, strict=True):
             for case, results in judge(pool, work[target], detailed=len(work[target]) == 1):
@@ -158,7 +158,7 @@ def entry(
     return kept | {"elements": elements, "command": command, **extras, "script": script(target, build, case, result)}
 
 
-def _builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
+def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
     """What each is, and as its `target` a name that tells it from the others."""
     builds = []
     for target, pool in pools.items():

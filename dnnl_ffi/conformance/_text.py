@@ -72,17 +72,17 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
     sections = [
         text_table((build["target"], describe_build(build)) for build in results.builds),
         text_table([("primitive", *results._targets), *cells]) if cells else "",
-        _section("Differences from NumPy that the vendor documents or leaves open", list(_differences(results))),
-        _section("Skipped", _first([f"{n:,}: {why}" for why, n in _summary.reasons_to_skip(results.results)])),
+        section("Differences from NumPy that the vendor documents or leaves open", list(_differences(results))),
+        section("Skipped", _first([f"{n:,}: {why}" for why, n in _summary.reasons_to_skip(results.results)])),
         # Unknown failures come last, where a terminal shows them.
         *(_group(group, alone) for group in sorted(_summary.groups(results.results), key=lambda g: not g.defect)),
-        *(_section(f"Changes, {title}", _changes(moved)) for title, moved in (changes or {}).items()),
+        *(section(f"Changes, {title}", _changes(moved)) for title, moved in (changes or {}).items()),
         results._verdict(strict),
     ]
     return printable("\n\n".join(filter(None, sections)))
 
 
-def _section(title: str, lines: Sequence[str]) -> str:
+def section(title: str, lines: Sequence[str]) -> str:
     return "\n".join([f"{title}:", *(textwrap.indent(line, "  ") for line in lines)]) if lines else ""
 
 
@@ -105,7 +105,7 @@ def _group(group: Group, alone: bool) -> str:
         lines += ["script", textwrap.indent(script, "  ")]
     elif not group.defect and not alone:
         lines.append(f"{'script':<10}the rerun prints it")
-    return _section(f"{'known' if group.defect else 'FAILED'} {heading} ({reach})", lines)
+    return section(f"{'known' if group.defect else 'FAILED'} {heading} ({reach})", lines)
 
 
 def _changes(moved: Sequence[Change]) -> list[str]:

@@ -65,10 +65,10 @@ def as_text(report: Json, listed: int) -> str:
     sections = [
         text_table(_sources(report)),
         *map(_table_text, _times(report)),
-        _text._section("Warm time of one call, costliest problem first", lines if problems else []),
+        _text.section("Warm time of one call, costliest problem first", lines if problems else []),
         *map(_table_text, _omissions(report)),
         *(
-            _text._section(heading, [f"{label:<10}{text}" for label, text in details])
+            _text.section(heading, [f"{label:<10}{text}" for label, text in details])
             for heading, details, _ in _failures(report)
         ),
         _verdict(report),
@@ -88,18 +88,18 @@ def as_html(report: Json) -> str:
         )
         for number, problem in enumerate(problems[:_PROBLEMS_ON_A_PAGE], 1)
     ]
-    table = _html._table(("", "share", "calls", "problem", *_columns(report)), rows)
+    table = _html.table(("", "share", "calls", "problem", *_columns(report)), rows)
     more = f"<p>The JSON has {len(problems) - len(rows):,} more.</p>" if len(problems) > len(rows) else ""
     failures = [
-        _html._fold(escape(heading), _html._texts((), details), standing, opened=standing == "FAILED")
+        _html.fold(escape(heading), _html.plain_table((), details), standing, opened=standing == "FAILED")
         for heading, details, standing in _failures(report)
     ]
     sections = {
         "Failures": "".join(failures),
-        **{each.title: _html._texts(each.header, each.rows) for each in _times(report)},
+        **{each.title: _html.plain_table(each.header, each.rows) for each in _times(report)},
         "Warm time of one call, costliest problem first": table and f'<div class="problems">{table}</div>{more}',
-        **{each.title: _html._texts(each.header, each.rows) for each in _omissions(report)},
-        "Log, builds and machine": _html._texts((), [*_sources(report), *report["machine"].items()]),
+        **{each.title: _html.plain_table(each.header, each.rows) for each in _omissions(report)},
+        "Log, builds and machine": _html.plain_table((), [*_sources(report), *report["machine"].items()]),
     }
     standing = "FAILED" if has_objection(report) else "passed"
     body = [_STYLE, f'<p class="verdict {standing}">{escape(_verdict(report))}</p>']
@@ -242,13 +242,13 @@ def _heading(problem: Json) -> str:
 def _problem_html(problem: Json) -> str:
     summary = f"{escape(_heading(problem))}<small>{escape(problem['problem'])}, line {problem['line']}</small>"
     texts = [problem.get(name) for name in ("tensors", "attributes", "auxiliary", "benchdnn", "reason")]
-    return _html._fold(summary, "".join(f"<small><code>{escape(text)}</code></small>" for text in texts if text))
+    return _html.fold(summary, "".join(f"<small><code>{escape(text)}</code></small>" for text in texts if text))
 
 
 def _table_text(table: _Table) -> str:
     rows = [table.header] * bool(table.header) + table.rows[:_REASONS_IN_TEXT]
     more = [f"and {len(table.rows) - _REASONS_IN_TEXT:,} more"] * (len(table.rows) > _REASONS_IN_TEXT)
-    return _text._section(table.title, [text_table(rows), *more] if table.rows else [])
+    return _text.section(table.title, [text_table(rows), *more] if table.rows else [])
 
 
 def _total(problems: Sequence[Json], name: str = "total_ms") -> float:

@@ -33,7 +33,7 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
         }
         builds = [
             _Build(target, facts, pools[target])
-            for target, facts in zip(pools, conformance._builds(pools), strict=True)
+            for target, facts in zip(pools, conformance.named_builds(pools), strict=True)
         ]
         for build in builds if check else ():
             build.judge = stack.enter_context(conformance.open_pool(build.target, timeout))
