@@ -7,15 +7,19 @@ and the inputs, and computes what the defect does. A failure is known only if it
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._drawing import given
+from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.post_ops import Binary
 
 Outputs = dict[str, Expected]
 
@@ -26,6 +30,44 @@ Model = Callable[[Reference, Problem, Arrays], Outputs]
 def allowing(outputs: Outputs, where: Any = True, values: Any = None, unwritten: bool = False) -> Outputs:
     allowance = Allowance("a known defect", where, values, unwritten)
     return {role: each._replace(allowances=[*each.allowances, allowance]) for role, each in outputs.items()}
+
+
+def either(first: Outputs, second: Outputs, where: Any = True) -> Outputs:
+    """Each element of dst is the first's or, `where` that is allowed, the second's."""
+    one, other = first["dst"], second["dst"]
+    allowances = [Allowance("a known defect", values=other.values), *other.allowances]
+    allowances = [*one.allowances, *(each._replace(where=each.where & where) for each in allowances)]
+    return first | {"dst": one._replace(error=np.maximum(one.error, other.error), allowances=allowances)}
+
+
+def places(desc: MemoryDesc) -> Array:
+    """How many elements into its buffer each element lies."""
+    indices, step, place = list(np.indices(desc.dims, sparse=True)), 1, np.array(desc.offset)
+    for axis, block in reversed(desc.inner_blocks):
+        indices[axis], within = np.divmod(indices[axis], block)
+        place, step = place + within * step, step * block
+    return np.asarray(place + sum(index * stride for index, stride in zip(indices, desc.strides, strict=True)))
+
+
+def found_at(wanted: Array, desc: MemoryDesc, values: Array) -> Array:
+    """What a kernel reads at these places of a buffer that holds `values`. NaN stands for memory that is not theirs."""
+    size = desc.size // dtype_of(desc.data_type).itemsize
+    buffer = np.full(size + 1, 0 if desc.inner_blocks else np.nan)
+    buffer[places(desc)], buffer[size] = values, np.nan
+    return np.asarray(buffer[np.where(wanted < 0, size, np.minimum(wanted, size))])
+
+
+def misreading(reference: Reference, problem: Problem, inputs: Arrays, read: Arrays) -> Outputs:
+    """The result if post-ops `read` these values, by role, for each element of dst. After a NaN it may be anything."""
+    foreign = functools.reduce(np.logical_or, map(np.isnan, read.values()), np.zeros(problem.dst.dims, bool))
+    outputs = reference(problem, inputs | read)
+    return outputs | allowing({"dst": outputs["dst"]}, foreign)
+
+
+def operands(problem: Problem) -> dict[str, MemoryDesc]:
+    """The tensors of binary post-ops, by role."""
+    chain = enumerate(problem.attributes.post_ops)
+    return {f"post_op_{index}": post_op.src1 for index, post_op in chain if isinstance(post_op, Binary)}
 
 
 def with_attributes(problem: Problem, **changes: Any) -> Problem:
@@ -60,7 +102,7 @@ def witness(op: str, *post_ops: dict[str, Any], **fields: Any) -> Case:
     """Tensors, attributes and the other fields of `Case` go by their names. The rest are settings."""
     tensors = {role: fields.pop(role) for role in list(fields) if isinstance(fields[role], Tensor)}
     attributes = given(post_ops=post_ops, scales=fields.pop("scales", {}), zero_points=fields.pop("zero_points", {}))
-    others = {name: fields.pop(name) for name in ("backward", "in_place", "fill") if name in fields}
+    others = {name: fields.pop(name) for name in list(fields) if name in Case.__dataclass_fields__}
     return Case(op, tensors, fields, attributes, **others)
 
 
