@@ -21,6 +21,9 @@ def memory_desc(tensor: Tensor, library: Library) -> MemoryDesc:
 
 def forward_op(case: Case, library: Library) -> Operation:
     fields: dict[str, Any] = {role: memory_desc(tensor, library) for role, tensor in case.tensors.items()}
+    for role in case.offsets:
+        whole, start = case.whole(role)
+        fields[role] = memory_desc(whole, library).submemory(case.tensors[role].dims, start)
     if case.op in ("Concat", "Sum"):
         fields["srcs"] = [fields.pop(f"src{index}") for index in range(len(fields.keys() - {"dst"}))]
     fields |= case.settings

@@ -48,6 +48,10 @@ class Case:
     """For an output, the input whose buffer it takes."""
     fill: str = "plain"
     """Which data to use. Every kind knows `plain`."""
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    """For a tensor that is a submemory, how many indices of its first axis come before it in the whole."""
+    packed_from: Mapping[str, str] = field(default_factory=dict)
+    """For weights that the library lays out, the layout that it gets them in."""
 
     @property
     def is_acl(self) -> bool:
@@ -74,6 +78,12 @@ class Case:
             hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:8],
         ]
         return "-".join(str(word) for word in words if word)
+
+    def whole(self, role: str) -> tuple[Tensor, tuple[int, ...]]:
+        """The tensor that a submemory is part of, and where in it the part starts."""
+        tensor, offset = self.tensors[role], self.offsets[role]
+        first, *rest = tensor.dims
+        return tensor._replace(dims=(offset + first, *rest)), (offset, *[0] * len(rest))
 
     def to_json(self) -> dict[str, Any]:
         """Fields at their defaults are left out, so that a new field changes no id."""

@@ -109,6 +109,9 @@ def _onednn(target: Target, path: str, case: Case, result: Result) -> Iterator[s
 def _steps(case: Case, result: Result) -> Iterator[str]:
     fault, (first, second) = result["faults"][0], result.get("position", (0, 0))
     fields = {role: _desc(tensor) for role, tensor in case.tensors.items()}
+    for role in case.offsets:
+        whole, start = case.whole(role)
+        fields[role] = f"{_desc(whole)}.submemory{tuple(case.tensors[role].dims), start}"
     if case.op in ("Concat", "Sum"):
         fields["srcs"] = f"[{', '.join(fields.pop(role) for role in case.tensors if role != 'dst')}]"
     settings = {**case.settings, **({"prop_kind": "forward_training"} if case.backward else {})}
