@@ -1,7 +1,7 @@
-"""For each known defect of the kinds in `families`: a case that shows it, and a model of what it does."""
+"""What known defects do, and for each of those in `families` a case that shows it."""
 
-from dnnl_ffi.conformance._kinds._known import dense, elementwise
+from dnnl_ffi.conformance._kinds._known import dense, elementwise, others
 
-MODELS = dense.MODELS | elementwise.MODELS
-SIGNALS = dense.SIGNALS | elementwise.SIGNALS
-WITNESSES = dense.WITNESSES | elementwise.WITNESSES
+MODELS = dense.MODELS | elementwise.MODELS | others.MODELS
+SIGNALS = dense.SIGNALS | elementwise.SIGNALS | others.SIGNALS
+WITNESSES = dense.WITNESSES | elementwise.WITNESSES | others.WITNESSES

@@ -37,7 +37,9 @@ def either(first: Outputs, second: Outputs, where: Any = True) -> Outputs:
     one, other = first["dst"], second["dst"]
     allowances = [Allowance("a known defect", values=other.values), *other.allowances]
     allowances = [*one.allowances, *(each._replace(where=each.where & where) for each in allowances)]
-    return first | {"dst": one._replace(error=np.maximum(one.error, other.error), allowances=allowances)}
+    return first | {
+        "dst": one._replace(error=np.fmax(one.error, np.where(where, other.error, 0)), allowances=allowances)
+    }
 
 
 def places(desc: MemoryDesc) -> Array:
@@ -52,7 +54,7 @@ def places(desc: MemoryDesc) -> Array:
 def found_at(wanted: Array, desc: MemoryDesc, values: Array) -> Array:
     """What a kernel reads at these places of a buffer that holds `values`. NaN stands for memory that is not theirs."""
     size = desc.size // dtype_of(desc.data_type).itemsize
-    buffer = np.full(size + 1, 0 if desc.inner_blocks else np.nan)
+    buffer = np.full(size + 1, 0.0 if desc.inner_blocks else np.nan)
     buffer[places(desc)], buffer[size] = values, np.nan
     return np.asarray(buffer[np.where(wanted < 0, size, np.minimum(wanted, size))])
 
@@ -62,6 +64,36 @@ def misreading(reference: Reference, problem: Problem, inputs: Arrays, read: Arr
     foreign = functools.reduce(np.logical_or, map(np.isnan, read.values()), np.zeros(problem.dst.dims, bool))
     outputs = reference(problem, inputs | read)
     return outputs | allowing({"dst": outputs["dst"]}, foreign)
+
+
+def addressing(reference: Reference, problem: Problem, inputs: Arrays, assumed: dict[str, MemoryDesc]) -> Outputs:
+    """The outputs of a kernel that takes some tensors, by role, for these others. What it misses stays as it was."""
+    true = problem.chosen
+    read = {role: found_at(places(assumed[role]), true[role], inputs[role]) for role in assumed.keys() & inputs.keys()}
+    outputs = reference(problem.but(**assumed), inputs | read)
+    for role in assumed.keys() & outputs.keys():
+        values, error, _, allowances = outputs[role]
+        sources = found_at(places(true[role]), assumed[role], np.arange(values.size).reshape(values.shape))
+        moved = functools.partial(_take, sources, values.shape)
+        allowances = [each._replace(where=moved(each.where, False)) for each in allowances if each.values is None]
+        outputs[role] = Expected(moved(values, held(problem, inputs)[role]), moved(error, 0), allowances=allowances)
+    return outputs
+
+
+def _take(sources: Array, shape: tuple[int, ...], values: Any, default: Any) -> Array:
+    taken = np.broadcast_to(values, shape).take(np.nan_to_num(sources).astype(int))
+    return np.where(np.isnan(sources), default, taken)
+
+
+def held(problem: Problem, inputs: Arrays) -> Arrays:
+    """By role, what each output's buffer held before the kernel ran."""
+    return inputs | {role: inputs[source] for role, source in problem.in_place.items()} | dict(problem.before)
+
+
+def unwritten(reference: Reference, problem: Problem, inputs: Arrays, where: Any = True) -> Outputs:
+    """These elements of every output are what its buffer held, and the others are right."""
+    before, outputs = held(problem, inputs), reference(problem, inputs)
+    return {role: each._replace(values=np.where(where, before[role], each.values)) for role, each in outputs.items()}
 
 
 def operands(problem: Problem) -> dict[str, MemoryDesc]:
