@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
-from dnnl_ffi import defects, ops, post_ops
+from dnnl_ffi import conformance, defects, ops
+from dnnl_ffi.conformance import _build
+from dnnl_ffi.conformance._kinds._known import WITNESSES
 
 TRAINING = {"prop_kind": "forward_training"}
 
@@ -35,11 +37,8 @@ def packed_projection(md):
     pytest.skip("no kernel here packs its projection weights")
 
 
-def with_post_ops(op, *chain):
-    return dnnl.PrimitiveDesc(op, dnnl.Attributes(post_ops=chain))
-
-
-# By id: a part of the kernel's name if only some kernels have the defect, and a way to bring it on.
+# For pooling, reduction and the cells, by id: a part of the kernel's name if only some kernels have the
+# defect, and a way to bring it on.
 TRIGGERS = {
     "augru-backward-gradient": ("", lambda md: backward(ops.AugruBackward, cell(md, ops.AugruForward, **TRAINING))),
     "augru-old-formula": ("", lambda md: cell(md, ops.AugruForward)),
@@ -69,85 +68,6 @@ TRIGGERS = {
         "",
         lambda md: ops.Reduction(algorithm="sum", src=md((2, 3), "f32", (0, 1)), dst=md((1, 3), "f32", "any")),
     ),
-    "submemory-offset": ("", lambda md: ops.Sum(srcs=[md((4,), "s8").submemory((2,), (2,))] * 2)),
-    "inner-product-broadcast": (
-        "",
-        lambda md: ops.InnerProductForward(src=md((8, 17), "f32", (1, 0)), weights=md((5, 17))),
-    ),
-    "deconvolution-gaps": (
-        "",
-        lambda md: ops.DeconvolutionForward(
-            src=md((1, 2, 3)), weights=md((2, 2, 1)), dst=md((1, 2, 3), "f32", (12, 6, 2))
-        ),
-    ),
-    "deconvolution-empty": (
-        "",
-        lambda md: ops.DeconvolutionForward(src=md((1, 0, 1), "u8"), weights=md((8, 0, 0, 2), "s8", "any")),
-    ),
-    "int8-gemm-backward-layout": (
-        "gemm",
-        lambda md: ops.DeconvolutionForward(
-            src=md((1, 34, 2), "u8"),
-            weights=md((2, 9, 17, 1), "s8", "any"),
-            dst=md((1, 18, 1), "u8"),
-            padding_l=1,
-            padding_r=0,
-        ),
-    ),
-    "prelu-backward-empty": (
-        "",
-        lambda md: backward(ops.PreluBackward, ops.PreluForward(src=md((0, 2)), weights=md((0, 1)), **TRAINING)),
-    ),
-    "prelu-backward-layout": (
-        "",
-        lambda md: backward(
-            ops.PreluBackward,
-            ops.PreluForward(src=md((2, 2)), weights=md((2, 2), "f32", (9, 2)), **TRAINING),
-            diff_weights=md((2, 2)),
-        ),
-    ),
-    "matmul-run-time-depth": (
-        "gemm",
-        lambda md: ops.Matmul(src=md((3, 7, None), "u8"), weights=md((1, None, 16), "s8")),
-    ),
-    "matmul-empty-batch": ("", lambda md: ops.Matmul(src=md((2, 0, 32), "s8"), weights=md((1, 32, 4), "s8"))),
-    "binary-narrow-block": (
-        "jit",
-        lambda md: ops.Binary(algorithm="lt", **dict.fromkeys(["src0", "src1"], md((7, 4, 2, 3), "s8", "nChw4c"))),
-    ),
-    "lrn-backward-layout": (
-        "ref",
-        lambda md: backward(
-            ops.LrnBackward,
-            ops.LrnForward(src=md((2, 8, 1), "f32", (16, 2, 1)), local_size=3, **TRAINING),
-            diff_src=md((2, 8, 1)),
-            diff_dst=md((2, 8, 1)),
-        ),
-    ),
-    "softmax-backward-padding": (
-        "",
-        lambda md: backward(
-            ops.SoftmaxBackward,
-            ops.SoftmaxForward(src=md((1, 3, 8), "f32", "nCw16c"), axis=1, **TRAINING),
-            diff_src=md((1, 3, 8)),
-        ),
-    ),
-    "eltwise-many-dims": (
-        "ref",
-        lambda md: ops.EltwiseForward(algorithm="abs", src=md((2,) * 6, "f32", (64, 32, 16, 8, 4, 2))),
-    ),
-    "normalization-broadcast": ("", lambda md: ops.LayerNormalizationForward(src=md((3, 2), "f32", (0, 1)))),
-    "batch-normalization-gaps": (
-        "",
-        lambda md: ops.BatchNormalizationForward(src=md((2, 2), "f32", (8, 2)), flags=["fuse_norm_relu"], **TRAINING),
-    ),
-    "group-normalization-2d": ("", lambda md: ops.GroupNormalizationForward(src=md((3, 3)), groups=3)),
-    "repeated-eltwise-post-op": (
-        "",
-        lambda md: with_post_ops(
-            pool("max", md((1, 8, 2), "f32", "nwc")), post_ops.Eltwise("linear", 2), post_ops.Eltwise("linear", 3)
-        ),
-    ),
 }
 
 
@@ -176,6 +96,31 @@ def test_each_guard(library, defect):
         pytest.skip(str(error).partition("\n")[0])
     expected = defect._since <= library.version < defect._before and (kernel is None or needed in kernel)
     assert (f"(known defect {defect.id}): {defect.cure}" in said[defect.effect]) == expected
+
+
+def trigger_of(case, library, kernel):
+    """A trigger for the kernel of this name, or for none if the defect strikes before there is one."""
+
+    def trigger(md):
+        attributes = _build.attributes(case, library)
+        descs = dnnl.PrimitiveDesc(_build.forward_op(case, library), attributes).implementations()
+        if case.backward:
+            firsts = (dnnl.PrimitiveDesc.create(_build.backward_op(case, each), allow_empty=True) for each in descs)
+            descs = [desc for first in firsts if first for desc in first.implementations()]
+        return next(desc for desc in descs if desc.implementation == kernel)
+
+    return trigger
+
+
+def test_what_conformance_shows_is_guarded(library):
+    """The two ask the table different things: conformance knows the sizes and buffers of an execution."""
+    cases = {case.id: case for case in WITNESSES.values() if not case.in_place}
+    shown = [result for result in conformance.run(library, cases=list(cases)).results if result["defect"]]
+    assert shown
+    effects = {defect.id: defect.effect for defect in defects.DEFECTS}
+    for result in shown:
+        _, said = complaints(trigger_of(cases[result["case"]], library, result["implementation"]), library)
+        assert said["crash"] or (effects[result["defect"]] == "wrong" and result["defect"] in said["wrong"]), result
 
 
 def test_ids_are_unique_and_every_trigger_has_one():

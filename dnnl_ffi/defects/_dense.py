@@ -5,18 +5,83 @@ from __future__ import annotations
 import math
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects._conditions import broadcast_axes, compares, is_int8, post_ops_of, without_avx512
-from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.defects._conditions import (
+    broadcast_axes,
+    compares,
+    is_int8,
+    is_padded,
+    lies_in_order,
+    post_ops_of,
+    runs_on_gemm,
+)
+from dnnl_ffi.defects._defect import Defect, runs_on
+
+
+def _overreads_channels(problem: Problem) -> bool:
+    if problem.name != "convolution_forward" or problem.implementation != "jit:avx2":
+        return False
+    channels = problem.weights.dims[1 - len(problem.src.dims)]
+    return problem.chosen["src"].strides[1] == 1 and problem.weights.dims[-1] >= 5 and channels > 8 and channels % 8 > 0
+
+
+def _misplaces_post_op(problem: Problem) -> bool:
+    if problem.name != "convolution_forward" or not runs_on_gemm(problem) or problem.src.data_type != "f32":
+        return False
+    right = [set()] if math.prod(problem.dst.dims[2:-2]) > 1 else [set(), {1}]
+    return problem.dst.strides[1:2] == (1,) and any(axes not in right for axes in broadcast_axes(problem))
+
+
+def _depthwise_vector(problem: Problem) -> int:
+    """How many channels fill a vector, if this is an int8 depthwise convolution without AVX-512. Otherwise 0."""
+    if problem.name != "convolution_forward" or problem.weights.dims[1 : 2 - len(problem.src.dims)] != (1, 1):
+        return 0
+    return {"avx2": 8, "sse41": 4}.get(str(problem.implementation).partition("uni_int8:")[2], 0)
+
+
+def depthwise_tail(problem: Problem) -> int:
+    """How many of its channels come after the last whole vector."""
+    vector = _depthwise_vector(problem)
+    return vector and int(problem.weights.dims[0] % vector)
+
+
+def _overwrites_zero_point(problem: Problem) -> bool:
+    """The factor for the bias goes in the register after the sums, and the zero point is in the tenth."""
+    vector = _depthwise_vector(problem)
+    if not vector or problem.src.data_type != "s8" or "src" not in problem.attributes.zero_points:
+        return False
+    keeps_src_in_registers = problem.strides[-1] < problem.weights.dims[-1] < 4 and not problem.dilation[-1]
+    vectors = math.ceil(problem.weights.dims[0] / vector)
+    at_once = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
+    sums = at_once * min(9 // at_once, problem.dst.dims[-1])
+    return sums == 9 and not keeps_src_in_registers and _halves_weights(problem)
+
+
+def _has_no_register_for_scale(problem: Problem) -> bool:
+    """14 sums leave none. That takes 1 or 2 vectors of channels, which threads make of more if they share a row."""
+    if not runs_on(problem, "brdgmm_dw:avx2") or all(op.scale == 1 for op in post_ops_of(problem, "Sum")):
+        return False
+    batch, channels, *rows, width = problem.dst.dims
+    narrow = channels <= 16 or batch * math.prod(rows) % problem.library._get_threads()
+    return bool(narrow and width >= (7 if channels > 8 else 14))
+
+
+def _halves_weights(problem: Problem) -> bool:
+    """Whether weights are halved for an s8 src, which they are without VNNI."""
+    return problem.library.isa in ("sse41", "avx", "avx2", "avx512_core")
 
 
 def _skips_rows(problem: Problem, gap: int) -> bool:
-    """Whether an int8 deconvolution has at least `gap` rows or planes together that no tap reaches."""
-    if problem.name != "deconvolution_forward" or not (is_int8(problem.src) and runs_on(problem, "jit")):
+    """Whether an int8 deconvolution has a row or plane that lies `gap` or more past the last one that a tap reaches."""
+    if problem.name != "deconvolution_forward" or not is_int8(problem.src):
         return False
-    outer = range(2, len(problem.src.dims))
-    gaps = (problem.strides[-axis] - problem.weights.dims[-axis] for axis in outer[:-1])
-    return not runs_on(problem, "gemm") and any(each >= gap for each in gaps)
+    if not runs_on(problem, "jit") or runs_on_gemm(problem):
+        return False
+    for axis in range(-2, 1 - len(problem.src.dims), -1):
+        stride, first = problem.strides[axis], problem.padding_l[axis]
+        farthest = min(first % stride + problem.dst.dims[axis], stride)
+        if farthest - problem.weights.dims[axis] >= gap:
+            return True
+    return False
 
 
 def _is_compensated(problem: Problem) -> bool:
@@ -24,9 +89,41 @@ def _is_compensated(problem: Problem) -> bool:
     return bool(problem.src.data_type == "s8" or "src" in problem.attributes.zero_points)
 
 
-def _is_column_major(problem: Problem, role: str) -> bool:
-    desc = problem.chosen[role]
-    return bool(desc.strides[:1] == (1,) and math.prod(desc.dims[1:]) > 1)
+def _outgrows_copy_of_dst(problem: Problem) -> bool:
+    if problem.name != "deconvolution_forward" or not runs_on(problem, "any"):
+        return False
+    attributes = problem.attributes
+    copies = problem.bias or attributes.post_ops or attributes.scales or attributes.zero_points
+    return bool(copies) and not problem.chosen["dst"]._is_dense
+
+
+def _int8_gemm_misreads(problem: Problem) -> bool:
+    if problem.name not in ("deconvolution_forward", "convolution_backward_data") or not runs_on_gemm(problem):
+        return False
+    given = problem.chosen["src" if problem.family == "deconvolution" else "diff_dst"]
+    # It shows in the weights, which it then lays out for row-major data, and reads as (*kernel, output, group, input).
+    weights, first = problem.chosen["weights"], len(problem.weights.dims) - len(problem.src.dims)
+    output, summed = (first, first + 1) if problem.family == "deconvolution" else (first + 1, first)
+    order = [*range(first + 2, len(weights.dims)), output, *range(first), summed]
+    channels_last = [*range(2, len(given.dims)), 1]
+    return is_int8(given) and not (lies_in_order(weights, order) and lies_in_order(given, channels_last))
+
+
+def _has_column_major_src(problem: Problem) -> bool:
+    """Whether a GEMM inner product has src, or its gradient, with the batch innermost."""
+    if problem.family != "inner_product" or not runs_on_gemm(problem):
+        return False
+    src = problem.chosen["diff_src" if problem.name.endswith("data") else "src"]
+    return bool(src.strides[:1] == (1,) and math.prod(src.dims[1:]) > 1)
+
+
+def _transposes_gradient_wrongly(problem: Problem) -> bool:
+    if problem.prop_kind != "backward" or not _has_column_major_src(problem) or runs_on(problem, "f32"):
+        return False
+    if problem.name.endswith("weights"):
+        return bool(problem.chosen["diff_weights"].strides[0] != 1)
+    rows, outputs = problem.dst.dims
+    return bool(problem.chosen["weights"].strides[0] != 1 or rows != outputs)
 
 
 def _mixes_feature_orders(problem: Problem) -> bool:
@@ -37,42 +134,119 @@ def _mixes_feature_orders(problem: Problem) -> bool:
     return min(weights.dims[1], math.prod(weights.dims[2:])) > 1 and weights == weights._like(f"{letters}a")
 
 
-def _misplaces_post_op(problem: Problem) -> bool:
-    if problem.name != "convolution_forward" or not runs_on(problem, "gemm:") or problem.src.data_type != "f32":
+def _misreads_operand(problem: Problem) -> bool:
+    if problem.name != "matmul" or not (runs_on_gemm(problem) or runs_on(problem, "brg")):
         return False
-    right = [set()] if len(problem.src.dims) == 5 else [set(), {1}]
-    return problem.chosen["dst"].strides[1] == 1 and any(axes not in right for axes in broadcast_axes(problem))
+    dst = problem.chosen["dst"]
+    operands = (desc for role, desc in problem.chosen.items() if role.startswith("post_op_"))
+    return None not in dst.dims and not all(lies_in_order(desc, dst._order) for desc in operands)
 
 
-def _has_stride_0(desc: MemoryDesc) -> bool:
-    return 0 in desc.strides and 0 not in desc.dims
-
-
-def _int8_gemm_misreads(problem: Problem) -> bool:
-    if problem.name not in ("deconvolution_forward", "convolution_backward_data") or not runs_on(problem, "gemm"):
+def _divides_by_stride_0(problem: Problem) -> bool:
+    if problem.family != "inner_product":
         return False
-    # It shows in the weights, which it then lays out for row-major data, and reads as (*kernel, output, group, input).
-    weights, first = problem.chosen["weights"], len(problem.weights.dims) - len(problem.src.dims)
-    output, given = (first, first + 1) if problem.family == "deconvolution" else (first + 1, first)
-    order = [*range(first + 2, len(weights.dims)), output, *range(first), given]
-    strides = [weights.strides[axis] for axis in order if weights.dims[axis] > 1]
-    return weights.data_type == "s8" and strides != sorted(strides, reverse=True)
+    return any(desc and 0 in desc.strides[1:] and 0 not in desc.dims for desc in (problem.src, problem.diff_src))
+
+
+def _loses_tail_mask(problem: Problem) -> bool:
+    """Register 0 holds the mask. Binary post-ops take it for their own once a row's vectors fill all the others."""
+    if problem.name not in ("matmul", "inner_product_forward") or not runs_on_gemm(problem):
+        return False
+    if not problem.library.isa.startswith("avx2") or problem.bias or post_ops_of(problem, "Sum"):
+        return False
+    dst, scales, old = problem.dst, problem.attributes.scales, problem.library.version < (3,)
+    constants = [
+        "src" in scales or "weights" in scales,
+        "dst" in scales and not old,
+        "dst" in problem.attributes.zero_points,
+        dst.data_type != "f32",
+        dst.data_type == "u8",
+    ]
+    free, columns, binary = 15 - sum(constants), dst.dims[-1] or 0, post_ops_of(problem, "Binary")
+    if free > 13 or columns % 8 == 0 or set(dst.dims[:-1]) == {1}:  # at most 13 vectors are taken at once
+        return False
+    if old:  # only a row that just fits takes so many, and bytes are stored without the mask
+        return bool(binary) and math.ceil(columns / 8) == free and not is_int8(dst)
+    # 3.x saves the register, except to compare with whole vectors of f32.
+    return columns > 8 * free and any(
+        compares(op) and op.src1.data_type == "f32" and op.src1.dims[-1] > 1 for op in binary
+    )
 
 
 DEFECTS = (
     Defect(
+        "convolution-backward-halved",
+        "wrong",
+        "the GEMM kernel for an s8 diff_src halves the weights, and does not double the result",
+        "give diff_src another data type",
+        lambda p: (
+            p.name == "convolution_backward_data"
+            and runs_on_gemm(p)
+            and p.diff_src.data_type == "s8"
+            and _halves_weights(p)
+        ),
+        _since=(2, 6),
+    ),
+    Defect(
         "convolution-channel-tail",
         "wrong",
-        "the AVX2 convolution reads past the channels of a channels-last src if its kernel is 5 or more wide",
+        "for a channels-last src and a kernel 5 or more wide, AVX2 convolution reads too many channels, then too few",
         "use a multiple of 8 input channels, or the layout any",
+        _overreads_channels,
+        _before=(2, 6),
+    ),
+    Defect(
+        "convolution-depthwise-padding",
+        "wrong",
+        "depthwise convolution leaves a binary post-op's result for 0 and 0 in the padding of a blocked dst",
+        "use a layout without padding",
         lambda p: (
             p.name == "convolution_forward"
-            and p.implementation == "jit:avx2"
-            and p.chosen["src"].strides[1] == 1
-            and p.weights.dims[-1] >= 5
-            and p.src.dims[1] % 8
+            and runs_on(p, "jit_dw:avx2")
+            and is_padded(p.chosen["dst"])
+            and any(
+                op.algorithm.removeprefix("binary_") in ("eq", "ge", "le", "div") for op in post_ops_of(p, "Binary")
+            )
         ),
-        _before=(2, 6),
+    ),
+    Defect(
+        "convolution-depthwise-post-op",
+        "wrong",
+        "int8 depthwise convolution reads a post-op's tensor for only one channel after the last whole vector",
+        "use a multiple of 8 channels",
+        lambda p: depthwise_tail(p) > 1 and broadcast_axes(p),
+        _before=(3, 5),
+    ),
+    Defect(
+        "convolution-depthwise-scaled-sum",
+        "crash",
+        "the AVX2 depthwise convolution runs out of registers for a sum's scale, and takes one of AVX-512",
+        "give the sum the scale 1",
+        _has_no_register_for_scale,
+        _since=(3,),
+        _before=(3, 3),
+    ),
+    Defect(
+        "convolution-depthwise-sse41-sum",
+        "crash",
+        "the SSE4.1 depthwise convolution adds a channels-last dst with an instruction that needs alignment",
+        "use a multiple of 4 channels, or the layout any",
+        lambda p: (
+            p.name == "convolution_forward"
+            and runs_on(p, "jit_dw:sse41")
+            and post_ops_of(p, "Sum")
+            and not p.chosen["dst"].inner_blocks
+            and p.dst.dims[1] > 4
+            and p.dst.dims[1] % 4
+        ),
+    ),
+    Defect(
+        "convolution-depthwise-zero-point",
+        "wrong",
+        "depthwise convolution of s8 overwrites the register that holds the zero point of src",
+        "make src u8",
+        _overwrites_zero_point,
+        _before=(3,),
     ),
     Defect(
         "convolution-gemm-post-op",
@@ -83,20 +257,25 @@ DEFECTS = (
         _before=(3, 2),
     ),
     Defect(
-        "convolution-depthwise-post-op",
+        "deconvolution-empty",
+        "crash",
+        "int8 deconvolution divides by zero, or reads out of bounds, when it has no channels",
+        "skip the call",
+        lambda p: p.family == "deconvolution" and p.src.data_type in ("s8", "u8") and 0 in p.weights.dims,
+    ),
+    Defect(
+        "deconvolution-gaps",
+        "crash",
+        "the reference deconvolution sizes its copy of dst as if dst had no gaps",
+        "give dst a dense layout",
+        _outgrows_copy_of_dst,
+    ),
+    Defect(
+        "deconvolution-row-compensation",
         "wrong",
-        "int8 depthwise convolution misreads a post-op's tensor for the channels after the last whole vector",
-        "use a multiple of 16 channels",
-        lambda p: (
-            p.name == "convolution_forward"
-            and runs_on(p, "int8")
-            and runs_on(p, "jit")
-            and len(p.weights.dims) > len(p.src.dims)
-            and p.weights.dims[1:3] == (1, 1)
-            and p.weights.dims[0] % (8 if without_avx512(p) else 16)
-            and any(1 in axes for axes in broadcast_axes(p))
-        ),
-        _before=(3, 5),
+        "deconvolution of s8, or with a zero point, is wrong in rows that no tap reaches if two of them are adjacent",
+        "pad the kernel with zeros to the size of the stride",
+        lambda p: _skips_rows(p, 2) and _is_compensated(p),
     ),
     Defect(
         "deconvolution-unreached-rows",
@@ -107,25 +286,34 @@ DEFECTS = (
         _before=(3, 1),
     ),
     Defect(
-        "deconvolution-row-compensation",
+        "gemm-post-op-tail",
         "wrong",
-        "deconvolution of s8, or with a zero point, is wrong in rows that no tap reaches if two of them are adjacent",
-        "pad the kernel with zeros to the size of the stride",
-        lambda p: _skips_rows(p, 2) and _is_compensated(p),
+        "after a wide GEMM, a binary post-op may lose the columns after the last whole vector",
+        "use a multiple of 8 columns",
+        _loses_tail_mask,
     ),
     Defect(
-        "deconvolution-one-channel",
+        "inner-product-backward-column-major",
+        "crash",
+        "the backward GEMM inner product mixes up its sizes if src is column-major, and fails or reads out of bounds",
+        "give src the layout ab",
+        _transposes_gradient_wrongly,
+        _since=(2, 5),
+    ),
+    Defect(
+        "inner-product-broadcast",
+        "crash",
+        "an inner product divides by the strides of src's features, which may be 0",
+        "pass a dense copy",
+        _divides_by_stride_0,
+    ),
+    Defect(
+        "inner-product-column-major",
         "wrong",
-        "int8 deconvolution to one channel takes a channels-first src for a channels-last one",
-        "give src the layout any, or channels last",
-        lambda p: (
-            p.name == "deconvolution_forward"
-            and runs_on(p, "gemm_s8")
-            and p.dst.dims[1] == 1
-            and p.src.dims[1] > 1
-            and p.chosen["src"].strides[1] > 1
-        ),
-        _since=(3, 3),
+        "the GEMM inner product takes a column-major src, or its gradient, for a row-major one",
+        "give src the layout ab",
+        lambda p: _has_column_major_src(p) and p.src.dims[0] > 1,
+        _before=(2, 5),
     ),
     Defect(
         "inner-product-feature-order",
@@ -136,23 +324,12 @@ DEFECTS = (
         _since=(3, 12),
     ),
     Defect(
-        "inner-product-column-major",
-        "wrong",
-        "the GEMM inner product reads a column-major src as row-major",
-        "give src the layout ab",
-        lambda p: p.name == "inner_product_forward" and runs_on(p, "gemm") and _is_column_major(p, "src"),
-        _before=(2, 5),
-    ),
-    Defect(
-        "inner-product-backward-column-major",
-        "wrong",
-        "the gradients of the GEMM inner product are wrong, or fail to run, if src is column-major",
-        "give src the layout ab",
-        lambda p: (
-            p.name.startswith("inner_product_backward")
-            and runs_on(p, "gemm:")
-            and _is_column_major(p, "diff_src" if p.name.endswith("data") else "src")
-        ),
+        "int8-gemm-backward-layout",
+        "crash",
+        "the int8 GEMM kernel of deconvolution, and of convolution's backward, takes row-major data for channels-last",
+        "give src and dst the layout 'any'",
+        _int8_gemm_misreads,
+        _since=(3, 7),
     ),
     Defect(
         "matmul-column-gaps",
@@ -162,60 +339,12 @@ DEFECTS = (
         lambda p: (
             p.name == "matmul"
             and p.implementation == "gemm:jit"
-            and p.dst.dims[-1] == 1
+            and is_int8(p.src)
+            and p.dst.dims[1:] == (1,)
             and None not in p.dst.dims
             and not p.chosen["dst"]._is_dense
         ),
-        _since=(3, 3),
-    ),
-    Defect(
-        "matmul-post-op-layout",
-        "wrong",
-        "GEMM matmul reads a binary post-op's tensor in the layout that it chose for dst",
-        "give dst a definite layout",
-        lambda p: (
-            p.name == "matmul"
-            and runs_on(p, "gemm")
-            and p.dst.format_kind == "any"
-            and any(op.src1 != op.src1._like() for op in post_ops_of(p, "Binary"))
-        ),
-        _before=(2, 6),
-    ),
-    Defect(
-        "gemm-comparison-tail",
-        "wrong",
-        "after a wide GEMM, a comparison post-op is wrong in the columns after the last whole vector",
-        "use a multiple of 8 columns",
-        lambda p: (
-            p.name in ("matmul", "inner_product_forward")
-            and runs_on(p, "gemm")
-            and without_avx512(p)
-            and any(map(compares, post_ops_of(p, "Binary")))
-            and p.dst.dims[-1] > 64
-            and p.dst.dims[-1] % 8
-        ),
-        _since=(3,),
-    ),
-    Defect(
-        "inner-product-broadcast",
-        "crash",
-        "an inner product divides by its tensors' strides, which may be 0",
-        "pass dense copies",
-        lambda p: p.family == "inner_product" and any(_has_stride_0(desc) for desc in p.tensors().values()),
-    ),
-    Defect(
-        "deconvolution-gaps",
-        "crash",
-        "the reference deconvolution sizes its copy of dst as if dst had no gaps",
-        "give dst a dense layout",
-        lambda p: p.name == "deconvolution_forward" and p.dst.format_kind == "blocked" and not p.dst._is_dense,
-    ),
-    Defect(
-        "deconvolution-empty",
-        "crash",
-        "int8 deconvolution divides by zero when it has no channels",
-        "skip the call",
-        lambda p: p.family == "deconvolution" and p.src.data_type in ("s8", "u8") and 0 in p.weights.dims,
+        _since=(3, 7),
     ),
     Defect(
         "matmul-empty-batch",
@@ -226,25 +355,38 @@ DEFECTS = (
         _before=(3,),
     ),
     Defect(
+        "matmul-empty-sum",
+        "wrong",
+        "matmul leaves dst as it was when K is 0",
+        "skip the call, and fill dst with the bias or with 0",
+        lambda p: (
+            p.name == "matmul"
+            and p.src.dims[-1] == 0
+            and 0 not in p.dst.dims
+            and (runs_on_gemm(p) or p.library.version >= (3,))
+        ),
+    ),
+    Defect(
+        "matmul-post-op-layout",
+        "wrong",
+        "matmul's fast kernels may read a post-op's tensor as if it had the layout of dst",
+        "give the tensor the layout of dst",
+        _misreads_operand,
+    ),
+    Defect(
         "matmul-run-time-depth",
         "crash",
         "a batched GEMM matmul sizes its sums for one matrix, then adds up all, if only K is left to run time",
         "give K, or leave M to run time too",
         lambda p: (
             p.name == "matmul"
-            and runs_on(p, "gemm")
-            and None in p.src.dims
-            and None not in p.dst.dims
+            and runs_on_gemm(p)
+            and None in p.chosen["src"].dims
+            and None not in p.chosen["dst"].dims
             and math.prod(p.dst.dims[:-2]) > 1
-            and (p.src.data_type != "f32" or has_post_ops(p))
+            and math.prod(p.weights.dims[:-2]) == 1
+            and (p.dst.data_type not in ("f32", "s32") or post_ops_of(p, "Sum"))
         ),
-        _before=(3, 2),
-    ),
-    Defect(
-        "int8-gemm-backward-layout",
-        "crash",
-        "the int8 GEMM kernel of deconvolution, and of convolution's backward, takes row-major data for channels-last",
-        "give src and dst the layout 'any'",
-        _int8_gemm_misreads,
+        _before=(2, 7, 3),
     ),
 )
