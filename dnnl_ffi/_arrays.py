@@ -91,12 +91,13 @@ def address(pointer: Any) -> int:
 
 def new_array(shape: tuple[int, ...], dtype: Any, *, zeroed: bool = False) -> Array:
     """`np.empty` or `np.zeros` that fails at once, with our error, for what the machine cannot hold."""
+    try:
+        array: Array = (np.zeros if zeroed else np.empty)(shape, dtype)  # no page is touched yet
+        if array.nbytes <= MOST_BYTES:
+            return array
+    except (MemoryError, ValueError):
+        pass
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size <= MOST_BYTES:
-        try:
-            return (np.zeros if zeroed else np.empty)(shape, dtype)
-        except (MemoryError, ValueError):
-            pass
     raise OutOfMemoryError(f"cannot allocate {size:,} bytes for shape {shape}: work on smaller pieces")
 
 

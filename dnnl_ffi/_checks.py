@@ -77,6 +77,8 @@ def as_float(name: str, value: Any) -> float:
 
 
 def as_bool(name: str, value: Any) -> bool:
+    if type(value) is bool:
+        return value
     if not (_is_bool(value) or (type(value) is int and value in (0, 1))):
         raise ArgumentTypeError(f"{name} must be True or False, not {brief(value)}")
     return bool(value)

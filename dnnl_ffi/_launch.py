@@ -48,8 +48,8 @@ class Launch:
         self._call = primitive, stream.handle, len(arguments), abi.ffi.new("dnnl_exec_arg_t[]", arguments)
 
     def point(self, pointers: Sequence[Any]) -> None:
-        for memory, pointer in zip(self._memories, pointers, strict=True):
-            self._point(memory, pointer)
+        for index, memory in enumerate(self._memories):
+            self._point(memory, pointers[index])
 
     def keep_scratchpad(self) -> None:
         """Stop borrowing a scratchpad for each run."""

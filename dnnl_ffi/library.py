@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 from pathlib import Path
@@ -18,7 +19,12 @@ _THREADING = {"OMP": "openmp", "TBB": "tbb", "THREADPOOL": "threadpool", "SEQ": 
 _OMP_PAUSE_HARD = 2
 
 _opened: dict[Path, Library] = {}
-_defaults: dict[str | None, Library] = {}
+_defaults: dict[bytes | None, Library] = {}  # by the variable's value
+
+# Every array function asks for the variable, and `os.environ` would take a tenth of a small call to answer.
+_getenv = ctypes.PyDLL(None).getenv
+_getenv.restype = ctypes.c_char_p
+_VARIABLE = _locate.VARIABLE.encode()
 
 
 class Version(NamedTuple):
@@ -107,10 +113,7 @@ def load(path: str | os.PathLike[str] | None = None) -> Library:
     True
     """
     if path is None:
-        named = os.environ.get(_locate.VARIABLE)
-        if named not in _defaults:
-            _defaults[named] = load(_locate.default_library())
-        return _defaults[named]
+        return library_or_default(None)
     if not isinstance(path, str | os.PathLike) or not isinstance(os.fspath(path), str):
         raise ArgumentTypeError(f"path must be a string or a Path, not {brief(path)}")
     if not os.fspath(path):
@@ -124,7 +127,8 @@ def load(path: str | os.PathLike[str] | None = None) -> Library:
 
 def library_or_default(library: object) -> Library:
     if library is None:
-        return load()
+        named = _getenv(_VARIABLE)
+        return _defaults.get(named) or _defaults.setdefault(named, load(_locate.default_library()))
     if not isinstance(library, Library):
         raise ArgumentTypeError(f"library must be a Library, not {brief(library)}: get one from dnnl_ffi.load(path)")
     return library

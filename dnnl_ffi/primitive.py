@@ -122,9 +122,11 @@ class Primitive:
         [1.0, 2.0]
         """
         if stream is not None or self._sized_at_run_time:
-            return self.bind(stream, **arguments)()
-        memories = self._check(arguments)
-        self._run(*[memory._pointer for memory in memories.values()])
+            launch, memories = self._pointed(stream, arguments)
+            launch.run()
+        else:
+            memories = self._check(arguments)
+            self._run(*[memory._pointer for memory in memories.values()])
         return {role: memories[role] for role in self._outputs}
 
     def bind(self, stream: Stream | None = None, /, **arguments: Any) -> Execution:
@@ -136,13 +138,18 @@ class Primitive:
         >>> run()["dst"].numpy().tolist()
         [5.0, 2.0]
         """
+        launch, memories = self._pointed(stream, arguments)
+        launch.keep_scratchpad()
+        return Execution(launch, memories, {role: memories[role] for role in self._outputs})
+
+    def _pointed(self, stream: Stream | None, arguments: dict[str, Any]) -> tuple[Launch, dict[str, Memory]]:
+        """A launch of its own for these arguments, checked."""
         if stream is not None:
             require_same("stream", as_instance("stream", stream, Stream).engine.library, self.desc.library)
         memories = self._check(arguments)
         launch = self._launch({role: memory.desc for role, memory in memories.items()}, stream)
         launch.point([memory._pointer for memory in memories.values()])
-        launch.keep_scratchpad()
-        return Execution(launch, memories, {role: memories[role] for role in self._outputs})
+        return launch, memories
 
     def _run(self, *pointers: Any) -> None:
         """Unchecked: the address of each input, then of each output, in the descriptor's order."""

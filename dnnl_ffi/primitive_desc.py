@@ -254,7 +254,7 @@ class PrimitiveDesc(Queries):
                 else:
                     desc = self.query_md("exec_arg", number) or as_instance("src1", post_op.src1, MemoryDesc)
                 arguments[f"post_op_{index}"] = Argument(number, desc, False)
-        return arguments
+        return dict(sorted(arguments.items(), key=lambda item: item[1].is_output))
 
     def __repr__(self) -> str:
         tensors = ", ".join(

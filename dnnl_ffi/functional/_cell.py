@@ -14,14 +14,13 @@ import numpy as np
 
 from dnnl_ffi import _scratch
 from dnnl_ffi._arrays import Array, aligned_bytes, new_array, pointer
-from dnnl_ffi.functional._kernel import MOST_PLANS, kernel, kernel_or_none
+from dnnl_ffi.functional._kernel import MOST_PLANS, kernel, kernel_or_none, one_thread_if
 from dnnl_ffi.functional._operands import F32
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.recurrent import AugruForward, GruForward, LbrAugruForward, LbrGruForward, LstmForward
 from dnnl_ffi.primitive import Reorder
-from dnnl_ffi.runtime import num_threads
 
 _OPERATIONS: dict[str, Any] = {
     "augru": AugruForward,
@@ -114,8 +113,7 @@ class _Plan:
         if kind == "lstm":
             tensors["src_iter_c"] = tensors["dst_iter_c"] = describe((1, 1, rows, units))
         free = {role: desc._like("any") for role, desc in weights.items() if role in _MATRICES}
-        serial = library._set_threads and rows * (channels + padded) * gates * units <= _SERIAL_PRODUCTS
-        with num_threads(1 if serial else threads, library=library):
+        with one_thread_if(rows * (channels + padded) * gates * units <= _SERIAL_PRODUCTS, library):
             # Only JIT kernels gain from a layout of their own. The other one's changes with N, and is no faster.
             best = kernel_or_none(_OPERATIONS[kind](**tensors | free))
             self._advance = best if best and best.is_jit else kernel(_OPERATIONS[kind](**tensors))

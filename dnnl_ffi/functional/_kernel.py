@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dnnl_ffi import defects
@@ -13,8 +14,10 @@ from dnnl_ffi._operation import Operation
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
 from dnnl_ffi.functional.plan import trace
+from dnnl_ffi.library import Library
 from dnnl_ffi.primitive import Primitive
 from dnnl_ffi.primitive_desc import PrimitiveDesc
+from dnnl_ffi.runtime import num_threads
 
 MOST_PLANS = 128  # of each kind; the least recently used goes first
 LARGE_ELEMENTS = 1 << 18
@@ -73,6 +76,11 @@ def kernel_or_none(
         return None if desc is None else _sound(desc, harmless)
     except (DefectError, UnimplementedError):
         return None
+
+
+def one_thread_if(is_small: bool, library: Library) -> AbstractContextManager[None]:
+    """Where to create the kernel for work that is over before other threads can help."""
+    return num_threads(1, library=library) if is_small and library._set_threads else nullcontext()
 
 
 def _sound(desc: PrimitiveDesc, harmless: Collection[str]) -> Kernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,25 @@ from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 from dnnl_ffi.functional.plan import note_numpy
 
 FLOATS = ("float32", "float16", "bfloat16")
-INTEGERS = ("int8", "uint8", "int32")
+NUMBERS = (*FLOATS, "int8", "uint8", "int32")
 F32 = np.dtype(np.float32)
 
 
 def operand(name: str, value: Any, types: tuple[str, ...] = FLOATS) -> Array:
     """A view of the argument, whose type is one of `types`. It may still have any strides and byte order."""
     array = value if type(value) is np.ndarray else as_array(name, value)
-    if array.dtype is not F32 and array.dtype.name not in types:
+    if array.dtype is not F32 and _name(array.dtype) not in types:
         cure = "uint8" if array.dtype.kind == "b" else "int32" if array.dtype.kind in "iu" else "float32"
         raise ArgumentTypeError(
             f"{name} is {array.dtype}, but oneDNN takes {', '.join(types)} here: convert it with "
             f"{name}.astype(np.{cure if cure in types else 'float32'})"
         )
     return array
+
+
+@functools.lru_cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # which NumPy works out in Python each time
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,11 +13,13 @@ from dnnl_ffi._checks import as_bool
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 from dnnl_ffi.functional._kernel import MOST_PLANS
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
-from dnnl_ffi.functional._pooling_geometry import frozen, geometry
-from dnnl_ffi.functional._pooling_plan import Pooling, PoolingPlan
-from dnnl_ffi.functional._program import PROBED_BYTES, STAGED_BYTES, pieces
+from dnnl_ffi.functional._pooling_geometry import Pooling, frozen, geometry
+from dnnl_ffi.functional._pooling_indices import write_indices
+from dnnl_ffi.functional._pooling_plan import PoolingPlan
+from dnnl_ffi.functional._program import PROBED_BYTES, Program, pieces
+from dnnl_ffi.functional._reducer import reducer_for
+from dnnl_ffi.functional._shifting_plan import ShiftingPlan, shifts_are_faster
 from dnnl_ffi.functional.plan import note_numpy
-from dnnl_ffi.functional.reduction import reduce
 from dnnl_ffi.library import Library, library_or_default
 
 # Stand-ins for the values that the kernels cannot tell apart, as the bits of small positive floats. NaN adds its
@@ -72,81 +73,88 @@ class Pooler:
         innermost = shape[channel] > 1 and (abs(strides[channel]) < min(steps) if steps else channels_last)
         order = (0, *spatial, channel) if innermost else (0, channel, *spatial)
         self._order, self._back = order, tuple(order.index(index) for index in range(len(order)))
-        self._spatial = tuple(order.index(index) for index in spatial)
+        self._spatial, self._is_reordered = tuple(spatial), order != tuple(sorted(order))
         outputs = dict(zip(spatial, (axis.outputs for axis in axes), strict=True))
         self._y_shape = tuple(outputs.get(index, size) for index, size in enumerate(shape))
         self._y_in_memory = tuple(self._y_shape[index] for index in order)
 
         self._library, self._dtype = library, native(dtype)
-        self._is_integer = dtype.kind in "iu"
+        self._is_integer, self._is_max = dtype.kind in "iu", algorithm == "max"
         self._work = self._dtype if self._is_integer else F32
         unpadded = not any(axis.before or axis.after for axis in axes)
         if algorithm == "avg_include_padding" and unpadded and any(axis.overhangs for axis in axes):
             algorithm = "avg_exclude_padding"  # the same, and it needs no separate last windows
         self._problem = Pooling(shape[0], shape[channel], axes, innermost, data_type_of("x", self._work), algorithm)
-        self._taps = math.prod(axis.kernel for axis in axes)
         is_global = unpadded and all(axis.kernel == axis.size and axis.dilation == 1 for axis in axes)
         # A reduction needs no reorder, and adds more accurately than one long window does.
-        self._reduces = is_global and (not innermost or self._is_integer or self._taps > 128)
-        self._plans: dict[tuple[str, bool, int], PoolingPlan] = {}
+        self._reduces = is_global and (not innermost or self._is_integer or self._problem.taps > 128)
+        self._plans: dict[tuple[str, bool, int], Program] = {}
 
-    def _plan(self, job: str, probe: bool = False, units: int = 0) -> PoolingPlan:
+    def _plan(self, job: str, probe: bool = False, units: int = 0) -> Program:
         """The plan for the whole array, or for so many of its units."""
         if (key := (job, probe, units)) not in self._plans:
             problem = self._problem._replace(batch=units, channels=self._problem.width) if units else self._problem
-            self._plans[key] = PoolingPlan(self._library, problem, job, probe)
+            if job == "forward" and shifts_are_faster(problem):
+                self._plans[key] = ShiftingPlan(self._library, problem, probe)
+            else:
+                self._plans[key] = PoolingPlan(self._library, problem, job, probe)
         return self._plans[key]
 
     def forward(self, x: Array, out: Any, with_indices: bool, assume_finite: bool) -> Array | tuple[Array, Array]:
         out = check_out(out, self._y_shape, self._dtype)
-        is_max, order = self._problem.algorithm == "max", self._order
         if self._reduces and not with_indices:
-            return deliver(self._reduce(x.transpose(order), is_max, assume_finite), out, self._dtype)
+            return deliver(self._reduce(x, assume_finite), out, self._dtype)
         # An integer result may yet be refused, and then `out` has to be as it was.
-        target = None if out is None or self._is_integer else out.transpose(order)
+        target = None if out is None or self._is_integer else self._inward(out)
         y = destination(target, self._y_in_memory, self._work, x)
         taps = None
         if x.size:
-            x = dense(x.transpose(order), self._work)
-            if self._is_integer and not is_max:
+            x = dense(self._inward(x), self._work)
+            if self._is_integer and not self._is_max:
                 self._require_exact_averages(x)
             plan = self._plan("taps" if with_indices else "forward", not (assume_finite or self._is_integer))
-            taps = new_array(y.shape, dtype_of(plan.tap_type)) if with_indices else None
+            taps = new_array(y.shape, dtype_of(self._problem.tap_type)) if with_indices else None
             if not plan.run(x, y, taps):
                 self._repair(x, y, taps)
-            if is_max and self._problem.data_type == "s32":
+            if self._is_integer and self._is_max and x.itemsize == 4:
                 require_exact("max", y)
-        result = out if out is not None and y is target else deliver(y.transpose(self._back), out, self._dtype)
-        return (result, self._indices(taps).transpose(self._back)) if with_indices else result
+        result = out if out is not None and y is target else deliver(self._outward(y), out, self._dtype)
+        if not with_indices:
+            return result
+        indices = new_array(y.shape, np.int64)
+        if taps is not None:
+            write_indices(self._by_unit(indices), self._by_unit(taps), self._problem.axes)
+        return result, self._outward(indices)
 
     def backward(self, grad: Array, x: Array, out: Any, assume_finite: bool) -> Array:
         if grad.shape != self._y_shape:
             raise ArgumentError(f"grad has shape {grad.shape}, but pooling x this way gives {self._y_shape}")
         out = check_out(out, x.shape, self._dtype)
-        target, x, grad = (
-            None if out is None else out.transpose(self._order),
-            x.transpose(self._order),
-            grad.transpose(self._order),
-        )
+        target, x, grad = None if out is None else self._inward(out), self._inward(x), self._inward(grad)
         result = destination(target, x.shape, F32, x, grad)
         if x.size:
             grad = dense(grad)
-            x = dense(x) if self._problem.algorithm == "max" else result  # an average's gradient does not read it
-            if not _spread(self._plan("backward", not assume_finite), grad, x, result):
+            x = dense(x) if self._is_max else result  # an average's gradient does not read it
+            if not self._plan("backward", not assume_finite).run(x, result, grad):
                 self._repair_gradient(grad, x, result)
-        return out if out is not None and result is target else deliver(result.transpose(self._back), out, self._dtype)
+        return out if out is not None and result is target else deliver(self._outward(result), out, self._dtype)
 
-    def _reduce(self, x: Array, is_max: bool, assume_finite: bool) -> Array:
-        op, library = "max" if is_max else "mean", self._library
-        y = reduce(x, op, self._spatial, keepdims=True, assume_finite=assume_finite, library=library)
-        return (np.rint(y) if y.dtype == np.float64 else y).transpose(self._back)
+    def _inward(self, array: Array) -> Array:
+        return array.transpose(self._order) if self._is_reordered else array
+
+    def _outward(self, array: Array) -> Array:
+        return array.transpose(self._back) if self._is_reordered else array
+
+    def _reduce(self, x: Array, assume_finite: bool) -> Array:
+        y = reducer_for(x, self._library, "max" if self._is_max else "mean", self._spatial, True, assume_finite)(x)
+        return np.rint(y) if y.itemsize == 8 else y
 
     def _require_exact_averages(self, x: Array) -> None:
         """Below this bound the sum is exact in f32, and the quotient cannot round onto a tie."""
         largest = 256 if x.itemsize == 1 else max(-int(x.min()), int(x.max()))
-        if largest * self._taps > 2**23:
+        if largest * self._problem.taps > 2**23:
             raise UnimplementedError(
-                f"a window of {self._taps} values up to {largest} could pass 2**23, and oneDNN would round its "
+                f"a window of {self._problem.taps} values up to {largest} could pass 2**23, and oneDNN would round its "
                 "average wrongly: use x.astype(np.float32) if rounding will do"
             )
 
@@ -171,8 +179,8 @@ class Pooler:
             best, rest, zero = np.empty(shares.shape, np.int32), np.empty_like(total), np.float32(0)
             self._plan("forward", units=len(keys)).run(keys, best)
             plan = self._plan("backward", units=len(keys))
-            _spread(plan, np.where(best == _ORDINARY, shares, zero), values, total)
-            _spread(plan, np.where(best == _ORDINARY, zero, shares), keys, rest)
+            plan.run(values, total, np.where(best == _ORDINARY, shares, zero))
+            plan.run(keys, rest, np.where(best == _ORDINARY, zero, shares))
             total += rest
 
     def _odd_parts(self, x: Array) -> Iterator[tuple[slice, Array]]:
@@ -193,30 +201,6 @@ class Pooler:
     def _by_unit(self, array: Array) -> Array:
         """A dense array as (units, positions in a plane, width)."""
         return array.reshape(self._problem.units, -1, self._problem.width)
-
-    def _indices(self, taps: Array | None) -> Array:
-        """Each window's first position in its plane, plus its tap's distance from there."""
-        indices = new_array(self._y_in_memory, np.int64)
-        if taps is None:
-            return indices
-        note_numpy("repair", "turn taps into indices")
-        starts: Array = np.zeros((), np.int64)
-        distances = starts
-        for axis in self._problem.axes:
-            starts = np.add.outer(starts * axis.size, np.arange(axis.outputs) * axis.stride - axis.before)
-            distances = np.add.outer(distances * axis.size, np.arange(axis.kernel) * axis.dilation)
-        flat_taps, flat, starts = self._by_unit(taps), self._by_unit(indices), starts.reshape(-1, 1)
-        for first, count in pieces(len(flat), STAGED_BYTES // 64 // flat[0].size):
-            part = flat[first : first + count]
-            distances.take(flat_taps[first : first + count], out=part, mode="clip")
-            part += starts
-        return indices
-
-
-def _spread(plan: PoolingPlan, grad: Array, x: Array, result: Array) -> bool:
-    if plan.accumulates:
-        result.fill(0)
-    return plan.run(x, result, grad)
 
 
 _cached_pooler = functools.lru_cache(MOST_PLANS, typed=True)(Pooler)

@@ -101,6 +101,45 @@ class Axis(NamedTuple):
         return Segment(Run(start, length, step), outputs, self.kernel, stride, before, taps - before - length)
 
 
+class Pooling(NamedTuple):
+    """A problem on dense arrays."""
+
+    batch: int
+    channels: int
+    axes: tuple[Axis, ...]
+    channels_last: bool
+    data_type: str
+    algorithm: str
+
+    @property
+    def plane(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.kernel for axis in self.axes)
+
+    @property
+    def tap_type(self) -> str:
+        """That of the kernels' workspace."""
+        return "u8" if self.taps < 256 else "s32"
+
+    @property
+    def work(self) -> int:
+        """The taps of all windows."""
+        return self.batch * self.channels * math.prod(axis.outputs * axis.kernel for axis in self.axes)
+
+    @property
+    def width(self) -> int:
+        """The channels of one unit."""
+        return self.channels if self.channels_last else 1
+
+    @property
+    def units(self) -> int:
+        """The array is a row of units: images if the channels are last, else planes, which all serve as channels."""
+        return self.batch if self.channels_last else self.batch * self.channels
+
+
 def frozen(name: str, value: Any) -> Any:
     """A geometry argument as integers and tuples, fit for a cache key."""
     if type(value) is int or value is None:

@@ -13,9 +13,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dnnl_ffi import post_ops
+from dnnl_ffi._arrays import Array
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.functional._kernel import Kernel, kernel
-from dnnl_ffi.functional._pooling_geometry import Axis, Run, Segment
+from dnnl_ffi.functional._pooling_geometry import Pooling, Run, Segment
 from dnnl_ffi.functional._program import (
     DIRECT_BYTES,
     EXTRA,
@@ -37,36 +38,6 @@ _SMALL_WORK = 1 << 12  # taps in all, for which the reorders would cost more tha
 _ACCUMULATE = Attributes(post_ops=[post_ops.Sum()])
 
 
-class Pooling(NamedTuple):
-    """A problem on dense arrays."""
-
-    batch: int
-    channels: int
-    axes: tuple[Axis, ...]
-    channels_last: bool
-    data_type: str
-    algorithm: str
-
-    @property
-    def plane(self) -> int:
-        return math.prod(axis.size for axis in self.axes)
-
-    @property
-    def work(self) -> int:
-        """The taps of all windows."""
-        return self.batch * self.channels * math.prod(axis.outputs * axis.kernel for axis in self.axes)
-
-    @property
-    def width(self) -> int:
-        """The channels of one unit."""
-        return self.channels if self.channels_last else 1
-
-    @property
-    def units(self) -> int:
-        """The array is a row of units: images if the channels are last, else planes, which all serve as channels."""
-        return self.batch if self.channels_last else self.batch * self.channels
-
-
 class _View(NamedTuple):
     """A tile's part of an array, as (N, C, *spatial), in elements."""
 
@@ -82,7 +53,6 @@ class PoolingPlan(Program):
         super().__init__(library, max(problem.work, problem.batch * problem.channels * problem.plane))
         self._problem, self._job = problem, job
         axes, letters = problem.axes, "dhw"[-len(problem.axes) :]
-        self.tap_type = "u8" if math.prod(axis.kernel for axis in axes) < 256 else "s32"
         # Integer kernels round averages inexactly, cannot train, and have no blocked layout.
         is_native = problem.channels_last and problem.algorithm == "max" and job == "forward"
         self._work_type = problem.data_type if is_native and problem.data_type != "s32" else "f32"
@@ -91,6 +61,7 @@ class PoolingPlan(Program):
         whole = [axis.segments(axis.size + axis.span + axis.before + axis.after, self._clips) for axis in axes]
         self._direct = self._can_run_directly(whole)
         self._layout, block = (self._own_layout, 1) if self._direct else self._fast_layout(letters)
+        self._strip = self._strip_width()
         most = STAGED_BYTES if not self._direct else PROBED_BYTES if probe else DIRECT_BYTES
         most //= ITEM_BYTES[self._work_type]
         width, units, unit_size = problem.width, problem.units, problem.width * problem.plane
@@ -100,9 +71,14 @@ class PoolingPlan(Program):
         elif job != "backward":  # some rows of one image are dense too
             split = [self._split(most // width, 1)[0], *whole[1:]]
         is_whole = self._is_whole(split)
-        self.accumulates = job == "backward" and not is_whole
+        self._accumulates = job == "backward" and not is_whole
         probed = 0
-        for first, count in pieces(units, most // unit_size if is_whole or not self._direct else 1, block):
+        parts = pieces(units, most // unit_size if is_whole or not self._direct else 1, block)
+        first, count = parts[-1]
+        if count > block and count % block and not self._direct:  # transposing is fast only for whole blocks
+            rest = count % block if self._accumulates else block  # or take some planes twice
+            parts[-1:] = [(first, count - count % block), (units - rest, rest)]
+        for first, count in parts:
             for segments in itertools.product(*split):
                 lanes, (start, length, _) = segments[0].lanes, segments[0].inputs
                 unread = axes[0].size - start - length if self._direct else 0
@@ -113,6 +89,11 @@ class PoolingPlan(Program):
                 for unit, number in [(first + index, 1) for index in range(count)] if lanes > 1 else [(first, count)]:
                     with self.reusing_scratch():
                         self._tile(unit, number, segments)
+
+    def run(self, source: Array, result: Array, extra: Array | None = None) -> bool:
+        if self._accumulates:
+            result.fill(0)
+        return super().run(source, result, extra)
 
     @property
     def _clips(self) -> bool:
@@ -130,6 +111,17 @@ class PoolingPlan(Program):
             return False
         return problem.channels_last or problem.work <= _SMALL_WORK
 
+    def _strip_width(self) -> int:
+        """The kernel walks a whole row for each 32 channels, in jumps that the caches cannot follow through memory.
+
+        With such strips of channels as one more spatial axis, it finishes each position before the next.
+        """
+        problem = self._problem
+        is_large = problem.data_type == "f32" and 4 * problem.units * problem.width * problem.plane > STAGED_BYTES
+        if not (self._direct and is_large) or self._job == "backward" or problem.width < 64 or len(problem.axes) == 3:
+            return 0
+        return next((width for width in (32, 16, 8) if problem.width % width == 0), 0)
+
     def _fast_layout(self, letters: str) -> tuple[str, int]:
         """The layout of a tile, and the number of planes that it likes."""
         problem = self._problem
@@ -138,8 +130,7 @@ class PoolingPlan(Program):
         # Dilation gathers parts of a tile, and only strides can describe those on every build.
         for block in () if any(axis.dilation > 1 for axis in problem.axes) else (16, 8):
             src = self.desc((1, block, *[2] * len(letters)), f"nC{letters}{block}c")
-            found = self.find(PoolingForward(algorithm=problem.algorithm, src=src, kernel=2, strides=2))
-            if found and found.is_jit:
+            if self.is_jit(PoolingForward(algorithm=problem.algorithm, src=src, kernel=2, strides=2)):
                 # Rows are shared among threads. Without rows, only blocks are.
                 return f"nC{letters}{block}c", block * (1 if len(letters) > 1 else min(self.library._get_threads(), 2))
         return f"n{letters}c", 16
@@ -181,17 +172,7 @@ class PoolingPlan(Program):
         job, data_type = self._job, self._problem.data_type
         x, y = (self._view(unit, count, segments, of_output) for of_output in (False, True))
         src, dst = (self.desc(view.dims, self._layout, self._work_type) for view in (x, y))
-        _, _, window, strides, before, after, _, _ = zip(*segments, strict=True)
-        forward = PoolingForward(
-            algorithm=self._problem.algorithm,
-            src=src,
-            dst=dst,
-            kernel=window,
-            strides=strides,
-            padding_l=before,
-            padding_r=after,
-            prop_kind="forward_inference" if job == "forward" else "forward_training",
-        )
+        forward = self._forward(src, dst, segments)
         chosen: Kernel = self.find(forward) or kernel(forward)
         workspace = chosen.desc.outputs.get("workspace")
         taps = []
@@ -208,7 +189,27 @@ class PoolingPlan(Program):
         self.add(forward, self._gather(SOURCE, x, src), pooled, *taps)
         self._scatter(pooled, dst, RESULT, y, data_type)
         if workspace:  # it has dst's layout, and holds the row-major tap of each window's first maximum
-            self._scatter(taps[0], workspace, EXTRA, y, self.tap_type)
+            self._scatter(taps[0], workspace, EXTRA, y, self._problem.tap_type)
+
+    def _forward(self, src: MemoryDesc, dst: MemoryDesc, segments: Sequence[Segment]) -> PoolingForward:
+        if self._strip:
+            groups = Run(0, src.dims[1] // self._strip, 1)
+            segments = [*segments, Segment(groups, groups, kernel=1, stride=1, before=0, after=0)]
+            layout = f"n{'dhw'[-len(segments) :]}c"
+            src, dst = (
+                self.desc((n, self._strip, *rest, groups.length), layout) for n, _, *rest in (src.dims, dst.dims)
+            )
+        _, _, window, strides, before, after, _, _ = zip(*segments, strict=True)
+        return PoolingForward(
+            algorithm=self._problem.algorithm,
+            src=src,
+            dst=dst,
+            kernel=window,
+            strides=strides,
+            padding_l=before,
+            padding_r=after,
+            prop_kind="forward_inference" if self._job == "forward" else "forward_training",
+        )
 
     def _place(self, array: Place, view: _View, tile: MemoryDesc) -> Place:
         return array.after(view.start, tile.data_type) if self._direct else self.temporary(tile.size)
@@ -220,7 +221,7 @@ class PoolingPlan(Program):
         return place
 
     def _scatter(self, place: Place, tile: MemoryDesc, array: Place, view: _View, data_type: str) -> None:
-        attributes = _ACCUMULATE if self.accumulates else None
+        attributes = _ACCUMULATE if self._accumulates else None
         for part, part_place, tile_part, tile_place in self._parts(array, view, place, tile, data_type):
             self.add(Reorder(src=tile_part, dst=part), tile_place, part_place, attributes=attributes)
 

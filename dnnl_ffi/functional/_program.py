@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnl_ffi import _scratch
+from dnnl_ffi import _scratch, post_ops
 from dnnl_ffi._arrays import ALIGNMENT, Array, ffi
+from dnnl_ffi._checks import FLOAT32_MAX
 from dnnl_ffi._operation import Operation
 from dnnl_ffi.attributes import Attributes
-from dnnl_ffi.functional._kernel import Kernel, kernel, kernel_or_none
+from dnnl_ffi.functional._kernel import Kernel, kernel, kernel_or_none, one_thread_if
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.ops.elementwise import Binary, EltwiseForward
 from dnnl_ffi.ops.linear import Matmul
-from dnnl_ffi.runtime import num_threads
+from dnnl_ffi.primitive import Reorder
 
 # The sizes of pieces: those that pass through scratch, those that a probe reads first, and those read only once.
 STAGED_BYTES = 4 << 20
@@ -25,8 +27,8 @@ PROBED_BYTES = 8 << 20
 DIRECT_BYTES = 64 << 20
 ITEM_BYTES = {"f32": 4, "s32": 4, "s8": 1, "u8": 1}
 LONGEST_DOT = 1024
+MOST_STREAMS = 16  # runs of memory that a kernel can read side by side
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _HARMLESS = ("reorder-s32-overflow",)  # integer results that large are refused, whichever sign they get
 _FEW_ELEMENTS = 1 << 14  # for so few, waking a thread or calling a kernel to probe them costs more than it saves
 # Times four, the lowest float overflows too. The kernels take it for "no value yet", so it needs the same repair.
@@ -41,15 +43,21 @@ class Place(NamedTuple):
         return Place(self.buffer, self.offset + elements * ITEM_BYTES[data_type])
 
 
+class Strided(NamedTuple):
+    place: Place
+    steps: Sequence[int]  # in elements
+    data_type: str = "f32"
+
+
 _SCRATCH, ONES, _FOURS = Place(0), Place(1), Place(1, 4 * LONGEST_DOT)
 _PROBES = Place(2)
 SOURCE, RESULT, EXTRA = Place(3), Place(4), Place(5)  # the arguments of `run`
 
 
 class Program:
-    def __init__(self, library: Library, work: int, mirrored: bool = False) -> None:
-        """`work` counts the elements read. `mirrored` says that the kernels see the negated source."""
-        self.library, self._is_small, self._mirrored = library, work < _FEW_ELEMENTS, mirrored
+    def __init__(self, library: Library, work: int, probes_for_min: bool = False) -> None:
+        """`work` counts the elements read. A minimum is troubled by the highest floats, not the lowest."""
+        self.library, self._is_small, self._probes_for_min = library, work < _FEW_ELEMENTS, probes_for_min
         self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
@@ -79,15 +87,54 @@ class Program:
         """The kernel for `op`, if the library has a sound one. Equal pieces share theirs."""
         key = op, attributes
         if key not in self._kernels:
-            library = self.library
-            with num_threads(1 if self._is_small and library._set_threads else library._get_threads(), library=library):
+            elements = max(math.prod(desc.dims) for desc in op._problem().tensors().values())
+            operands = 1 + len(attributes.post_ops if attributes else ())
+            with one_thread_if(elements * operands < _FEW_ELEMENTS, self.library):
                 self._kernels[key] = kernel_or_none(op, attributes, harmless=_HARMLESS)
         return self._kernels[key]
+
+    def is_jit(self, op: Operation) -> bool:
+        found = self.find(op)
+        return found is not None and found.is_jit
 
     def add(self, op: Operation, *places: Place, attributes: Attributes | None = None) -> None:
         chosen = self.find(op, attributes) or kernel(op, attributes, harmless=_HARMLESS)  # the second says why not
         chosen.warn_if_slow()
         self._steps.append((chosen, places))
+
+    def map(self, algorithm: str, count: int, *places: Place, data_type: str = "f32", **parameters: Any) -> None:
+        """An eltwise function of so many elements."""
+        self.add(EltwiseForward(algorithm=algorithm, src=self.desc((count,), None, data_type), **parameters), *places)
+
+    def copy(self, dims: Sequence[int], source: Strided, target: Strided) -> None:
+        """A reorder between two strided arrays."""
+        axes: list[tuple[int, ...]] = []
+        for size, *steps in zip(dims, source.steps, target.steps, strict=True):
+            if axes and [*axes[-1][1:]] == [size * step for step in steps]:
+                size *= axes.pop()[0]
+            axes += [(size, *steps)] * (size > 1)
+        (*outer, length), *strides = zip(*axes or [(1, 1, 1)], strict=True)
+        # The kernel's vectors have to divide the last axis, so an odd end goes apart.
+        odd = length % 16 if length % 8 and length > 32 and math.prod(dims) >= _FEW_ELEMENTS else 0
+        ends = list(zip((source, target), strides, strict=True))
+        for start, count in [(0, length - odd), (length - odd, odd)][: 1 + bool(odd)]:
+            src, dst = (self.strided((*outer, count), steps, end.data_type) for end, steps in ends)
+            places = (end.place.after(start * steps[-1], end.data_type) for end, steps in ends)
+            self.add(Reorder(src=src, dst=dst), *places)
+
+    def join(
+        self,
+        algorithm: str,
+        count: int,
+        sources: Sequence[Place],
+        target: Place,
+        data_type: str = "f32",
+        then: Sequence[post_ops.Eltwise] = (),
+    ) -> None:
+        """A binary function of two or more runs of so many elements, in one pass: post-ops take in all but two."""
+        run = self.desc((1, count), None, data_type)
+        others = Attributes(post_ops=[*[post_ops.Binary(algorithm, run)] * (len(sources) - 2), *then])
+        self.add(Binary(algorithm=algorithm, src0=run, src1=run, dst=run), *sources, target, attributes=others)
 
     def temporary(self, size: int) -> Place:
         """Scratch bytes, until the enclosing `reusing_scratch` ends."""
@@ -108,8 +155,9 @@ class Program:
         It goes before the kernels that read the same piece, since it brings memory into the cache faster than they do.
         """
         self._probe_with_numpy = self._is_small
-        rows, rest = divmod(0 if self._probe_with_numpy else count, LONGEST_DOT)
-        for dims, start in [((rows, LONGEST_DOT), 0), ((1, rest), count - rest)]:
+        length = divisor(count, LONGEST_DOT // 4, LONGEST_DOT) or LONGEST_DOT
+        rows, rest = divmod(0 if self._probe_with_numpy else count, length)
+        for dims, start in [((rows, length), 0), ((1, rest), count - rest)]:
             if 0 not in dims:
                 op = Matmul(src=self.desc(dims), weights=self.desc((dims[1], 1)))
                 self.add(op, place.after(start), _FOURS, _PROBES.after(self._probes))
@@ -133,7 +181,7 @@ class Program:
         if scratch:
             _scratch.give_back(scratch)
         if self._probe_with_numpy:  # both stop at a NaN
-            return bool(abs(source.item(source.argmax() if self._mirrored else source.argmin())) < _FLOAT32_MAX)
+            return bool(abs(source.item(source.argmax() if self._probes_for_min else source.argmin())) < FLOAT32_MAX)
         return probes is None or np.count_nonzero(np.isfinite(probes)) == self._probes
 
 
@@ -142,3 +190,8 @@ def pieces(total: int, most: int, multiple: int = 1) -> list[tuple[int, int]]:
     most = max(most // multiple, 1) * multiple
     size = math.ceil(total / math.ceil(total / most) / multiple) * multiple
     return [(start, min(size, total - start)) for start in range(0, total, size)]
+
+
+def divisor(total: int, least: int, most: int) -> int:
+    """The largest in that range, or 0."""
+    return next((n for n in range(most, least - 1, -1) if total % n == 0), 0)

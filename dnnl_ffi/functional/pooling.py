@@ -8,12 +8,11 @@ from typing import Any, Literal, TypeAlias, overload
 from dnnl_ffi._arrays import Array
 from dnnl_ffi._checks import as_bool
 from dnnl_ffi._fields import Ints
-from dnnl_ffi.functional._operands import FLOATS, INTEGERS, operand
+from dnnl_ffi.functional._operands import NUMBERS, operand
 from dnnl_ffi.functional._pooler import pooler_for
 from dnnl_ffi.library import Library
 
 _Padding: TypeAlias = int | Sequence[int | Sequence[int]]
-_TYPES = FLOATS + INTEGERS
 
 
 @overload
@@ -94,7 +93,7 @@ def max_pool(
     >>> y.tolist(), indices.tolist()
     ([[[5.0, 2.0, 3.0]]], [[[1, 2, 4]]])
     """
-    x = operand("x", x, _TYPES)
+    x = operand("x", x, NUMBERS)
     pooler = pooler_for(x, "max", kernel_size, stride, padding, dilation, ceil_mode, channels_last, library)
     return pooler.forward(x, out, as_bool("return_indices", return_indices), as_bool("assume_finite", assume_finite))
 
@@ -120,7 +119,7 @@ def avg_pool(
     >>> dnnl.avg_pool(np.array([[[2, 4, 6]]], np.float32), 2, padding=[(1, 0)]).tolist()
     [[[1.0, 5.0]]]
     """
-    x = operand("x", x, _TYPES)
+    x = operand("x", x, NUMBERS)
     algorithm = _average(count_include_pad)
     pooler = pooler_for(x, algorithm, kernel_size, stride, padding, dilation, ceil_mode, channels_last, library)
     return pooler.forward(x, out, False, True)  # type: ignore[return-value]

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional import _pooler, _pooling_plan
+from dnnl_ffi.functional import _pooler, _pooling_indices, _pooling_plan, _shifting_plan
 
 NAN, INF, LOWEST = np.nan, np.inf, np.finfo(np.float32).min
 
@@ -78,10 +78,14 @@ def spoil(x, rng):
         x[rng.random(x.shape) < rng.choice([0.01, 0.3, 0.9])] = value
 
 
-@pytest.fixture(params=["whole", "tiled"])
+@pytest.fixture(params=["whole", "tiled", "shifted"])
 def tiling(request, monkeypatch):
     """Small arrays cut as large ones are, so that every seam is crossed."""
-    if request.param == "tiled":
+    if request.param == "shifted":
+        monkeypatch.setattr(_shifting_plan, "_LEAST_WORK", 0)
+        monkeypatch.setattr(_shifting_plan, "_TILE", 400)
+    if request.param != "whole":
+        monkeypatch.setattr(_pooling_indices, "_AT_ONCE", 50)
         monkeypatch.setattr(_pooling_plan, "STAGED_BYTES", 4096)
         monkeypatch.setattr(_pooling_plan, "DIRECT_BYTES", 2048)
         monkeypatch.setattr(_pooling_plan, "PROBED_BYTES", 256)
@@ -231,3 +235,25 @@ def test_large_plain_arrays_get_the_best_kernel_that_the_build_has(library, dila
     assert kernels
     assert all(("jit" in name) == ("jit" in best) and "ref" not in name for name in kernels)
     assert "numpy" not in [step.implementation for step in plan.steps]
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "arrange"),
+    [
+        ((3, 96, 67, 59), (3, 2, 1), to_channels_last),  # strips of channels, as one more axis
+        ((5, 72, 3001), (3, 1, 1), to_channels_last),
+        ((2, 37, 61, 59), (3, 2, 1), np.asarray),  # a last block of planes that overlaps the one before
+        ((1, 2, 1201, 1103), (3, 2, 1, 3), np.asarray),  # shifted copies, in bands
+        ((1, 3, 701, 503), (3, 1, 1), to_channels_last),
+        ((1, 2, 1_200_007), (5, 1, 2), np.asarray),
+    ],
+)
+def test_plans_for_large_arrays_match_pytorch(library, torch, shape, window, arrange):
+    x = arrange(np.random.default_rng(0).integers(-999, 999, shape).astype(np.float32))
+    x.flat[::100_003] = NAN
+    tensor, pools = torch.from_numpy(x), torch.nn.functional
+    y, indices = getattr(pools, f"max_pool{x.ndim - 2}d")(tensor, *window, return_indices=True)
+    np.testing.assert_array_equal(dnnl.max_pool(x, *window, library=library), y)
+    np.testing.assert_array_equal(dnnl.max_pool(x, *window, return_indices=True, library=library)[1], indices)
+    means = getattr(pools, f"avg_pool{x.ndim - 2}d")(tensor, *window[:3])
+    np.testing.assert_allclose(dnnl.avg_pool(x, *window[:3], library=library), means, rtol=3e-7)

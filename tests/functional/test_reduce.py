@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional import _reduction_plan, reduction
+from dnnl_ffi.functional import _folds, _reducer, _reduction_plan
 
 NAN, INF = np.nan, np.inf
 NUMPY = {"max": np.max, "min": np.min, "sum": np.sum, "mul": np.prod, "mean": np.mean}
@@ -40,11 +40,12 @@ def piecing(request, monkeypatch):
         monkeypatch.setattr(_reduction_plan, "STAGED_BYTES", 1 << 14)
         monkeypatch.setattr(_reduction_plan, "DIRECT_BYTES", 1 << 16)
         monkeypatch.setattr(_reduction_plan, "PROBED_BYTES", 1 << 13)
-        monkeypatch.setattr(reduction, "PROBED_BYTES", 1 << 13)
+        monkeypatch.setattr(_reducer, "PROBED_BYTES", 1 << 13)
+        monkeypatch.setattr(_folds, "_LARGE", 1 << 11)
         monkeypatch.setattr(_reduction_plan, "_EXACT_COUNT", 1000)
-    reduction._plan.cache_clear()
+    _reducer._cached_reducer.cache_clear()
     yield
-    reduction._plan.cache_clear()
+    _reducer._cached_reducer.cache_clear()
 
 
 @settings(max_examples=80)
@@ -134,6 +135,8 @@ def test_sums_of_a_hundred_million_stay_accurate(library, tenths, shape, axis):
     x = tenths[: np.prod(shape)].reshape(shape)
     total = dnnl.reduce(x, "sum", axis, library=library)
     np.testing.assert_allclose(total, float(tenths[0]) * x.size / total.size, rtol=1e-5)
+    squares = dnnl.reduce(x, "norm_lp_power_p_sum", axis, library=library)
+    np.testing.assert_allclose(squares, float(tenths[0]) ** 2 * x.size / total.size, rtol=1e-5)
 
 
 @pytest.mark.parametrize("op", [*NUMPY, "norm_lp_sum"])

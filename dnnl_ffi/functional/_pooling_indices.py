@@ -1,0 +1,46 @@
+"""PyTorch's indices of the maxima, from the taps that oneDNN leaves in its workspace."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array
+from dnnl_ffi.functional._pooling_geometry import Axis
+from dnnl_ffi.functional._program import pieces
+from dnnl_ffi.functional.plan import note_numpy
+
+_AT_ONCE = 1 << 16
+
+
+def write_indices(indices: Array, taps: Array, axes: Sequence[Axis]) -> None:
+    """Each window's first position in its plane, plus its tap's distance. Both arrays are (units, windows, width)."""
+    note_numpy("repair", "turn taps into indices")
+    units, windows, width = indices.shape
+    dtype = np.int32 if math.prod(axis.before + axis.size + axis.span for axis in axes) < 2**30 else np.int64
+    starts: Array = np.zeros((), dtype)
+    for axis in axes:
+        along = np.arange(axis.outputs) * axis.stride - axis.before
+        starts = np.add.outer(starts * axis.size, along.astype(dtype))
+    for row, height in pieces(windows, _AT_ONCE // width):
+        # NumPy broadcasts slowly along a short last axis.
+        these = starts.reshape(-1, 1)[row : row + height].repeat(width, axis=1)
+        for first, count in pieces(units, _AT_ONCE // these.size):
+            part = slice(first, first + count), slice(row, row + height)
+            indices[part] = _distances(taps[part], axes, dtype) + these
+
+
+def _distances(taps: Array, axes: Sequence[Axis], dtype: Any) -> Array:
+    """Working them out is twice as fast as looking them up."""
+    distances: Array = np.multiply(taps, axes[-1].dilation, dtype=dtype)
+    step = 1
+    for outer, inner in reversed(list(itertools.pairwise(axes))):
+        taps = taps // taps.dtype.type(inner.kernel)  # how often the count has passed a whole kernel along `inner`
+        carry = step * (inner.size * outer.dilation - inner.kernel * inner.dilation)
+        distances += np.multiply(taps, carry, dtype=dtype)
+        step *= inner.size
+    return distances
