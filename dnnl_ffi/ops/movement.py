@@ -141,4 +141,5 @@ def _point_laid_out_as(src: MemoryDesc, dst: MemoryDesc) -> MemoryDesc:
     """
     if set(src.dims[2:]) != {1} or not src._is_row_major:
         return src
-    return src._like(None if dst._is_row_major else ("nwc", "nhwc", "ndhwc")[len(src.dims) - 3])
+    channels_last = not dst._is_row_major or set(dst.dims[2:]) == {1}
+    return src._like(("nwc", "nhwc", "ndhwc")[len(src.dims) - 3] if channels_last else None)
