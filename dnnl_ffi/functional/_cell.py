@@ -31,10 +31,10 @@ _OPERATIONS: dict[str, Any] = {
 }
 _MATRICES = ("weights_layer", "weights_iter", "weights_projection")
 _MOST_PACKINGS = 4  # for each cell: one for each build and kernel that it is used with
-_PIECE_BYTES = 1 << 21  # of gates in one call, which bounds the kernel's scratchpad
+_PIECE_BYTES = 1 << 23  # of gates in one call, which bounds the kernel's scratchpad
 _SHORT_STEPS = 64  # up to which a sequence has a kernel of its own, as more calls would cost a noticeable share
 _VECTOR = 8  # floats. Kernels finish a last part of a vector one unit at a time, each as slow as a whole vector
-_SERIAL_PRODUCTS = 1 << 18  # in a step that is over before other threads can help
+_SERIAL_PRODUCTS = 1 << 19  # in a step that is over before other threads can help
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 

@@ -106,12 +106,11 @@ class Fold:
         if width >= 64 or length * inner < THIN:
             return None
         groups = [n for n in range(2, min(wide // width, length // 4) + 1) if n * width >= 28]
-        if outer > 1 and length * inner < _LARGE:  # odd rows would need calls for each slice
+        # Odd rows need calls for each slice. oneDNN's reduction is nearly as fast on long rows of floats.
+        if outer > 1 and (length * inner < _LARGE or (inner == 1 and self.data_type == "f32")):
             groups = [n for n in groups if length % n == 0]
         group = max(groups, key=lambda n: (n * width % _VECTOR == 0, length % n == 0, n), default=0)
-        if not group or (
-            group * width % _VECTOR and inner == 1 and length >= 4 * THIN
-        ):  # those are for `_by_reduction`
+        if not group or (group * width % _VECTOR and inner == 1 and length >= 4 * THIN):
             return None
         even = length % group == 0
         step = self._step(outer if even else 1, length // group, group * inner)
@@ -239,17 +238,17 @@ class Max(Fold):
 
 
 class _Pairwise(Fold):
-    """A binary kernel, whose post-ops take in further parts of the slice."""
+    """oneDNN's reduction along a long last axis. Else a binary kernel, which joins several parts of a slice at once."""
 
     def copies(self, length: int, inner: int) -> bool:
         return True
 
     def _step(self, outer: int, length: int, inner: int) -> Step:
-        size = length * inner
-        is_long = inner == 1 and length >= THIN and (length < _LARGE or (outer > 1 and self.data_type == "f32"))
-        if step := self._by_reduction(outer, length) if is_long else None:
-            return step
-        if outer > 1 and size < _LARGE:
+        if inner == 1 and length >= THIN:
+            parts = _FEW_ROWS if outer == 1 else 1  # threads share out only whole rows
+            if step := self._by_reduction(outer * parts, length // parts):
+                return step if outer > 1 else self._by_slices(1, length, 1, length % parts, Step(parts, step.add))
+        if outer > 1 and length * inner < _LARGE:
             return self._many_slices(outer, length, inner)
         parts = length if length <= MOST_STREAMS else divisor(length, 6, MOST_STREAMS) or MOST_STREAMS
         rows, odd = divmod(length, parts)
