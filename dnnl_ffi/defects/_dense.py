@@ -70,6 +70,15 @@ def _halves_weights(problem: Problem) -> bool:
     return problem.library.isa in ("sse41", "avx", "avx2", "avx512_core")
 
 
+def _outgrows_copy_of_src(problem: Problem) -> bool:
+    """It gathers the pixels that a stride picks, and steps through its copy as if each had 8 channels."""
+    if problem.name != "convolution_backward_weights" or not runs_on(problem, "jit_1x1:avx2"):
+        return False
+    src = problem.chosen["src"]
+    channels = problem.weights.dims[1 - len(src.dims)]
+    return len(src.dims) < 5 and not src.inner_blocks and channels < 8 and max(problem.strides) > 1
+
+
 def _skips_rows(problem: Problem, gap: int) -> bool:
     """Whether an int8 deconvolution has a row or plane that lies `gap` or more past the last one that a tap reaches."""
     if problem.name != "deconvolution_forward" or not is_int8(problem.src):
@@ -148,6 +157,14 @@ def _divides_by_stride_0(problem: Problem) -> bool:
     return any(desc and 0 in desc.strides[1:] and 0 not in desc.dims for desc in (problem.src, problem.diff_src))
 
 
+def _sums_src_as_signed(problem: Problem) -> bool:
+    """It sums src itself, for the zero point of the weights, only if a zero point does not fit its tensor's type."""
+    if problem.name != "matmul" or not runs_on_gemm(problem) or problem.src.data_type != "u8":
+        return False
+    src, weights = (problem.attributes.zero_points.get(role, 0) for role in ("src", "weights"))
+    return weights != 0 and not (src in range(256) and weights in range(-128, 128))
+
+
 def _loses_tail_mask(problem: Problem) -> bool:
     """Register 0 holds the mask. Binary post-ops take it for their own once a row's vectors fill all the others."""
     if problem.name not in ("matmul", "inner_product_forward") or not runs_on_gemm(problem):
@@ -186,6 +203,13 @@ DEFECTS = (
             and _halves_weights(p)
         ),
         _since=(2, 6),
+    ),
+    Defect(
+        "convolution-backward-strided-copy",
+        "crash",
+        "on AVX2, a strided 1x1 backward for weights overruns its copy of a channels-last src of under 8 channels",
+        "give src and dst the layout any",
+        _outgrows_copy_of_src,
     ),
     Defect(
         "convolution-channel-tail",
@@ -388,5 +412,14 @@ DEFECTS = (
             and (p.dst.data_type not in ("f32", "s32") or post_ops_of(p, "Sum"))
         ),
         _before=(2, 7, 3),
+    ),
+    Defect(
+        "matmul-zero-point-range",
+        "wrong",
+        "GEMM matmul takes a u8 src for s8 where the weights' zero point meets it, if a zero point is out of range",
+        "keep each zero point within its tensor's data type",
+        _sums_src_as_signed,
+        _since=(2, 5),
+        _before=(3, 2),
     ),
 )

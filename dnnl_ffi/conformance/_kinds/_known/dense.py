@@ -91,6 +91,13 @@ def _weights_halved(reference: Reference, problem: Problem, inputs: Arrays) -> O
     return reference(problem, inputs | {"weights": inputs["weights"] / 2})
 
 
+def _pixels_mixed_in_a_race(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """Threads write pixels of src over each other's copies and sums, so any of them may be in any product."""
+    largest, diff_dst = np.abs(inputs["src"]).max(), np.abs(inputs["diff_dst"])
+    error = (largest + 1) * (2 * diff_dst.sum((0, *range(2, diff_dst.ndim))).max() + problem.library._get_threads())
+    return {role: each._replace(error=error) for role, each in reference(problem, inputs).items()}
+
+
 def _weights_overrun(gap: int) -> Model:
     """Rows and planes `gap` or more past the kernel's last get weights from whatever lies after it in memory."""
 
@@ -156,6 +163,13 @@ def _operands_read_as_dst(reference: Reference, problem: Problem, inputs: Arrays
     return addressing(reference, problem, inputs, assumed)
 
 
+def _src_summed_as_signed(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """Each element from 128 on counts 256 less in the sum that the zero point of the weights multiplies."""
+    excess = 256 * (inputs["src"] >= 128).sum(-1, keepdims=True) * zero_point_of(problem, "weights")
+    scales = scale_of(problem, "src") * scale_of(problem, "weights")
+    return reference(problem, inputs | {"bias": inputs.get("bias", 0) + excess * scales})
+
+
 def _tail_masked_off(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """Its sums load as 0, and only bytes are stored. Rows at the ends of a thread's share need no mask."""
     dtype, columns = dtype_of(problem.dst.data_type), problem.dst.dims[-1]
@@ -189,6 +203,7 @@ def _prelu_strides_lag(reference: Reference, problem: Problem, inputs: Arrays) -
 
 MODELS: dict[str, Model] = {
     "convolution-backward-halved": _weights_halved,
+    "convolution-backward-strided-copy": _pixels_mixed_in_a_race,
     "convolution-channel-tail": _channels_miscounted,
     "convolution-depthwise-post-op": _operands_end_early,
     "convolution-depthwise-zero-point": _zero_point_overwritten,
@@ -203,10 +218,12 @@ MODELS: dict[str, Model] = {
     "matmul-column-gaps": _column_written_densely,
     "matmul-empty-sum": unwritten,
     "matmul-post-op-layout": _operands_read_as_dst,
+    "matmul-zero-point-range": _src_summed_as_signed,
     "post-op-second-prelu": _prelu_strides_lag,
 }
 
 SIGNALS = {
+    "convolution-backward-strided-copy": ("write out of bounds", "dirty padding"),
     "convolution-depthwise-padding": ("dirty padding",),
     "convolution-depthwise-scaled-sum": ("SIGILL",),
     "convolution-depthwise-sse41-sum": ("SIGSEGV",),
@@ -234,6 +251,15 @@ _COLUMNS = Tensor((5, 7), "f32", "ba")
 WITNESSES = {
     "convolution-backward-halved": _weighted(
         _CONVOLUTION, Tensor((2, 3, 4), "s8", "any"), (5, 3, 1), backward="ConvolutionBackwardData"
+    ),
+    "convolution-backward-strided-copy": _weighted(
+        _CONVOLUTION,
+        Tensor((1, 1, 8, 16), "f32", "acdb"),
+        (512, 1, 1, 1),
+        dst=Tensor((1, 512, 8, 8), "f32", "acdb"),
+        strides=(1, 2),
+        padding_r=0,
+        backward="ConvolutionBackwardWeights",
     ),
     "convolution-channel-tail": _weighted(
         _CONVOLUTION, Tensor((1, 9, 1, 5), "f32", "acdb"), (8, 9, 1, 5), dst=Tensor((1, 8, 1, 1), "f32", "acdb")
@@ -301,6 +327,9 @@ WITNESSES = {
         src=Tensor((3, 7, 5), "u8", None, (2,)),
         weights=Tensor((1, 5, 16), "s8", None, (1,)),
         dst=Tensor((3, 7, 16), "u8"),
+    ),
+    "matmul-zero-point-range": _weighted(
+        "Matmul", Tensor((3, 5), "u8"), (5, 4), layout=None, zero_points={"src": -2, "weights": 2}, fill="wide"
     ),
     "post-op-second-prelu": _weighted(
         "Matmul",
