@@ -202,6 +202,14 @@ DEFECTS = (
         _before=(3, 1),
     ),
     Defect(
+        "binary-sse41-tail",
+        "wrong",
+        "with SSE4.1 alone, a binary operation picks the channels of its last block by a mask that it never set",
+        "use a layout without padding",
+        lambda p: _needs_tail_kernel(p) and vector_width(p) == _block(p) == 4 and not is_int8(p.dst),
+        _before=(2, 7),
+    ),
+    Defect(
         "binary-mixed-layouts",
         "wrong",
         "in an 8-bit binary operation, each thread misses its first vector of an f32 src1 that has another layout",

@@ -6,9 +6,11 @@ import math
 
 from dnnl_ffi._arrays import dtype_of
 from dnnl_ffi._operation import Problem
+from dnnl_ffi.attributes import values_and_axes
 from dnnl_ffi.defects._conditions import broadcast_axes, is_int8, is_padded, post_ops_of
 from dnnl_ffi.defects._defect import Defect, runs_on
 from dnnl_ffi.defects._elementwise import adds_a_row_to_columns, compares_in_memory, vector_width
+from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _is_jit(problem: Problem, name: str) -> bool:
@@ -102,8 +104,43 @@ def _dirties_padding(problem: Problem) -> bool:
     return runs_on(problem, "ref") or bool(problem.attributes.post_ops)
 
 
-def _is_plain_copy(problem: Problem) -> bool:
-    return bool(problem.src.strides == problem.dst.strides and problem.src.inner_blocks == problem.dst.inner_blocks)
+def _steps(desc: MemoryDesc) -> dict[int, int]:
+    """For each axis that has a second element, how far that lies from the first."""
+    steps = dict(enumerate(desc.strides))
+    for level, (axis, _) in enumerate(desc.inner_blocks):
+        steps[axis] = math.prod(block for _, block in desc.inner_blocks[level + 1 :])
+    return {axis: step for axis, step in steps.items() if desc.dims[axis] > 1}
+
+
+def _is_copy(problem: Problem, *data_types: str) -> bool:
+    """Whether a reorder is between these data types, and keeps the layout of all but the first axis."""
+    src, dst = problem.src, problem.dst
+    same = src.inner_blocks == dst.inner_blocks and _steps(src) | {0: 0} == _steps(dst) | {0: 0}
+    return same and (src.data_type, dst.data_type) == data_types
+
+
+def _adds_to_scaled_copy(problem: Problem) -> bool:
+    scaled = "dst" in problem.attributes.scales and not problem.attributes.zero_points
+    return scaled and bool(post_ops_of(problem, "Sum")) and _is_copy(problem, "f32", "f32")
+
+
+def _scatters_vectors(problem: Problem) -> bool:
+    """It does so between dst's gaps, in tiles of 8 by 8, and where reading in dst's order would miss the cache."""
+    reads, writes = _steps(problem.src), _steps(problem.dst)
+    step = next((writes[axis] for axis in reads if reads[axis] == 1), 0)
+    per_axis = any(len(values_and_axes(scale)[0]) > 1 for scale in problem.attributes.scales.values())
+    if problem.attributes.post_ops or per_axis or not step:
+        return False
+    misses = step > 4096 or (step > 16 and any(reads[axis] % 16 == 0 for axis in reads if writes[axis] < step))
+    return not problem.dst._is_dense or step == 8 or (misses and step % 4 > 0)
+
+
+def _ends_in_last_inner_block(problem: Problem) -> bool:
+    blocks, dst = problem.src.inner_blocks, problem.dst
+    if len(blocks) < 3 or blocks[0][0] != blocks[-1][0]:
+        return False
+    (axis, outer), inner = blocks[0], blocks[-1][1]
+    return dst.strides[axis] == 1 and dst.dims[axis] > outer * inner and 0 < -dst.dims[axis] % (outer * inner) < inner
 
 
 DEFECTS = (
@@ -320,27 +357,26 @@ DEFECTS = (
         "wrong",
         "a reorder from f32 to s32 that keeps the layout turns values from 2**31 up into -2**31",
         "clip them first",
-        lambda p: _is_jit(p, "reorder") and (p.src.data_type, p.dst.data_type) == ("f32", "s32") and _is_plain_copy(p),
+        lambda p: (
+            _is_jit(p, "reorder") and _is_copy(p, "f32", "s32") and not (p.attributes.scales or p.attributes.post_ops)
+        ),
         _before=(3, 2),
     ),
     Defect(
-        "reorder-zero-point-tail",
+        "reorder-zero-points",
         "wrong",
-        "a reorder that copies rows drops the zero points after the last whole vector of each",
-        "use dense layouts",
-        lambda p: _is_jit(p, "reorder") and p.attributes.zero_points and not (p.src._is_dense and p.dst._is_dense),
+        "a reorder drops the zero points where it reads whole vectors and scatters them, as in some transpositions",
+        "change the layout and apply the zero points in two reorders",
+        lambda p: _is_jit(p, "reorder") and p.attributes.zero_points and _scatters_vectors(p),
         _before=(3, 3),
     ),
     Defect(
         "reorder-sum-dst-scale",
         "wrong",
-        "the simple reorder kernel does not divide what a Sum post-op adds by the scale of dst",
+        "a reorder that keeps an f32 tensor's layout does not divide what a Sum post-op adds by the scale of dst",
         "divide the Sum's scale yourself, and scale src instead of dst",
-        lambda p: (
-            p.name == "reorder" and runs_on(p, "simple") and post_ops_of(p, "Sum") and "dst" in p.attributes.scales
-        ),
+        lambda p: p.name == "reorder" and runs_on(p, "simple") and _adds_to_scaled_copy(p),
         _since=(3,),
-        _before=(3, 13),
     ),
     Defect(
         "reorder-sse41-sum",
@@ -354,11 +390,9 @@ DEFECTS = (
     Defect(
         "reorder-split-block-tail",
         "wrong",
-        "a reorder leaves elements out if it reads an axis that has two levels of blocks and does not fill them",
+        "a reorder to a channels-last layout skips channels if src's two levels of blocks end in part of an inner one",
         "reorder to a row-major layout first",
-        lambda p: (
-            _is_jit(p, "reorder") and len(p.src.inner_blocks) > len(dict(p.src.inner_blocks)) and is_padded(p.src)
-        ),
+        lambda p: _is_jit(p, "reorder") and _ends_in_last_inner_block(p),
         _before=(2, 5),
     ),
 )

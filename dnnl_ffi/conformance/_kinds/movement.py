@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -135,6 +137,13 @@ def _draw_resampling(draw: Draw) -> Case:
     return Case("ResamplingForward", tensors, settings, given(post_ops=chain))
 
 
+def _resampling_corners(suite: str) -> Iterator[Case]:
+    """An image of one pixel is both row-major and channels-last, which kernels have mixed up."""
+    for pixels, layout in itertools.product((1, 3), ("abc", "acb")):
+        tensors = {"src": Tensor((2, 16, 1), "f32", layout), "dst": Tensor((2, 16, pixels), "f32", layout)}
+        yield Case("ResamplingForward", tensors, {"algorithm": "nearest"})
+
+
 def _resampling(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     linear = problem.algorithm == "resampling_linear"
     if problem.prop_kind == "backward":
@@ -147,5 +156,12 @@ KINDS = (
     Kind(name="reorder", draw=_draw_reorder, counts=(30, 900, 8000), fill=_fill, reference=_reorder),
     Kind(name="concat", draw=_draw_concat, counts=(10, 200, 1500), fill=_fill, reference=_concat),
     Kind(name="shuffle", draw=_draw_shuffle, counts=(8, 150, 1000), fill=_fill, reference=_shuffle),
-    Kind(name="resampling", draw=_draw_resampling, counts=(12, 300, 2500), fill=_fill, reference=_resampling),
+    Kind(
+        name="resampling",
+        draw=_draw_resampling,
+        counts=(12, 300, 2500),
+        corners=_resampling_corners,
+        fill=_fill,
+        reference=_resampling,
+    ),
 )

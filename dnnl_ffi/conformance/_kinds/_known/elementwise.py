@@ -78,10 +78,17 @@ def _last_channels(reference: Reference, problem: Problem, inputs: Arrays) -> Ou
     return allowing(result, (images > 0) & (positions + image < run + dst.padded_dims[1] - dst.dims[1]))  # a race
 
 
-def _last_block_unwritten(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+def _last_block(problem: Problem) -> Array:
     dst = problem.chosen["dst"]
-    channels = np.indices(dst.dims, sparse=True)[1]
-    return unwritten(reference, problem, inputs, channels >= dst.padded_dims[1] - dst.inner_blocks[0][1])
+    return np.asarray(np.indices(dst.dims, sparse=True)[1] >= dst.padded_dims[1] - dst.inner_blocks[0][1])
+
+
+def _last_block_unwritten(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return unwritten(reference, problem, inputs, _last_block(problem))
+
+
+def _last_block_cleared(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return allowing(reference(problem, inputs), _last_block(problem), 0)
 
 
 def _first_vectors_stale(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -152,6 +159,7 @@ MODELS: dict[str, Model] = {
     "binary-last-axis-post-op": _rows_misread,
     "binary-mixed-layouts": _first_vectors_stale,
     "binary-narrow-block": _last_channels,
+    "binary-sse41-tail": _last_block_cleared,
     "binary-two-row-post-ops": _rows_misread,
     "binary-u8-comparison": _at_least_one,
     "binary-wide-block-padding": _last_channels,
@@ -167,6 +175,7 @@ SIGNALS = {
     "binary-division-padding": ("dirty padding",),
     "binary-int8-tail": ("SIGSEGV",),
     "binary-narrow-block": ("dirty padding", "write out of bounds"),
+    "binary-sse41-tail": ("dirty padding",),
     "binary-wide-block-padding": ("dirty padding", "write out of bounds"),
     "eltwise-integer-padding": ("dirty padding",),
     "eltwise-many-dims": ("write out of bounds", "write between elements"),
@@ -185,6 +194,7 @@ WITNESSES = {
     "binary-last-axis-post-op": _binary("add", Tensor((2, 8, 3), "f32", "acb"), binary_with("add", (1, 1, 3))),
     "binary-mixed-layouts": _binary("mul", Tensor((2, 31, 18), "u8", "abc"), src1=Tensor((2, 31, 18), "f32", "acb")),
     "binary-narrow-block": _binary("le", Tensor((1, 11, 3), "f32", "aBc4b")),
+    "binary-sse41-tail": _binary("le", Tensor((1, 11, 3), "f32", "aBc4b")),
     "binary-two-row-post-ops": _binary(
         "add", Tensor((2, 3, 8)), eltwise("abs", 0, 0), binary_with("add", (1, 1, 8)), binary_with("mul", (1, 1, 8))
     ),

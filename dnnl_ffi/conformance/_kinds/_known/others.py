@@ -185,12 +185,11 @@ def _sum_not_scaled(reference: Reference, problem: Problem, inputs: Arrays) -> O
     return reference(problem, inputs | {"dst": inputs["dst"] * scale_of(problem, "dst")})
 
 
-def _last_block_in_part(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    src, last = problem.src, np.zeros((), bool)
-    for axis, index in enumerate(np.indices(src.dims, sparse=True)):
-        block = src.padded_dims[axis] // src._outer_dims[axis]
-        last = last | (index >= src.dims[axis] - src.dims[axis] % block)
-    return allowing(reference(problem, inputs), last, held(problem, inputs)["dst"])
+def _inner_blocks_cut_short(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """Others than the last may end where that does."""
+    axis, block = problem.src.inner_blocks[-1]
+    skipped = np.indices(problem.src.dims, sparse=True)[axis] % block >= problem.src.dims[axis] % block
+    return allowing(reference(problem, inputs), skipped, held(problem, inputs)["dst"])
 
 
 def _softmax(src: Tensor, axis: int, *post_ops: dict[str, Any], **fields: Any) -> Case:
@@ -210,9 +209,9 @@ MODELS: dict[str, Model] = {
     "lrn-backward-layout": _laid_out_as_src,
     "normalization-src-scale": _result_scaled,
     "reorder-s32-overflow": _overflow_wraps,
-    "reorder-split-block-tail": _last_block_in_part,
+    "reorder-split-block-tail": _inner_blocks_cut_short,
     "reorder-sum-dst-scale": _sum_not_scaled,
-    "reorder-zero-point-tail": _without_zero_points,
+    "reorder-zero-points": _without_zero_points,
     "resampling-block-post-op": _first_vector_of_each_block,
     "resampling-byte-post-op": _every_fourth_byte,
     "resampling-one-pixel-post-op": _first_channels_again,
@@ -271,8 +270,10 @@ WITNESSES = {
         "Reorder", src=Tensor((8, 31, 3, 3), "f32", "ABcd8b16a2b"), dst=Tensor((8, 31, 3, 3), "f32", "acdb")
     ),
     "reorder-sse41-sum": witness("Reorder", SUM, src=Tensor((19, 7, 9), "s8"), dst=Tensor((19, 7, 9), "s32")),
-    "reorder-sum-dst-scale": witness("Reorder", SUM, src=Tensor((3,)), dst=Tensor((3,)), scales={"dst": 0.5}),
-    "reorder-zero-point-tail": witness(
+    "reorder-sum-dst-scale": witness(
+        "Reorder", SUM | {"scale": 0.5}, src=Tensor((3,)), dst=Tensor((3,)), scales={"dst": 0.5}
+    ),
+    "reorder-zero-points": witness(
         "Reorder", src=Tensor((8, 3), "u8"), dst=Tensor((8, 3), "s32", (4, 1)), zero_points={"src": 3}
     ),
     "resampling-block-post-op": _resampling(Tensor((1, 16, 4), "s8", "aBc16b"), binary_with("add", (1, 16, 1))),
