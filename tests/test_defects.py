@@ -58,7 +58,13 @@ TRIGGERS = {
     "pooling-wide-padding": (
         "jit",
         lambda md: ops.PoolingForward(
-            algorithm="max", src=md((1, 8, 3), "f32", "nwc"), kernel=4, strides=1, padding_l=3
+            algorithm="max", src=md((1, 8, 1), "f32", "nwc"), kernel=4, strides=1, padding_l=2, padding_r=1
+        ),
+    ),
+    "rnn-backward-src-layout": (
+        "ref",
+        lambda md: backward(
+            ops.GruBackward, cell(md, ops.GruForward, src_layer=md((2, 2, 4), "f32", "ntc"), **TRAINING)
         ),
     ),
     "pooling-s32-sum-wraps": ("jit", lambda md: pool("avg_include_padding", md((1, 8, 2), "s32", "nwc"))),

@@ -16,7 +16,8 @@ from dnnl_ffi._arrays import Array, aligned_bytes, dtype_of, pointer
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
-from dnnl_ffi.primitive import _in_layout
+from dnnl_ffi.ops import Reorder
+from dnnl_ffi.primitive import Primitive, _in_layout
 
 _FENCE = 4096
 _SCRATCHPAD_FENCE = 65536  # kernels that overrun one do so by whole rows, which must not reach the heap
@@ -61,6 +62,12 @@ class Fenced(Fence):
             self.memory.write(values.astype(dtype))
         else:
             self.memory.numpy()[...] = values
+
+    def write_through(self, reorder: Reorder, values: Array) -> None:
+        primitive = Primitive(reorder)
+        src = Memory(primitive.desc.inputs["src"])
+        src.write(values.astype(dtype_of(src.desc.data_type)))
+        primitive.execute(src=src, dst=self.memory)
 
     def write_output(self, values: Array) -> None:
         """Set the elements and leave the padding dirty: a primitive has to zero it."""

@@ -21,6 +21,7 @@ from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error, UnimplementedError
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.ops import Reorder
 from dnnl_ffi.post_ops import Sum
 from dnnl_ffi.primitive import Primitive
 from dnnl_ffi.primitive_desc import PrimitiveDesc, _handles
@@ -68,8 +69,11 @@ class _Trial:
         if self.case.backward:  # a forward's known defect must not be blamed on the backward
             numbered.sort(key=lambda each: bool(each[1][1].defects))
         for number, (name, forward) in numbered:
-            # A backward kernel is offered only for the forward ones whose workspace it can read.
-            kernels = self._kernels(_build.backward_op(self.case, forward)) if self.case.backward else {name: forward}
+            kernels = {name: forward}
+            if self.case.backward:  # a kernel is offered only for the forward ones whose workspace it can read
+                backward = _build.backward_op(self.case, forward)
+                yield {"signals": self._signals(backward._problem())}
+                kernels = self._kernels(backward)
             for position, (name, desc) in enumerate(kernels.items()):
                 pairs.setdefault(name, (number, forward, position, desc))
         if not pairs:
@@ -80,6 +84,8 @@ class _Trial:
                     yield {"implementation": name, "status": "skipped", "reason": "the case leaves this kernel out"}
             elif name not in done:
                 signals = self._signals(self._problem(desc))
+                for packing in self._packings(desc).values():
+                    signals |= self._signals(packing._problem())
                 kernel = {"implementation": name, "position": [number, position]}
                 yield kernel | {"signals": signals}
                 if faults := self._faults_of_descriptor(desc):
@@ -115,6 +121,10 @@ class _Trial:
         return desc._problem.but(
             implementation=desc.implementation, chosen=desc.inputs | desc.outputs, **extras, **sized
         )
+
+    def _packings(self, desc: PrimitiveDesc) -> dict[str, Reorder]:
+        layouts = self.case.packed_from.items()
+        return {role: Reorder(src=desc.inputs[role]._like(layout), dst=desc.inputs[role]) for role, layout in layouts}
 
     def _sized(self, role: str, desc: MemoryDesc) -> MemoryDesc:
         if None not in desc.dims:
@@ -205,14 +215,17 @@ class _Trial:
     def _execute(
         self, desc: PrimitiveDesc, inputs: Arrays, before: Arrays, workspace: Fenced | None, in_place: Mapping[str, str]
     ) -> dict[str, Any]:
-        buffers = {}
+        buffers, packings = {}, self._packings(desc)
         for role, tensor in desc.inputs.items():
             buffers[role] = Fenced(self._sized(role, tensor))
             if role == "workspace" and workspace:  # not sealed: a backward primitive may use it as scratch
                 size = min(tensor.size, workspace.bytes.size)
                 buffers[role].bytes[:size] = workspace.bytes[:size]
                 continue
-            buffers[role].write_input(role, inputs[role], self.attributes)
+            if role in packings:
+                buffers[role].write_through(packings[role], inputs[role])
+            else:
+                buffers[role].write_input(role, inputs[role], self.attributes)
             if role not in in_place.values():
                 buffers[role].seal()
         for role, tensor in desc.outputs.items():
@@ -230,7 +243,7 @@ class _Trial:
     ) -> defects.Defect | None:
         """A known defect, if known ones whose conditions hold account for all the damage and for these very results."""
         found, signals = {defect.id: defect for defect in defects.find(problem)}, self._signals(problem)
-        problem = problem.but(defects=list(found), damaged=bool(damage))
+        problem = problem.but(defects=list(found))
         causes = [signals.get(fault["fault"]) for fault in damage]
         if wrong:
             models = ((name, self.kind.models[name]) for name in found if name in self.kind.models)

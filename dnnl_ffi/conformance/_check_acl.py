@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import math
 import platform
@@ -18,8 +19,9 @@ from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi.conformance._buffers import Fence
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._compare import agrees, compare, listing, prefill
-from dnnl_ffi.conformance._kind import Expected
+from dnnl_ffi.conformance._kind import Arrays, Expected
 from dnnl_ffi.conformance._kinds import acl_pooling
+from dnnl_ffi.conformance._kinds._known import acl as known_acl
 from dnnl_ffi.errors import LoadError
 
 _DATA_TYPES = {"f32": "F32", "f16": "F16", "u8": "QASYMM8", "s8": "QASYMM8_SIGNED"}
@@ -32,7 +34,8 @@ def open_acl(threads: int) -> tuple[Any, dict[str, Any]]:
     except acl.Error as error:
         raise LoadError(str(error)) from None
     acl.set_num_threads(threads)
-    facts = {"version": library.version, "path": str(library.path), "threading": "ACL"}
+    threading = "OpenMP" if hasattr(ctypes.CDLL(str(library.path)), "omp_get_max_threads") else "ACL"
+    facts = {"version": library.version, "path": str(library.path), "threading": threading}
     return library, {"vendor": "ACL", **facts, "isa": platform.machine(), "threads": threads}
 
 
@@ -52,7 +55,7 @@ def check(library: _native.Library, job: dict[str, Any]) -> Iterator[dict[str, A
     situation = _defects.Case(problem, route, windows[-1], finite=case.fill != "special")
     known = [defect.id for defect in _defects.known(library.version, situation)]
     kernel = {"implementation": name, "problem": repr(problem)}
-    yield kernel | {"signals": {signal: each for each, signal in acl_pooling.SIGNALS.items() if each in known}}
+    yield kernel | {"signals": {signal: each for each, signal in known_acl.SIGNALS.items() if each in known}}
     if refusal := library.refusal(problem, route):
         yield {"status": "unimplemented", "reason": refusal.rpartition(": ")[2]}
         return
@@ -100,22 +103,31 @@ def _judge(
     for fault in wrong:  # say where it is in the array that ACL was given
         if "index" in fault and problem.layout == "NHWC":
             fault["index"] = [fault["index"][axis] for axis in (0, 2, 3, 1)]
-    first_part: Array = np.zeros(problem.dst_shape, bool)
-    first_part[windows[0].slices] = True
-    failure = acl_pooling.Failure(problem, src, got, before, problem.as_nchw(first_part))
-    defect = None if damage else _explanation(failure, expected, known)
+    failure = known_acl.Failure(problem, src, before, _origins(problem, windows), not pooling.library.zero_copy)
+    defect = None if damage else _explanation(failure, got, expected, known)
     inputs = listing({"src": (arrays["src"].astype(np.float64), dtype)}, detailed, known=bool(defect))
     return {"status": "failed", "faults": damage + wrong, "defect": defect, "inputs": inputs}
 
 
-def _explanation(failure: acl_pooling.Failure, expected: dict[str, Expected], known: Sequence[str]) -> str | None:
+def _origins(problem: Problem, windows: Sequence[acl.Window]) -> tuple[Array, Array]:
+    rows, columns = np.zeros(problem.height.outputs, int), np.zeros(problem.width.outputs, int)
+    for window in windows:
+        for origins, letter in ((rows, "H"), (columns, "W")):
+            part = window.slices[problem.layout.index(letter)]
+            origins[part] = part.start
+    return rows, columns
+
+
+def _explanation(
+    failure: known_acl.Failure, got: Arrays, expected: dict[str, Expected], known: Sequence[str]
+) -> str | None:
     """The first of the fewest known defects whose models, together, give these results."""
-    models = {name: model for name, model in acl_pooling.MODELS.items() if name in known}
+    models = {name: model for name, model in known_acl.MODELS.items() if name in known}
     for count in range(1, len(models) + 1):
         for names in itertools.combinations(models, count):
             modelled = expected
             for name in names:
                 modelled = models[name](failure, modelled)
-            if agrees(failure.got, modelled):
+            if agrees(got, modelled):
                 return names[0]
     return None

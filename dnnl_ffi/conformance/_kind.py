@@ -100,7 +100,7 @@ class Kind(Source):
     models: Mapping[str, Reference] = field(default_factory=dict)
     """By defect id, what a build that has the defect computes. A wrong result is known only if it equals this.
     Here the problem also has what the outputs held `before`, what the build `got`,
-    whether it `damaged` other memory, and the ids of all the `defects` whose conditions hold."""
+    and the ids of all the `defects` whose conditions hold."""
     signals: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)
     """By defect id, its effects other than wrong elements: a signal such as `SIGFPE`, a fault such as
     `dirty padding`, or `error`."""

@@ -56,6 +56,14 @@ scratch.bytes[:], _scratch._idle[:] = 255, [scratch]
 dnnl.Primitive(kernel).hold(**{role: x[role] for role in kernel.inputs}).execute()
 assert (scratch.bytes[size:] == 255).all()
 """
+_PACK = """\
+packed = kernel.inputs[{role!r}]
+pack = dnnl.Primitive(dnnl.ops.Reorder(src=desc(packed.dims, packed.data_type, {layout!r}), dst=packed))
+weights = dnnl.Memory(pack.desc.inputs["src"])
+if isinstance(x[{role!r}], np.ndarray):
+    weights.write(x[{role!r}])
+x[{role!r}] = pack.execute(src=weights)["dst"]
+"""
 _WALK = """\
 from dnnl_ffi.primitive_desc import _handles  # creates a descriptor, then asks for the next until there is none
 dnnl.Primitive(kernel)  # puts it in the primitive cache
@@ -126,6 +134,7 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
         return
     zeros = [] if "inputs" in result else ["x = {role: dnnl.Memory(each) for role, each in kernel.inputs.items()} | x"]
     yield from zeros
+    yield from (_PACK.format(role=role, layout=layout) for role, layout in case.packed_from.items())
     if case.backward:
         fields = {"forward": "kernel"} | {role: _desc(tensor) for role, tensor in case.backward_tensors.items()}
         yield "x = dnnl.Primitive(kernel)(**{role: x[role] for role in kernel.inputs}) | x"

@@ -48,7 +48,7 @@ def main(function_name: str, timeout: float, acl: bool, path: str | None, thread
     send("ready", build, 0)
     # A copy of this process does the work, so that a crash costs a fork and not a start. An OpenMP build of ACL
     # would have one thread in the copy.
-    while not acl and (copy := os.fork()):
+    while not (acl and build["threading"] == "OpenMP") and (copy := os.fork()):
         status = os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
         if status == _NO_MORE_JOBS:
             return

@@ -32,21 +32,62 @@ def _post_op_layout_differs(problem: Problem) -> bool:
     )
 
 
-def _padding_outruns_row(problem: Problem) -> bool:
-    if problem.family != "pooling" or not runs_on(problem, "jit:"):
-        return False
-    padding, stride = max(problem.padding_l[-1], problem.padding_r[-1]), problem.strides[-1]
-    outputs = problem.dst.dims[-1]
-    return bool(padding > min(outputs, 2) * stride and outputs * stride < 5 * padding)
+def _unrolled(problem: Problem) -> int:
+    """How many outputs of a row the JIT kernel of 2.6 has registers for."""
+    wide, backward = runs_on(problem, "avx512"), problem.prop_kind == "backward"
+    outputs: int
+    if problem.algorithm != "pooling_max":
+        outputs = (24 if wide else 12) // (1 + backward)
+    elif problem.prop_kind == "forward_inference":
+        outputs = 16 if wide else 4 - (runs_on(problem, "avx") and problem.src.dims[1] % 8 > 0)
+    else:
+        outputs = (6 if backward else 9) if wide else 3
+    if problem.src.data_type == "bf16":
+        outputs -= 1 if runs_on(problem, "bf16") else 4
+    return outputs
+
+
+def wrong_steps(problem: Problem) -> list[tuple[int, int, int]] | None:
+    """The steps that the JIT kernel of 2.6 takes along a row, if they are wrong: outputs, left and right padding.
+
+    It counts the steps that touch the left padding and those that touch the right one as if none touched both.
+    """
+    if problem.family != "pooling" or not runs_on(problem, "jit:") or 0 in problem.dst.dims:
+        return None
+    width, stride, left = problem.dst.dims[-1], problem.strides[-1], problem.padding_l[-1]
+
+    def right(outputs: int) -> int:
+        return int(max(0, (outputs - 1) * stride + problem.kernel[-1] - left - problem.src.dims[-1]))
+
+    each = min(width, _unrolled(problem))
+    (whole, tail), span = divmod(width, each), each * stride
+    on_left, on_right = -(-left // span), -(-right(whole * each) // span)
+    if on_left + on_right <= whole:
+        return None
+    steps = [
+        (each, left - number * span, right(whole * each) if number >= whole - on_right else 0)
+        for number in range(on_left if on_right else whole)
+    ]
+    steps += [(tail, left % span if whole < on_left else 0, right(width))] * bool(tail)
+    needed = [
+        (min(each, width - first), max(0, left - first * stride), right(min(width, first + each)))
+        for first in range(0, width, each)
+    ]
+    return None if steps == needed else steps
+
+
+def _outruns_row(problem: Problem) -> bool:
+    steps = wrong_steps(problem)
+    return steps is not None and sum(outputs for outputs, _, _ in steps) > problem.dst.dims[-1]
 
 
 DEFECTS = (
     Defect(
         "pooling-wide-padding",
         "crash",
-        "pooling's JIT kernel writes past a short row whose padding is several strides wide",
+        "pooling's JIT kernel runs past the end of a short row whose left padding is several strides wide",
         "use another implementation, or oneDNN 2.6.3 or later",
-        _padding_outruns_row,
+        _outruns_row,
         _since=(2, 5),
         _before=(2, 6, 3),
     ),
@@ -98,11 +139,9 @@ DEFECTS = (
     Defect(
         "pooling-wide-window",
         "wrong",
-        "pooling's JIT kernel leaves outputs unwritten when a window is wider than src and padded on the right",
+        "pooling's JIT kernel skips outputs, or clips their windows wrongly, in a short row with wide padding",
         "pad src itself, or use oneDNN 2.6.3 or later",
-        lambda p: (
-            p.family == "pooling" and runs_on(p, "jit:") and p.padding_r[-1] > 0 and p.kernel[-1] > p.src.dims[-1]
-        ),
+        lambda p: wrong_steps(p) is not None and not _outruns_row(p),
         _since=(2, 5),
         _before=(2, 6, 3),
     ),

@@ -15,17 +15,47 @@ def _is_recurrent(problem: Problem) -> bool:
     return problem.src_layer is not None
 
 
-def _rows_overlap(role: str, desc: MemoryDesc) -> bool:
+def _rows_overlap(problem: Problem, role: str, desc: MemoryDesc) -> bool:
     """Whether a recurrent cell's tensor has a layout that it accepts and then misreads."""
     if 0 in desc.dims or desc.format_kind != "blocked":
         return False
-    is_state = "src_" in role or "dst_" in role
-    return desc._is_broadcast or (is_state and (bool(desc.inner_blocks) or desc.strides[-2] < desc.dims[-1]))
+    if "src_" not in role and "dst_" not in role:
+        return desc._is_broadcast
+    if desc.inner_blocks:
+        return True
+    stride, row = desc.strides[-2], desc.dims[-1]
+    if not role.startswith("src_"):
+        return desc._is_broadcast or stride < row
+    # The other inputs are copied first, or take part in no matrix product.
+    multiplied = problem.direction == "left2right" and (role == "src_layer" or (role == "src_iter" and stride > 0))
+    return multiplied and stride < row
 
 
-def _whole_vectors(count: int) -> int:
-    """Recurrent kernels pad their rows to this."""
-    return -(-count // 16) * 16
+def padded_row(count: int) -> int:
+    """The f32 elements that recurrent kernels set aside for a row: whole cache lines, but no multiple of 256."""
+    padded = -(-count // 16) * 16
+    return padded + 16 * (padded % 256 == 0)
+
+
+def _steps_follow_rows(desc: MemoryDesc) -> bool:
+    """Whether all steps of a sequence form one matrix."""
+    return desc.format_kind != "blocked" or desc.strides[0] == desc.strides[1] * desc.dims[1]
+
+
+def _merges_steps(problem: Problem) -> bool:
+    """Whether a backward pass gets its weights' gradients by one product over all steps of the caller's tensors."""
+    backward = problem.prop_kind == "backward" and problem.direction == "left2right"
+    return backward and not runs_on(problem, "brgemm") and _steps_follow_rows(problem.dst_layer)
+
+
+def _projection_outgrows_gates(problem: Problem) -> bool:
+    _, _, width, gates, hidden = problem.weights_iter.dims
+    return problem.src_layer.dims[1] > 1 and padded_row(width) > padded_row(gates * hidden)
+
+
+def _input_outgrows_gates(problem: Problem) -> bool:
+    (_, rows, channels), hidden = problem.src_layer.dims, problem.weights_iter.dims[4]
+    return bool((rows - 1) * padded_row(channels) + hidden > rows * padded_row(3 * hidden))
 
 
 def _is_transposed_projection(problem: Problem) -> bool:
@@ -66,9 +96,9 @@ DEFECTS = (
     Defect(
         "augru-state-in-place",
         "wrong",
-        "AUGRU overwrites its state while reading it when dst_iter is src_iter",
+        "AUGRU overwrites its state while reading it when T is 1 and dst_iter is src_iter",
         "give dst_iter a buffer of its own",
-        lambda p: _is_augru(p) and p.in_place,
+        lambda p: p.family == "augru" and p.in_place and p.src_layer.dims[0] == 1,
     ),
     Defect(
         "lbr-augru-empty",
@@ -90,16 +120,21 @@ DEFECTS = (
         "crash",
         "recurrent kernels step from row to row by the batch's stride, even where it is shorter than a row",
         "give the tensors dense layouts, such as tnc and ldnc",
-        lambda p: _is_recurrent(p) and any(_rows_overlap(*tensor) for tensor in p.tensors().items()),
+        lambda p: _is_recurrent(p) and any(_rows_overlap(p, *tensor) for tensor in p.tensors().items()),
     ),
     Defect(
         "rnn-backward-no-state",
         "wrong",
         "without src_iter, a left-to-right RNN or LSTM computes its last layer's diff_weights_iter from the wrong step",
         "pass a src_iter of zeros",
-        lambda p: (
-            p.name in ("vanilla_rnn_backward", "lstm_backward") and p.direction == "left2right" and not p.src_iter
-        ),
+        lambda p: p.family in ("vanilla_rnn", "lstm") and _merges_steps(p) and not p.src_iter,
+    ),
+    Defect(
+        "rnn-backward-src-layout",
+        "crash",
+        "a left-to-right backward pass reads src_layer as tnc, and so past its end, if dst_layer is tnc",
+        "give src_layer and dst_layer one layout",
+        lambda p: _merges_steps(p) and p.src_layer.dims[0] > 1 and not _steps_follow_rows(p.src_layer),
     ),
     Defect(
         "rnn-int8-sum-shift",
@@ -113,7 +148,7 @@ DEFECTS = (
         "wrong",
         "an LSTM whose projection is over 4 times as wide as its cell gives wrong gradients",
         "use oneDNN 3.13 or later",
-        lambda p: p.name == "lstm_backward" and p.weights_iter.dims[2] > _whole_vectors(4 * p.weights_iter.dims[4]),
+        lambda p: p.name == "lstm_backward" and _projection_outgrows_gates(p),
         _before=(3, 13),
     ),
     Defect(
@@ -129,10 +164,7 @@ DEFECTS = (
         "crash",
         "the backward of GRU and AUGRU overruns a buffer in its scratchpad when C is over 3 times H",
         "use the linear-before-reset cell, or oneDNN 3.2",
-        lambda p: (
-            p.name in ("gru_backward", "augru_backward")
-            and p.src_layer.dims[2] > _whole_vectors(3 * p.weights_iter.dims[4])
-        ),
+        lambda p: p.name in ("gru_backward", "augru_backward") and _input_outgrows_gates(p),
         _since=(3, 3),
     ),
     Defect(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,8 @@ import numpy as np
 from dnnl_ffi._arrays import Array
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.attributes import values_and_axes
-from dnnl_ffi.conformance._kind import Arrays, Expected, Skip
+from dnnl_ffi.conformance._kind import Allowance, Arrays, Expected, Skip
 from dnnl_ffi.conformance._kinds._autograd import Node, gradients
-
-# From the update gate before its logistic, the attention, the old state and the candidate, to the new state.
-Blend = Callable[[Node, Node, Node, Node], Node]
 
 # Relative to the largest element of a tensor, or to 1.
 _TOLERANCES = {"f32": 2.0**-16, "f16": 2.0**-7, "bf16": 2.0**-4}
@@ -25,16 +21,11 @@ _ROUNDING = (
 _QUANTIZED = "each state is rounded to 8 bits, where a near tie may go either way, and moves later states by a step"
 
 
-def attend(update: Node, attention: Node, state: Node, candidate: Node) -> Node:
-    kept = (1 - attention) * update.logistic()
-    return kept * state + (1 - kept) * candidate
-
-
-class _Cell:
+class Cell:
     """One layer in one direction."""
 
-    def __init__(self, problem: Problem, leaves: dict[str, Node], place: tuple[int, int], blend: Blend) -> None:
-        self.problem, self.blend = problem, blend
+    def __init__(self, problem: Problem, leaves: dict[str, Node], place: tuple[int, int]) -> None:
+        self.problem, self.layer = problem, place[0]
         gates, everything = range(problem.weights_layer.dims[3]), slice(None)
         self.w = [leaves["weights_layer"][(*place, everything, gate)] for gate in gates]
         self.u = [leaves["weights_iter"][(*place, everything, gate)] for gate in gates]
@@ -42,21 +33,32 @@ class _Cell:
         self.peephole = leaves["weights_peephole"][place] if problem.weights_peephole else None
         self.projection = leaves["weights_projection"][place] if problem.weights_projection else None
 
+    def recur(self, number: int, h: Node) -> Node:
+        return h @ self.u[number]
+
     def gate(self, number: int, x: Node, h: Node) -> Node:
-        return x @ self.w[number] + h @ self.u[number] + self.b[number]
+        return x @ self.w[number] + self.recur(number, h) + self.b[number]
+
+    def gates(self, x: Node, h: Node) -> list[Node]:
+        return [self.gate(number, x, h) for number in range(len(self.w))]
 
     def step(self, x: Node, h: Node, c: Node, attention: Node) -> tuple[Node, Node]:
         family = self.problem.family
         if family == "vanilla_rnn":
             return self.activate(self.gate(0, x, h)), c
         if family == "lstm":
-            return self.lstm(x, h, c)
+            return self.lstm(self.gates(x, h), c)
         reset = self.gate(1, x, h).logistic()
         if family.startswith("lbr"):
-            candidate = x @ self.w[2] + reset * (h @ self.u[2] + self.b[3]) + self.b[2]
+            candidate = x @ self.w[2] + reset * (self.recur(2, h) + self.b[3]) + self.b[2]
         else:
             candidate = self.gate(2, x, _snap(self.problem, reset * h))
         return self.blend(self.gate(0, x, h), attention, h, candidate.tanh()), c
+
+    def blend(self, update: Node, attention: Node, h: Node, candidate: Node) -> Node:
+        """A GRU's new state. `update` is the gate before its logistic."""
+        kept = (1 - attention) * update.logistic()
+        return kept * h + (1 - kept) * candidate
 
     def activate(self, total: Node) -> Node:
         if self.problem.activation != "eltwise_relu":
@@ -65,23 +67,25 @@ class _Cell:
             raise Skip("an input of relu is within rounding of 0, where it has no derivative")
         return total * Node(np.where(total.value > 0, 1.0, self.problem.alpha))
 
-    def lstm(self, x: Node, h: Node, c: Node) -> tuple[Node, Node]:
-        def peeping(number: int, row: int, cell: Node) -> Node:
-            total = self.gate(number, x, h)
-            return (total + self.peephole[row] * cell if self.peephole else total).logistic()
+    def lstm(self, gates: list[Node], c: Node) -> tuple[Node, Node]:
+        def opening(number: int, row: int, c: Node) -> Node:
+            return (gates[number] + self.peephole[row] * c if self.peephole else gates[number]).logistic()
 
-        c = peeping(1, 1, c) * c + peeping(0, 0, c) * self.gate(2, x, h).tanh()
-        h = peeping(3, 2, c) * c.tanh()
+        c = opening(1, 1, c) * c + opening(0, 0, c) * gates[2].tanh()
+        h = opening(3, 2, c) * c.tanh()
         return _snap(self.problem, h) @ self.projection if self.projection else h, c
 
 
-def network(problem: Problem, inputs: Arrays, blend: Blend = attend) -> dict[str, Expected]:
+def network(problem: Problem, inputs: Arrays, cell_type: type[Cell] = Cell) -> dict[str, Expected]:
     """The outputs of a forward problem, or the gradients of a backward one."""
+    if problem.src_layer.data_type == "s8" and "amx" not in problem.library.isa:
+        # Elsewhere the JIT code clamps each new state to u8's range, so that negative ones become 0.
+        raise Skip("oneDNN's guide supports s8 data in recurrent cells only on CPUs with AMX")
     names = (
         "src_layer src_iter src_iter_c attention weights_layer weights_iter weights_peephole weights_projection bias"
     )
     leaves = {role: Node(_real(problem, role, inputs[role])) for role in names.split() if role in inputs}
-    pieces = _unroll(problem, leaves, blend)
+    pieces = _unroll(problem, leaves, cell_type)
     if problem.prop_kind == "backward":
         seeds = [(node, inputs[f"diff_{role}"][index]) for role, index, node in pieces if getattr(problem, role)]
         found = gradients(seeds, list(leaves.values()))
@@ -96,7 +100,7 @@ def network(problem: Problem, inputs: Arrays, blend: Blend = attend) -> dict[str
     return {role: _expected(problem, role, values) for role, values in results.items()}
 
 
-def _unroll(problem: Problem, leaves: dict[str, Node], blend: Blend) -> list[tuple[str, Any, Node]]:
+def _unroll(problem: Problem, leaves: dict[str, Node], cell_type: type[Cell]) -> list[tuple[str, Any, Node]]:
     """Each output is the sum of its pieces: (output, index, value)."""
     layers, directions, width, _, hidden = problem.weights_iter.dims
     steps, rows, _ = problem.src_layer.dims
@@ -106,7 +110,7 @@ def _unroll(problem: Problem, leaves: dict[str, Node], blend: Blend) -> list[tup
         sequence = [leaves["src_layer"][time] for time in range(steps)]
         for layer in range(layers):
             place = layer, direction
-            cell = _Cell(problem, leaves, place, blend)
+            cell = cell_type(problem, leaves, place)
             h = _snap(problem, leaves["src_iter"][place]) if problem.src_iter else Node(np.zeros((rows, width)))
             c = leaves["src_iter_c"][place] if problem.src_iter_c else Node(np.zeros((rows, hidden)))
             for time in times:
@@ -124,6 +128,9 @@ def _tolerance(problem: Problem) -> float:
 
 
 def _expected(problem: Problem, role: str, values: Array) -> Expected:
+    if problem.src_layer.dims[0] == 0:
+        nothing = Allowance("a recurrent primitive does nothing for a sequence of no steps", unwritten=True)
+        return Expected(values, allowances=[nothing])
     if not problem.attributes.rnn_data_qparams:
         return Expected(
             values, _tolerance(problem) * np.abs(values).max(initial=1, where=np.isfinite(values)), _ROUNDING

@@ -58,6 +58,7 @@ def _corners(suite: str) -> Iterator[Case]:
             indices=True,
             route=route,
         )
+    yield _case("max", Tensor((1, 1, 2, 100), "u8", "nchw"), (2, 2), (1, 3), quantization=centred)
     yield _case("max", Tensor((1, 4, 4, 16), "f32", "nchw"), (1, 5), fill="special")
     yield _case("max", Tensor((1, 4, 3, 3), "f32", "nhwc"), (2, 2), route="kernel", split=(1, 2))
     yield _case("avg", Tensor((1, 1, 8, 40), "s8", "nchw"), (3, 3), quantization=((0.3749, -124), (0.2399, -82)))

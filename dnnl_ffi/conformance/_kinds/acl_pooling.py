@@ -1,9 +1,7 @@
-"""What ACL's pooling should compute, and what each of its known defects does instead. Arrays are (N, C, H, W)."""
+"""What ACL's pooling should compute. Arrays are (N, C, H, W)."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,28 +41,47 @@ def _covered(axis: Axis, padding: bool) -> Array:
     return np.asarray(np.maximum(np.minimum(_starts(axis) + axis.size, high) - np.maximum(_starts(axis), low), 0))
 
 
-def _area(problem: Problem, padding: bool) -> Array:
+def area(problem: Problem, padding: bool) -> Array:
     return np.outer(_covered(problem.height, padding), _covered(problem.width, padding))
 
 
-def _windows(problem: Problem, src: Array, outside: float) -> Array:
+def positions(problem: Problem) -> tuple[Array, Array]:
+    """The row and the column of src for each output and tap: (rows, 1, taps) and (columns, taps)."""
+    ys, xs = np.indices(problem.pool_size).reshape(2, -1)
+    return _starts(problem.height)[:, None, None] + ys, _starts(problem.width)[:, None] + xs
+
+
+def inside(problem: Problem) -> Array:
+    """(rows, columns, taps)."""
+    ys, xs = positions(problem)
+    return (ys >= 0) & (ys < problem.height.length) & (xs >= 0) & (xs < problem.width.length)
+
+
+def windows(problem: Problem, src: Array, outside: Any) -> Array:
     """(N, C, rows, columns, taps)."""
-    (rows, tall), (columns, wide) = ((_starts(axis), axis.size) for axis in (problem.height, problem.width))
-    ys, xs = (rows[:, None] + np.arange(tall))[:, None, :, None], (columns[:, None] + np.arange(wide))[:, None, :]
-    inside = (ys >= 0) & (ys < src.shape[2]) & (xs >= 0) & (xs < src.shape[3])
-    taken = np.where(inside, src[:, :, ys.clip(0, src.shape[2] - 1), xs.clip(0, src.shape[3] - 1)], outside)
-    return taken.reshape(*taken.shape[:4], -1)
+    ys, xs = positions(problem)
+    return np.where(inside(problem), src[:, :, ys.clip(0, src.shape[2] - 1), xs.clip(0, src.shape[3] - 1)], outside)
 
 
-def reference(problem: Problem, src: Array, padding_value: float = 0.0) -> dict[str, Expected]:
-    """`padding_value` is the real number that an average counts for each element of padding."""
-    real = src - problem.src_quantization.offset
-    divisor, elements = _area(problem, not problem.exclude_padding), _area(problem, False)
+def neutral(problem: Problem) -> float:
+    """An element that changes no result."""
+    return -np.inf if problem.pool_type == "max" else problem.src_quantization.offset
+
+
+def reference(problem: Problem, src: Array) -> dict[str, Expected]:
+    dst = pooled(problem, windows(problem, src, neutral(problem)))
+    return {"dst": dst} | ({"indices": _indices(problem, src, dst.allowances[0])} if problem.indices else {})
+
+
+def pooled(problem: Problem, taps: Array) -> Expected:
+    """dst, from the `windows` of src."""
+    real = taps - problem.src_quantization.offset
+    divisor, elements = area(problem, not problem.exclude_padding), area(problem, False)
     allowances = [Allowance("ACL: a window that holds no element has no defined result", elements == 0, unwritten=True)]
     error: Any = 0.0
     reason = "a maximum is one of its inputs"
     if problem.pool_type == "max":
-        values = _windows(problem, real, -np.inf).max(-1)
+        values = real.max(-1)
         if not problem.quantized:
             lowest = np.finfo(problem.data_type.dtype).min
             allowances.append(Allowance("ACL: max pooling may drop NaN (max-not-finite)", np.isnan(values)))
@@ -72,16 +89,14 @@ def reference(problem: Problem, src: Array, padding_value: float = 0.0) -> dict[
             allowances.append(Allowance(difference, values == -np.inf, lowest))
     else:
         power = 2 if problem.pool_type == "l2" else 1
-        total = _windows(problem, real**power, 0.0).sum(-1) + padding_value * (divisor - elements)
-        values = (total / divisor) ** (1 / power)
+        values = ((real**power).sum(-1) / divisor) ** (1 / power)
         error = 8 * (2.0**-11 if problem.data_type == "F16" else EPSILON) * np.abs(values)
         reason = "sums are exact; the reciprocal of the divisor, and the root, take a few roundings"
     if problem.quantized:
         ratio = float(np.float32(problem.src_quantization.scale) / np.float32(problem.dst_quantization.scale))
         values, reason = values * ratio + problem.dst_quantization.offset, _STEPS
         error = (problem.pool_type != "max") + (problem.src_quantization != problem.dst_quantization)
-    expected = {"dst": Expected(values, error, reason, allowances)}
-    return expected | ({"indices": _indices(problem, src, allowances[0])} if problem.indices else {})
+    return Expected(values, error, reason, allowances)
 
 
 def _indices(problem: Problem, src: Array, empty: Allowance) -> Expected:
@@ -90,93 +105,16 @@ def _indices(problem: Problem, src: Array, empty: Allowance) -> Expected:
     offsets: Array = np.arange(channels * height * width, dtype=np.float64)
     if problem.layout == "NHWC":
         offsets = offsets.reshape(height, width, channels).transpose(2, 0, 1)
-    places = _windows(problem, np.broadcast_to(offsets.reshape(src.shape[1:]), src.shape), 0.0)
-    taps = _windows(problem, src, -np.inf)
+    places = windows(problem, np.broadcast_to(offsets.reshape(src.shape[1:]), src.shape), 0.0)
+    indices = index_of_maximum(places, windows(problem, src, -np.inf))
+    return indices._replace(allowances=[empty, *indices.allowances])
+
+
+def index_of_maximum(places: Array, taps: Array) -> Expected:
+    places = np.broadcast_to(places, taps.shape).astype(np.float64)
     first = np.take_along_axis(places, taps.argmax(-1)[..., None], -1)[..., 0]
     ties = [
         Allowance("ACL: of equal maxima, an index may name any", taps[..., tap] == taps.max(-1), places[..., tap])
         for tap in range(taps.shape[-1])
     ]
-    return Expected(first, reason="an index is exact", allowances=[empty, *ties])
-
-
-def _anything(expected: Expected, where: Any) -> Expected:
-    return expected._replace(allowances=[*expected.allowances, Allowance("", where, unwritten=True)])
-
-
-def _reaches_outside(axis: Axis, padding: bool) -> Array:
-    return np.asarray(_covered(axis, padding) < axis.size)
-
-
-def _edges(problem: Problem, padding: bool) -> Array:
-    return np.asarray(_reaches_outside(problem.height, padding)[:, None] | _reaches_outside(problem.width, padding))
-
-
-@dataclasses.dataclass(frozen=True)
-class Failure:
-    """What a model of a defect may look at."""
-
-    problem: Problem
-    src: Array
-    got: dict[str, Array]
-    before: dict[str, Array]
-    first_part: Any
-    """A mask of the outputs in the first part of a split window."""
-
-
-def _padding_as_element_zero(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    return reference(failure.problem, failure.src, -failure.problem.src_quantization.offset)
-
-
-def _wide_stride(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    unwritten = Allowance("", values=failure.before["dst"])
-    return {"dst": expected["dst"]._replace(allowances=[*expected["dst"].allowances, unwritten])}
-
-
-def _indices_at_edges(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    return {
-        "dst": _anything(expected["dst"], _edges(failure.problem, False)),
-        "indices": _anything(expected["indices"], True),
-    }
-
-
-def _overhang(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    return {role: _anything(each, _edges(failure.problem, True)) for role, each in expected.items()}
-
-
-def _split_image(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    return {role: _anything(each, ~failure.first_part) for role, each in expected.items()}
-
-
-def _rounded_early(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    """The average is first rounded to a whole step of the source."""
-    return {"dst": expected["dst"]._replace(error=expected["dst"].error + failure.problem.scale_ratio)}
-
-
-def _drift(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    """Each term of the sum rounds once."""
-    taps = failure.problem.height.size * failure.problem.width.size
-    return {"dst": expected["dst"]._replace(error=taps * EPSILON * np.abs(expected["dst"].values))}
-
-
-def _half_precision(failure: Failure, expected: dict[str, Expected]) -> dict[str, Expected]:
-    problem, dst = failure.problem, expected["dst"]
-    stalls = np.abs(dst.values) ** (2 if problem.pool_type == "l2" else 1) * _area(problem, False) > 2048
-    where = _edges(problem, False) & (dst.values < 0) if problem.pool_type == "max" else stalls | (dst.values == 0)
-    return expected | {"dst": _anything(dst, where)}
-
-
-# By defect id, from what is expected to what a build that has the defect may give.
-MODELS: dict[str, Callable[[Failure, dict[str, Expected]], dict[str, Expected]]] = {
-    "quantized-average-padding": _padding_as_element_zero,
-    "quantized-wide-stride": _wide_stride,
-    "indices-at-edges": _indices_at_edges,
-    "ceil-overhang": _overhang,
-    "nhwc-split-image": _split_image,
-    "extreme-quantization": _rounded_early,
-    "requantized-small-average": _rounded_early,
-    "endless-sum": _drift,
-    "long-sum": _drift,
-    "f16-kernels": _half_precision,
-}
-SIGNALS = {"empty-window": "SIGSEGV", "nhwc-huge-window": "SIGSEGV"}
+    return Expected(first, reason="an index is exact", allowances=ties)

@@ -1,26 +1,23 @@
-"""Pooling, forward and backward."""
+"""Pooling, forward and backward: its cases and their data."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, dtype_of
+from dnnl_ffi._arrays import dtype_of
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._buffers import Fence
 from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
-from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Draw, Expected, Kind, small_integers
-from dnnl_ffi.conformance._kinds._post_ops import draw_post_ops, fill_post_ops, finish
-from dnnl_ffi.memory import Memory
+from dnnl_ffi.conformance._kind import Arrays, Draw, Kind, small_integers
+from dnnl_ffi.conformance._kinds._known import pooling as known
+from dnnl_ffi.conformance._kinds._post_ops import draw_post_ops, fill_post_ops
+from dnnl_ffi.conformance._kinds._windows import pooled
 from dnnl_ffi.memory_desc import MemoryDesc
 
 _LAYOUTS = ("nc{}", "n{}c", "n{}c", "nC{}8c", "nC{}16c")
-_DIVISION = "sums are exact; dividing, or multiplying by a rounded reciprocal, rounds at most 3 times"
 
 
 def _draw(draw: Draw) -> Case:
@@ -111,143 +108,14 @@ def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Genera
     return {"src": values} | fill_post_ops(inputs, rng)
 
 
-def _taps(problem: Problem) -> Iterator[tuple[Any, Any]]:
-    """For each tap in row-major order: the outputs for which it lies inside src, and the elements that it reads."""
-    axes = []
-    for axis, (size, outputs) in enumerate(zip(problem.src.dims[2:], problem.dst.dims[2:], strict=True)):
-        stride, pairs = problem.strides[axis], []
-        for tap in range(problem.kernel[axis]):
-            offset = tap * (problem.dilation[axis] + 1) - problem.padding_l[axis]
-            first, end = max(0, -(offset // stride)), min(outputs, (size - 1 - offset) // stride + 1)
-            if first < end:
-                pairs.append(
-                    (slice(first, end), slice(first * stride + offset, (end - 1) * stride + offset + 1, stride))
-                )
-        axes.append(pairs)
-    for pairs_of_tap in itertools.product(*axes):
-        written, read = zip(*pairs_of_tap, strict=True)
-        yield (..., *written), (..., *read)
-
-
-def _fold(problem: Problem, src: Array, combine: Any, start: float) -> Array:
-    result = np.full((*src.shape[:2], *problem.dst.dims[2:]), start)
-    for written, read in _taps(problem):
-        result[written] = combine(result[written], src[read])
-    return result
-
-
-def _elements(problem: Problem) -> Array:
-    """How many elements of src each window holds."""
-    return _fold(problem, np.broadcast_to(1.0, (1, 1, *problem.src.dims[2:])), np.add, 0.0)
-
-
-def _divisor(problem: Problem) -> Any:
-    return math.prod(problem.kernel) if problem.algorithm == "pooling_avg_include_padding" else _elements(problem)
-
-
-def _forward(problem: Problem, src: Array) -> Expected:
-    empty = Allowance("pooling: a window that holds only padding has no defined result", _elements(problem) == 0)
-    if problem.algorithm != "pooling_max":
-        mean = _fold(problem, src, np.add, 0.0) / _divisor(problem)
-        return Expected(mean, 3 * EPSILON * np.abs(mean), _DIVISION, [empty])
-    largest = _fold(problem, src, np.maximum, -np.inf)
-    allowances = [empty, Allowance("max pooling drops NaN", np.isnan(largest))]
-    if problem.fill == "special":
-        difference = "max pooling of a window of -inf gives the lowest finite number"
-        allowances.append(Allowance(difference, largest == -np.inf, -LARGEST[problem.src.data_type]))
-    return Expected(largest, reason="a maximum is one of its inputs", allowances=allowances)
-
-
-def _backward(problem: Problem, src: Array, diff_dst: Array) -> Expected:
-    diff_src, magnitude = np.zeros(src.shape), np.zeros(src.shape)
-    if problem.algorithm == "pooling_max":
-        unclaimed = _fold(problem, src, np.maximum, -np.inf)
-        for written, read in _taps(problem):  # the first of equal maxima takes the gradient
-            wins = src[read] == unclaimed[written]
-            diff_src[read] += wins * diff_dst[written]
-            unclaimed[written][wins] = np.nan
-        return Expected(diff_src)
-    share = diff_dst / _divisor(problem)
-    for written, read in _taps(problem):
-        diff_src[read] += share[written]
-        magnitude[read] += np.abs(share[written])
-    windows = math.prod(
-        -(-k // s) if d == 0 else k for k, s, d in zip(problem.kernel, problem.strides, problem.dilation, strict=True)
-    )
-    rounding = {"bf16": 2.0**-8, "f16": 2.0**-11}.get(problem.diff_src.data_type, EPSILON)
-    reason = "each window's share is rounded twice, and once more as it is added in the type of diff_src"
-    return Expected(diff_src, (windows + 2) * rounding * magnitude, reason)
-
-
-def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    if problem.prop_kind == "backward":
-        return {"diff_src": _backward(problem, inputs["src"], inputs["diff_dst"])}
-    return {"dst": finish(problem, inputs, _forward(problem, inputs["src"]))}
-
-
-def _wrapped_sum(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    total = _fold(problem, inputs["src"], np.add, 0.0)
-    mean = ((total + 2**31) % 2**32 - 2**31) / _divisor(problem)
-    return {"dst": Expected(mean, 3 * EPSILON * np.abs(mean))}
-
-
-def _through_f32(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    return _reference(problem, {"src": inputs["src"].astype(np.float32).astype(np.float64)})
-
-
-def _unwritten_columns(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    """Outputs are left as they were, or in backward their gradient is lost."""
-    ((role, right),) = _reference(problem, inputs).items()
-    left = Allowance("", values=problem.before[role] if role == "dst" else None)
-    return {role: right._replace(allowances=[*right.allowances, left])}
-
-
-def _post_op_in_dst_layout(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    layout, misread = problem.chosen["dst"], {}
-    for role, desc in problem.chosen.items():
-        if role.startswith("post_op_") and desc.dims == layout.dims:
-            fenced = Fence(4 * layout.size + desc.size).bytes
-            Memory(desc, fenced).write(inputs[role].astype(dtype_of(desc.data_type)))
-            misread[role] = (
-                Memory(layout._like(layout.layout, data_type=desc.data_type), fenced).numpy().astype(np.float64)
-            )
-    dst = _reference(problem, inputs | misread)["dst"]
-    past_the_end = Allowance("", np.isnan(sum(misread.values())))
-    return {"dst": dst._replace(allowances=[*dst.allowances, past_the_end])}
-
-
-def _overwritten_rows(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    """Each row runs into the next, and the last into the fence."""
-    ((role, right),) = _reference(problem, inputs).items()
-    return {role: right._replace(allowances=[*right.allowances, Allowance("", problem.damaged)])}
-
-
-def _max_from_zero(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    return _reference(problem, inputs | {"src": np.maximum(inputs["src"], 0)})
-
-
 KIND = Kind(
     name="pooling",
     draw=_draw,
     counts=(150, 2800, 20000),
     corners=_corners,
     fill=_fill,
-    reference=_reference,
-    models={
-        "pooling-s32-sum-wraps": _wrapped_sum,
-        "pooling-s32-through-f32": _through_f32,
-        "pooling-max-starts-at-dst": _max_from_zero,
-        "pooling-wide-padding": _overwritten_rows,
-        "pooling-wide-window": _unwritten_columns,
-        "pooling-post-op-layout": _post_op_in_dst_layout,
-    },
-    signals={
-        "pooling-empty-output": "SIGFPE",
-        "pooling-offset-overflow": "SIGSEGV",
-        "pooling-wide-padding": "write out of bounds",
-        "pooling-wide-window": "dirty padding",
-        "pooling-sse41-post-ops": "SIGSEGV",
-        "next-impl-repeats": "repeated kernel",
-    },
-    documented=("pooling-s32-sum-wraps", "pooling-s32-through-f32"),
+    reference=pooled,
+    models=known.MODELS,
+    signals=known.SIGNALS,
+    documented=known.DOCUMENTED,
 )

@@ -1,4 +1,4 @@
-"""The six recurrent cells, forward and backward: their cases, their data, and the models of AUGRU's defects."""
+"""The six recurrent cells, forward and backward: their cases and their data."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected, Kind, Skip
-from dnnl_ffi.conformance._kinds._autograd import Node
-from dnnl_ffi.conformance._kinds._cells import attend, network, weights_factor
+from dnnl_ffi.conformance._kind import Arrays, Draw, Kind
+from dnnl_ffi.conformance._kinds._cells import network, weights_factor
+from dnnl_ffi.conformance._kinds._known import recurrent as known
 from dnnl_ffi.memory_desc import MemoryDesc
 
 _DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
@@ -104,6 +103,10 @@ def _quantize(case: Case, draw: Draw) -> Case:
     return dataclasses.replace(case, tensors=tensors, attributes=attributes)
 
 
+def _laid_out(case: Case, role: str, layout: Any) -> Case:
+    return dataclasses.replace(case, tensors={**case.tensors, role: case.tensors[role]._replace(layout=layout)})
+
+
 def _corners(cell: str, suite: str) -> Iterator[Case]:
     yield _case(cell, (1, 1, 1, 1), weights="ldigo")
     yield _case(cell, (1, 1, 1, 1), backward=True)
@@ -112,8 +115,16 @@ def _corners(cell: str, suite: str) -> Iterator[Case]:
     yield dataclasses.replace(_case(cell, (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})
     yield _case(cell, (2, 2, 2, 2), ("bias",), backward=True)
     yield _case(cell, (1, 19, 70, 1), backward=True)
+    for role in ("src_layer", "dst_layer"):
+        yield _laid_out(_case(cell, (3, 2, 4, 4), backward=True), role, "ntc")
+    if cell == "Gru":
+        yield _laid_out(_case(cell, (2, 2, 4, 4), weights="ldigo"), "src_layer", (4, 0, 1))
+        yield _laid_out(_laid_out(_case(cell, (3, 2, 4, 4)), "src_layer", (0, 4, 1)), "src_iter", (4, 4, 0, 1))
     if cell == "Lstm":
         yield _case(cell, (1, 3, 1, 1), projected=17, backward=True)
+        yield _case(cell, (1, 2, 1, 8), ("bias", *_STATES, "peephole"), projected=33, backward=True)
+        packed = _laid_out(_case(cell, (1, 1, 7, 32), projected=7, weights="ldigo"), "weights_projection", "any")
+        yield dataclasses.replace(packed, packed_from={"weights_projection": "ldoi"})
     if cell in ("Lstm", "Gru"):
         yield _quantize(_case(cell, (1, 2, 2, 2), direction="bidirectional_sum"), Draw("sum"))
     if "Augru" in cell:
@@ -146,86 +157,6 @@ def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Genera
     return values
 
 
-def _reference(problem: Problem, inputs: Arrays, blend: Any = attend) -> dict[str, Expected]:
-    if problem.src_layer.data_type == "s8" and "amx" not in problem.library.isa:
-        raise Skip("oneDNN's guide supports s8 data in recurrent cells only on CPUs with AMX")
-    expected = network(problem, inputs, blend)
-    if problem.src_layer.dims[0] == 0:
-        nothing = Allowance("a recurrent primitive does nothing for a sequence of no steps", unwritten=True)
-        return {role: each._replace(allowances=[nothing]) for role, each in expected.items()}
-    return expected
-
-
-def _old_formula(update: Node, attention: Node, state: Node, candidate: Node) -> Node:
-    kept = 1 - attention * update.logistic()
-    return kept * state + (1 - kept) * candidate
-
-
-def _false_gradient(update: Node, attention: Node, state: Node, candidate: Node, old: bool) -> Node:
-    """The right value, with a plain GRU's gradient but for one factor on the update gate's.
-
-    With the `old` formula, attention gets the gradient of the last channel alone.
-    """
-    u, a = update.logistic().value, attention.value
-    slope = (state.value - candidate.value) * u * (1 - u)
-    return Node(
-        (_old_formula if old else attend)(update, attention, state, candidate).value,
-        (update, lambda g: g * slope * (a if old else 1 - a)),
-        (attention, lambda g: (g * slope * u)[:, -1:] if old else -g * slope * u),
-        (state, lambda g: g * u),
-        (candidate, lambda g: g * (1 - u)),
-    )
-
-
-def _false_gradients(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    old = problem.library.version < (2, 6, 1)
-    return _reference(problem, inputs, functools.partial(_false_gradient, old=old))
-
-
-def _with_attention(problem: Problem, inputs: Arrays, attention: Array) -> dict[str, Expected]:
-    old = "augru-old-formula" in problem.defects
-    return _reference(problem, inputs | {"attention": attention}, _old_formula if old else attend)
-
-
-def _attention_as_dense(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    desc = problem.attention
-    places = np.tensordot(desc.strides, np.indices(desc.dims), 1)
-    memory = np.full(max(places.max() + 1, places.size), np.nan)  # as the gaps are poisoned
-    memory[places] = inputs["attention"]
-    return _with_attention(problem, inputs, memory[: places.size].reshape(desc.dims))
-
-
-def _attention_of_first_block(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    """Every block of rows gets the attention of the first. The size of a block is the library's choice."""
-    rows, got = problem.src_layer.dims[1], problem.got["dst_layer"]
-    blocks = [block for block in range(1, rows + 1) if rows % block == 0]
-    models = (_with_attention(problem, inputs, inputs["attention"][:, np.arange(rows) % block]) for block in blocks)
-    return min(models, key=lambda model: np.abs(model["dst_layer"].values - got).max())
-
-
-def _shift_added_twice(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    """The two directions' 8-bit values are added as they are stored, and the sum saturates."""
-    (scale, shift), expected = problem.attributes.rnn_data_qparams, _reference(problem, inputs)
-    values, limits = expected["dst_layer"].values, np.iinfo(dtype_of(problem.src_layer.data_type))
-    if problem.dst_layer.data_type == "f32":
-        values = (np.clip(values * scale + 2 * shift, limits.min, limits.max) - 2 * shift) / scale
-    else:
-        values = values + shift
-    return expected | {"dst_layer": expected["dst_layer"]._replace(values=values)}
-
-
-def _last_layer_gradient(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    """Only the last layer's `diff_weights_iter` is off."""
-    expected = _reference(problem, inputs)
-    last = np.arange(problem.weights_iter.dims[0]).reshape(-1, 1, 1, 1, 1) == problem.weights_iter.dims[0] - 1
-    return expected | {"diff_weights_iter": expected["diff_weights_iter"]._replace(allowances=[Allowance("", last)])}
-
-
-def _anything(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    """For buffers that overlap, where the result depends on the order of the work."""
-    return {role: each._replace(allowances=[Allowance("")]) for role, each in _reference(problem, inputs).items()}
-
-
 def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Kind:
     return Kind(
         name=name,
@@ -233,24 +164,10 @@ def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Kind:
         counts=counts,
         corners=functools.partial(_corners, cell),
         fill=_fill,
-        reference=_reference,
-        models={
-            "augru-backward-gradient": _false_gradients,
-            "augru-old-formula": functools.partial(_reference, blend=_old_formula),
-            "lbr-augru-brgemm-attention": _attention_of_first_block,
-            "augru-attention-layout": _attention_as_dense,
-            "augru-state-in-place": _anything,
-            "rnn-int8-sum-shift": _shift_added_twice,
-            "rnn-backward-no-state": _last_layer_gradient,
-            "lstm-wide-projection": _anything,
-        },
-        signals={
-            "lbr-augru-empty": "SIGFPE",
-            "rnn-empty": "SIGFPE",
-            "rnn-fpmath-isa": ("SIGSEGV", "SIGILL"),
-            "gru-backward-scratchpad": ("SIGSEGV", "write out of bounds"),
-        },
-        documented=("augru-state-in-place",),
+        reference=network,
+        models=known.MODELS,
+        signals=known.SIGNALS,
+        documented=known.DOCUMENTED,
     )
 
 

@@ -1,0 +1,164 @@
+"""Known defects of the recurrent cells. Their corner cases show them.
+
+A defect within a step is a subclass of `Cell`, so that several can act together.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._arrays import Array, dtype_of
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.conformance._kind import Arrays, Reference
+from dnnl_ffi.conformance._kinds._autograd import Node
+from dnnl_ffi.conformance._kinds._cells import Cell, network
+from dnnl_ffi.conformance._kinds._known.parts import Outputs, allowing, found_at, held, places
+from dnnl_ffi.defects._recurrent import padded_row
+
+
+class _OverwrittenState(Cell):
+    """The state times the reset gate is stored in dst_iter, and then read back as the old state."""
+
+    def step(self, x: Node, h: Node, c: Node, attention: Node) -> tuple[Node, Node]:
+        self.stored = self.gate(1, x, h).logistic() * h
+        return super().step(x, h, c, attention)
+
+    def blend(self, update: Node, attention: Node, h: Node, candidate: Node) -> Node:
+        return super().blend(update, attention, self.stored, candidate)
+
+
+class _OldFormula(Cell):
+    def blend(self, update: Node, attention: Node, h: Node, candidate: Node) -> Node:
+        kept = 1 - attention * update.logistic()
+        return kept * h + (1 - kept) * candidate
+
+
+class _FalseGradient(_OldFormula):
+    """The right value, with a plain GRU's gradient but for one factor on the update gate's.
+
+    With the old formula, attention gets the gradient of the last channel alone.
+    """
+
+    def blend(self, update: Node, attention: Node, h: Node, candidate: Node) -> Node:
+        old, u, a = self.problem.library.version < (2, 6, 1), update.logistic().value, attention.value
+        slope = (h.value - candidate.value) * u * (1 - u)
+        return Node(
+            (_OldFormula if old else Cell).blend(self, update, attention, h, candidate).value,
+            (update, lambda g: g * slope * (a if old else 1 - a)),
+            (attention, lambda g: (g * slope * u)[:, -1:] if old else -g * slope * u),
+            (h, lambda g: g * u),
+            (candidate, lambda g: g * (1 - u)),
+        )
+
+
+class _LateState(Cell):
+    """In the last layer, the gradient of weights_iter takes each step's new state for its old one."""
+
+    def step(self, x: Node, h: Node, c: Node, attention: Node) -> tuple[Node, Node]:
+        self.new = Node(None)  # known once the step is done, and needed only for gradients
+        h, c = super().step(x, h, c, attention)
+        self.new.value = h.value
+        return h, c
+
+    def recur(self, number: int, h: Node) -> Node:
+        u, seen = self.u[number], self.new if self.layer == self.problem.weights_iter.dims[0] - 1 else h
+        return Node(h.value @ u.value, (h, lambda g: g @ u.value.T), (u, lambda g: seen.value.T @ g))
+
+
+class _MisplacedGates(Cell):
+    """The gates' gradients are stored in rows as wide as the gates, and read from rows as wide as the projection."""
+
+    def misread(self, gradient: Array) -> Array:
+        rows, gates, hidden = gradient.shape
+        scratchpad = np.full((rows, padded_row(self.problem.weights_iter.dims[2])), np.nan)  # as it is poisoned
+        narrow = scratchpad.ravel()[: rows * padded_row(gates * hidden)].reshape(rows, -1)
+        narrow[:, : gates * hidden] = gradient.reshape(rows, -1)
+        return scratchpad[:, : gates * hidden].reshape(gradient.shape)
+
+    def misplace(self, gates: list[Node]) -> list[Node]:
+        def source(number: int) -> Any:
+            return gates[number], lambda g: self.misread(g)[:, number]
+
+        joint = Node(np.stack([gate.value for gate in gates], 1), *map(source, range(4)))
+        return [joint[:, number] for number in range(4)]
+
+    def gates(self, x: Node, h: Node) -> list[Node]:
+        if not self.peephole:
+            return self.misplace(super().gates(x, h))
+        # The loop that adds up the gradients of peepholes and bias reads the rows as they were stored.
+        products = self.misplace([x @ self.w[number] + self.recur(number, h) for number in range(4)])
+        return [product + bias for product, bias in zip(products, self.b, strict=True)]
+
+
+_CELLS = {
+    "augru-state-in-place": _OverwrittenState,
+    "augru-backward-gradient": _FalseGradient,
+    "augru-old-formula": _OldFormula,
+    "rnn-backward-no-state": _LateState,
+    "lstm-wide-projection": _MisplacedGates,
+}
+
+
+def _flawed(problem: Problem, inputs: Arrays) -> Outputs:
+    """With a cell that has every defect whose condition holds."""
+    flaws = [cell for defect, cell in _CELLS.items() if defect in problem.defects]
+    return network(problem, inputs, type("Flawed", (*flaws, Cell), {}))
+
+
+def _attention_as_dense(problem: Problem, inputs: Arrays) -> Outputs:
+    desc = problem.attention
+    return _flawed(problem, inputs | {"attention": found_at(places(desc._like("tnc")), desc, inputs["attention"])})
+
+
+def _attention_of_first_block(problem: Problem, inputs: Arrays) -> Outputs:
+    """Every block of rows gets the attention of the first. The size of a block is the library's choice."""
+    rows, got = problem.src_layer.dims[1], problem.got["dst_layer"]
+    attentions = (inputs["attention"][:, np.arange(rows) % block] for block in range(1, rows + 1) if rows % block == 0)
+    models = (_flawed(problem, inputs | {"attention": attention}) for attention in attentions)
+    return min(models, key=lambda model: np.abs(model["dst_layer"].values - got).max())
+
+
+def _shift_added_twice(problem: Problem, inputs: Arrays) -> Outputs:
+    """The two directions' 8-bit values are added as they are stored, and the sum saturates."""
+    (scale, shift), expected = problem.attributes.rnn_data_qparams, network(problem, inputs)
+    values, limits = expected["dst_layer"].values, np.iinfo(dtype_of(problem.src_layer.data_type))
+    if problem.dst_layer.data_type == "f32":
+        values = (np.clip(values * scale + 2 * shift, limits.min, limits.max) - 2 * shift) / scale
+    else:
+        values = values + shift
+    return expected | {"dst_layer": expected["dst_layer"]._replace(values=values)}
+
+
+def _src_from_the_fence(problem: Problem, inputs: Arrays) -> Outputs:
+    """Each element of the first layer's diff_weights_layer sums over all rows, some of which are poison."""
+    expected = _flawed(problem, inputs)
+    expected["diff_weights_layer"].values[0] = np.nan
+    return expected
+
+
+def _stopped_early(problem: Problem, inputs: Arrays) -> Outputs:
+    """A matrix product refuses the stride, and 2.x stops there without a word."""
+    before = held(problem, inputs)
+    return {role: allowing({role: each}, values=before[role])[role] for role, each in network(problem, inputs).items()}
+
+
+MODELS: dict[str, Reference] = {
+    **dict.fromkeys(_CELLS, _flawed),
+    "lbr-augru-brgemm-attention": _attention_of_first_block,
+    "augru-attention-layout": _attention_as_dense,
+    "rnn-int8-sum-shift": _shift_added_twice,
+    "rnn-backward-src-layout": _src_from_the_fence,
+    "rnn-row-stride": _stopped_early,
+}
+SIGNALS: dict[str, str | tuple[str, ...]] = {
+    "lbr-augru-empty": "SIGFPE",
+    "rnn-empty": "SIGFPE",
+    "rnn-fpmath-isa": ("SIGSEGV", "SIGILL"),
+    "rnn-row-stride": ("SIGSEGV", "error"),
+    "rnn-backward-src-layout": "SIGSEGV",
+    "rnn-projection-transpose": "SIGSEGV",
+    "gru-backward-scratchpad": ("SIGSEGV", "write out of bounds"),
+}
+DOCUMENTED = ("augru-state-in-place",)
