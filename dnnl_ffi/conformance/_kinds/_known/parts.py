@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,12 @@ from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.post_ops import Binary
 
 Outputs = dict[str, Expected]
-
-
 Model = Callable[[Reference, Problem, Arrays], Outputs]
 
 
-def allowing(outputs: Outputs, where: Any = True, values: Any = None, unwritten: bool = False) -> Outputs:
-    allowance = Allowance("a known defect", where, values, unwritten)
+def allowing(outputs: Outputs, where: Any = True, values: Any = None) -> Outputs:
+    """`where` it says, an element may also be `values`, or anything if they are None."""
+    allowance = Allowance("a known defect", where, values)
     return {role: each._replace(allowances=[*each.allowances, allowance]) for role, each in outputs.items()}
 
 
@@ -37,9 +37,18 @@ def either(first: Outputs, second: Outputs, where: Any = True) -> Outputs:
     one, other = first["dst"], second["dst"]
     allowances = [Allowance("a known defect", values=other.values), *other.allowances]
     allowances = [*one.allowances, *(each._replace(where=each.where & where) for each in allowances)]
-    return first | {
-        "dst": one._replace(error=np.fmax(one.error, np.where(where, other.error, 0)), allowances=allowances)
-    }
+    error = np.fmax(one.error, np.where(where, other.error, 0))
+    return first | {"dst": one._replace(error=error, allowances=allowances)}
+
+
+def along(problem: Problem, axis: int) -> Any:
+    """Each element's position along one axis of dst."""
+    return np.indices(problem.dst.dims, sparse=True)[axis]
+
+
+def strides_in(order: Sequence[int], dims: Sequence[int]) -> list[int]:
+    """Those of a dense tensor whose axes lie in this order, outermost first."""
+    return [math.prod(dims[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(dims))]
 
 
 def places(desc: MemoryDesc) -> Array:
@@ -64,6 +73,20 @@ def misreading(reference: Reference, problem: Problem, inputs: Arrays, read: Arr
     foreign = functools.reduce(np.logical_or, map(np.isnan, read.values()), np.zeros(problem.dst.dims, bool))
     outputs = reference(problem, inputs | read)
     return outputs | allowing({"dst": outputs["dst"]}, foreign)
+
+
+def misreading_along(axis: int, wanted: Array, reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """The post-ops whose tensors vary only along `axis` read these elements of them."""
+    vectors = {role: desc for role, desc in operands(problem).items() if math.prod(desc.dims) == desc.dims[axis] > 1}
+    read = {role: found_at(wanted, desc, inputs[role]) for role, desc in vectors.items()}
+    return misreading(reference, problem, inputs, read)
+
+
+def dst_taken_for_row_major(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """A post-op's element is that for the element of a row-major dst which lies in the same place."""
+    dst = problem.chosen["dst"]
+    read = {role: np.broadcast_to(inputs[role], dst.dims).take(places(dst), mode="wrap") for role in operands(problem)}
+    return reference(problem, inputs | read)
 
 
 def addressing(reference: Reference, problem: Problem, inputs: Arrays, assumed: dict[str, MemoryDesc]) -> Outputs:
@@ -104,27 +127,6 @@ def operands(problem: Problem) -> dict[str, MemoryDesc]:
 
 def with_attributes(problem: Problem, **changes: Any) -> Problem:
     return problem.but(attributes=dataclasses.replace(problem.attributes, **changes))
-
-
-def spoiled(where: Callable[[Problem], Any] = lambda problem: True, unwritten: bool = False) -> Model:
-    return lambda reference, problem, inputs: allowing(reference(problem, inputs), where(problem), None, unwritten)
-
-
-def replaced_by(value: float) -> Model:
-    return lambda reference, problem, inputs: allowing(reference(problem, inputs), values=value)
-
-
-def tail(problem: Problem, axis: int, vector: int) -> Any:
-    """The elements of dst after the last whole vector along `axis`."""
-    dims = problem.dst.dims
-    return np.indices(dims, sparse=True)[axis] >= dims[axis] - dims[axis] % vector
-
-
-def unwritten_or_right(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """Each element is right, or is what the buffer held."""
-    held = inputs | {role: inputs[source] for role, source in problem.in_place.items()} | problem.before
-    outputs = reference(problem, inputs)
-    return {role: allowing(outputs, values=held[role], unwritten=True)[role] for role in outputs}
 
 
 SUM = {"kind": "Sum"}
