@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnl_ffi._operation import Problem
+from dnnl_ffi.defects._defect import runs_on
 from dnnl_ffi.memory_desc import MemoryDesc
 
 
@@ -52,3 +53,32 @@ def without_avx512(problem: Problem) -> bool:
     """Whether kernels run on x86 with 16 vector registers."""
     isa: str = problem.library.isa
     return isa.startswith(("sse", "avx2")) or isa == "avx"
+
+
+def runs_on_jit(problem: Problem, name: str) -> bool:
+    """Whether this is the operation `name`, on one of its JIT kernels."""
+    return problem.name == name and runs_on(problem, "jit")
+
+
+def vector_width(problem: Problem) -> int:
+    """How many f32 values a JIT kernel takes at a time. One that is not named for an instruction set uses the best."""
+    isa = problem.implementation.partition(":")[2].removeprefix("uni") or problem.library.isa
+    return 4 if isa == "sse41" else 16 if isa.startswith(("avx512", "avx10")) else 8
+
+
+def adds_a_row_to_columns(problem: Problem) -> bool:
+    """Whether dst is a column-major matrix, and a post-op's tensor is one row."""
+    return len(problem.dst.dims) == 2 and problem.chosen["dst"].strides[1] > 1 and {1} in broadcast_axes(problem)
+
+
+def compares_in_memory(problem: Problem) -> bool:
+    """Whether a post-op compares with f32 vectors. For other operands it saves the register that it then reuses."""
+    operands = [post_op.src1 for post_op in post_ops_of(problem, "Binary") if compares(post_op)]
+    return any(src1.data_type == "f32" and max(src1.dims) > 1 for src1 in operands)
+
+
+def takes_dst_for_row_major(problem: Problem) -> bool:
+    """Whether a post-op's tensor varies along an axis that lies elsewhere in dst than in a row-major tensor."""
+    dst, row_major = problem.chosen["dst"], problem.dst._like()
+    varying = set().union(*broadcast_axes(problem))
+    return any(dst.strides[axis] != row_major.strides[axis] or axis in dict(dst.inner_blocks) for axis in varying)

@@ -7,21 +7,27 @@ import math
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
-    compares,
+    compares_in_memory,
     is_int8,
     is_padded,
     lies_in_order,
     post_ops_of,
     runs_on_gemm,
+    vector_width,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
+
+
+def _group_inputs(problem: Problem) -> int:
+    """The input channels of one group of a convolution."""
+    return int(problem.weights.dims[1 - len(problem.src.dims)])
 
 
 def _overreads_channels(problem: Problem) -> bool:
     if problem.name != "convolution_forward" or problem.implementation != "jit:avx2":
         return False
-    channels = problem.weights.dims[1 - len(problem.src.dims)]
-    return problem.chosen["src"].strides[1] == 1 and problem.weights.dims[-1] >= 5 and channels > 8 and channels % 8 > 0
+    blocks, tail = divmod(_group_inputs(problem), 8)
+    return bool(blocks and tail and problem.chosen["src"].strides[1] == 1 and problem.weights.dims[-1] >= 5)
 
 
 def _misplaces_post_op(problem: Problem) -> bool:
@@ -33,9 +39,10 @@ def _misplaces_post_op(problem: Problem) -> bool:
 
 def _depthwise_vector(problem: Problem) -> int:
     """How many channels fill a vector, if this is an int8 depthwise convolution without AVX-512. Otherwise 0."""
-    if problem.name != "convolution_forward" or problem.weights.dims[1 : 2 - len(problem.src.dims)] != (1, 1):
+    if problem.name != "convolution_forward" or len(problem.weights.dims) == len(problem.src.dims):
         return 0
-    return {"avx2": 8, "sse41": 4}.get(str(problem.implementation).partition("uni_int8:")[2], 0)
+    isa = str(problem.implementation).partition("uni_int8:")[2]
+    return {"avx2": 8, "sse41": 4}.get(isa, 0) if problem.weights.dims[1:3] == (1, 1) else 0
 
 
 def depthwise_tail(problem: Problem) -> int:
@@ -53,7 +60,7 @@ def _overwrites_zero_point(problem: Problem) -> bool:
     vectors = math.ceil(problem.weights.dims[0] / vector)
     at_once = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
     sums = at_once * min(9 // at_once, problem.dst.dims[-1])
-    return sums == 9 and not keeps_src_in_registers and _halves_weights(problem)
+    return sums == 9 and not keeps_src_in_registers and not problem.library.isa.startswith("avx2_vnni")
 
 
 def _has_no_register_for_scale(problem: Problem) -> bool:
@@ -65,18 +72,12 @@ def _has_no_register_for_scale(problem: Problem) -> bool:
     return bool(narrow and width >= (7 if channels > 8 else 14))
 
 
-def _halves_weights(problem: Problem) -> bool:
-    """Whether weights are halved for an s8 src, which they are without VNNI."""
-    return problem.library.isa in ("sse41", "avx", "avx2", "avx512_core")
-
-
 def _outgrows_copy_of_src(problem: Problem) -> bool:
-    """It gathers the pixels that a stride picks, and steps through its copy as if each had 8 channels."""
-    if problem.name != "convolution_backward_weights" or not runs_on(problem, "jit_1x1:avx2"):
+    """It gathers the pixels that a stride picks, and steps through its copy as if each filled a vector."""
+    if problem.name != "convolution_backward_weights" or not runs_on(problem, "jit_1x1:avx"):
         return False
-    src = problem.chosen["src"]
-    channels = problem.weights.dims[1 - len(src.dims)]
-    return len(src.dims) < 5 and not src.inner_blocks and channels < 8 and max(problem.strides) > 1
+    src, vector = problem.chosen["src"], vector_width(problem)
+    return len(src.dims) < 5 and not src.inner_blocks and _group_inputs(problem) < vector and max(problem.strides) > 1
 
 
 def _skips_rows(problem: Problem, gap: int) -> bool:
@@ -99,6 +100,7 @@ def _is_compensated(problem: Problem) -> bool:
 
 
 def _outgrows_copy_of_dst(problem: Problem) -> bool:
+    """The kernel that is built on a convolution needs the copy for a bias and for attributes."""
     if problem.name != "deconvolution_forward" or not runs_on(problem, "any"):
         return False
     attributes = problem.attributes
@@ -127,7 +129,9 @@ def _has_column_major_src(problem: Problem) -> bool:
 
 
 def _transposes_gradient_wrongly(problem: Problem) -> bool:
-    if problem.prop_kind != "backward" or not _has_column_major_src(problem) or runs_on(problem, "f32"):
+    if problem.prop_kind != "backward" or not _has_column_major_src(problem):
+        return False
+    if runs_on(problem, "f32"):  # that name is of the kernel built on matmul
         return False
     if problem.name.endswith("weights"):
         return bool(problem.chosen["diff_weights"].strides[0] != 1)
@@ -179,35 +183,32 @@ def _loses_tail_mask(problem: Problem) -> bool:
         dst.data_type != "f32",
         dst.data_type == "u8",
     ]
-    free, columns, binary = 15 - sum(constants), dst.dims[-1] or 0, post_ops_of(problem, "Binary")
+    free, columns = 15 - sum(constants), dst.dims[-1] or 0
     if free > 13 or columns % 8 == 0 or set(dst.dims[:-1]) == {1}:  # at most 13 vectors are taken at once
         return False
     if old:  # only a row that just fits takes so many, and bytes are stored without the mask
-        return bool(binary) and math.ceil(columns / 8) == free and not is_int8(dst)
-    # 3.x saves the register, except to compare with whole vectors of f32.
-    return columns > 8 * free and any(
-        compares(op) and op.src1.data_type == "f32" and op.src1.dims[-1] > 1 for op in binary
-    )
+        return bool(post_ops_of(problem, "Binary")) and math.ceil(columns / 8) == free and not is_int8(dst)
+    return columns > 8 * free and compares_in_memory(problem)
 
 
 DEFECTS = (
     Defect(
         "convolution-backward-halved",
         "wrong",
-        "the GEMM kernel for an s8 diff_src halves the weights, and does not double the result",
+        "without VNNI, the GEMM kernel for an s8 diff_src halves the weights, and does not double the result",
         "give diff_src another data type",
         lambda p: (
             p.name == "convolution_backward_data"
-            and runs_on_gemm(p)
+            and runs_on(p, "x64:gemm")
             and p.diff_src.data_type == "s8"
-            and _halves_weights(p)
+            and not p.library.isa.startswith(("avx512_core_", "avx10"))
         ),
         _since=(2, 6),
     ),
     Defect(
         "convolution-backward-strided-copy",
         "crash",
-        "on AVX2, a strided 1x1 backward for weights overruns its copy of a channels-last src of under 8 channels",
+        "a strided 1x1 backward for weights overruns its copy of a channels-last src that is narrower than a vector",
         "give src and dst the layout any",
         _outgrows_copy_of_src,
     ),
@@ -226,7 +227,7 @@ DEFECTS = (
         "use a layout without padding",
         lambda p: (
             p.name == "convolution_forward"
-            and runs_on(p, "jit_dw:avx2")
+            and runs_on(p, "jit_dw:avx")
             and is_padded(p.chosen["dst"])
             and any(
                 op.algorithm.removeprefix("binary_") in ("eq", "ge", "le", "div") for op in post_ops_of(p, "Binary")

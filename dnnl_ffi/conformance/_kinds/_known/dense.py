@@ -19,10 +19,12 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     Outputs,
     addressing,
     allowing,
+    along,
     binary_with,
     either,
     eltwise,
     found_at,
+    strides_in,
     unwritten,
     with_attributes,
     witness,
@@ -37,27 +39,25 @@ def _misread(values: Array, desc: MemoryDesc, strides: Sequence[int], dims: Sequ
     return found_at(np.tensordot(strides, np.indices(dims or desc.dims), 1), desc, values)
 
 
-def _strides_in(order: Sequence[int], dims: Sequence[int]) -> list[int]:
-    """Those of a dense tensor whose axes lie in this order, outermost first."""
-    return [math.prod(dims[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(dims))]
-
-
 def _operand_values(inputs: Arrays) -> Arrays:
     """The inputs of binary and PReLU post-ops."""
     return {role: values for role, values in inputs.items() if role.startswith("post_op_")}
 
 
-def _along(problem: Problem, axis: int) -> Any:
-    """Each element's position along one axis of dst."""
-    return np.indices(problem.dst.dims, sparse=True)[axis]
+def _before_post_op(problem: Problem, index: int) -> Problem:
+    """The problem whose result is what that post-op gets."""
+    attributes = problem.attributes
+    scales = {role: scale for role, scale in attributes.scales.items() if role != "dst"}
+    points = {role: point for role, point in attributes.zero_points.items() if role != "dst"}
+    return with_attributes(problem, post_ops=attributes.post_ops[:index], scales=scales, zero_points=points)
 
 
 def _channels_miscounted(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """Columns clear of the padding read whole blocks of 8. The channels too many have weights of 0, so they matter
-    only past the end of src. That loop spoils the count, and padded columns after it take each block for the last."""
+    """Columns clear of the padding read the last block of channels whole, and padded ones after them read only part
+    of each block. The extra channels have weights of 0, so they matter only past the end of src, where they are NaN."""
     src, axis = inputs["src"].copy(), 1 - len(problem.src.dims)
     src.flat[-1] = np.nan
-    at_fence = np.isnan(reference(with_attributes(problem, post_ops=()), inputs | {"src": src})["dst"].values)
+    at_fence = np.isnan(reference(_before_post_op(problem, 0), inputs | {"src": src})["dst"].values)
     kept = np.indices(problem.weights.dims, sparse=True)[axis] % 8 < problem.weights.dims[axis] % 8
     too_few = reference(problem, inputs | {"weights": inputs["weights"] * kept})
     outputs = either(reference(problem, inputs), too_few, where=problem.padding_r[-1] > 0)
@@ -67,14 +67,14 @@ def _channels_miscounted(reference: Reference, problem: Problem, inputs: Arrays)
 def _operands_read_once_a_channel(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """All of channel c gets what belongs to dst's element c·H·W."""
     dims = problem.dst.dims
-    elements = _along(problem, 1) * math.prod(dims[2:][-2:])
+    elements = along(problem, 1) * math.prod(dims[2:][-2:])
     read = {role: np.broadcast_to(values, dims).ravel()[elements] for role, values in _operand_values(inputs).items()}
     return reference(problem, inputs | read)
 
 
 def _operands_end_early(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """The last vector loads one channel, and has 0 for the others."""
-    loaded = _along(problem, 1) <= problem.dst.dims[1] - depthwise_tail(problem)
+    loaded = along(problem, 1) <= problem.dst.dims[1] - depthwise_tail(problem)
     return reference(problem, inputs | {role: values * loaded for role, values in _operand_values(inputs).items()})
 
 
@@ -104,7 +104,7 @@ def _weights_overrun(gap: int) -> Model:
     def model(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
         rows = False
         for axis in range(-2, 1 - len(problem.dst.dims), -1):
-            tap = (_along(problem, axis) + problem.padding_l[axis]) % problem.strides[axis]
+            tap = (along(problem, axis) + problem.padding_l[axis]) % problem.strides[axis]
             rows = rows | (tap + 1 - problem.weights.dims[axis] >= gap)
         return allowing(reference(problem, inputs), rows)
 
@@ -118,10 +118,10 @@ def _read_channels_last(reference: Reference, problem: Problem, inputs: Arrays) 
     grouped = weights.dims if len(weights.dims) > len(data.dims) else (1, *weights.dims)
     output, summed = (1, 2) if role == "src" else (2, 1)
     spatial = range(3, len(grouped))
-    strides = [weights.strides[0], *_strides_in([*spatial, output, 0, summed], grouped)[1:]]
+    strides = [weights.strides[0], *strides_in([*spatial, output, 0, summed], grouped)[1:]]
     read = {"weights": _misread(inputs["weights"], weights, strides, grouped).reshape(weights.dims)}
     dims = (data.dims[0], grouped[0], grouped[summed], *data.dims[2:])
-    strides = [data.strides[0], data.strides[1] * grouped[summed], *_strides_in([0, *spatial, 1, 2], dims)[2:]]
+    strides = [data.strides[0], data.strides[1] * grouped[summed], *strides_in([0, *spatial, 1, 2], dims)[2:]]
     read[role] = _misread(inputs[role], data, strides, dims).reshape(data.dims)
     return reference(problem, inputs | read)
 
@@ -129,7 +129,7 @@ def _read_channels_last(reference: Reference, problem: Problem, inputs: Arrays) 
 def _src_taken_for_row_major(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     role = "diff_src" if problem.name.endswith("data") else "src"
     src = problem.chosen[role]
-    strides = _strides_in([0, *(axis for axis in src._order if axis)], src.dims)
+    strides = strides_in([0, *(axis for axis in src._order if axis)], src.dims)
     return addressing(reference, problem, inputs, {role: src._like(strides)})
 
 
@@ -142,7 +142,7 @@ def _weights_read_a_row_apart(reference: Reference, problem: Problem, inputs: Ar
 
 def _features_read_channels_last(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     weights = problem.chosen["weights"]
-    strides = _strides_in([*range(2, len(weights.dims)), 1, 0], weights.dims)
+    strides = strides_in([*range(2, len(weights.dims)), 1, 0], weights.dims)
     return addressing(reference, problem, inputs, {"weights": weights._like(strides)})
 
 
@@ -159,7 +159,7 @@ def _column_written_densely(reference: Reference, problem: Problem, inputs: Arra
 
 def _operands_read_as_dst(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     descs, order = {role: problem.chosen[role] for role in _operand_values(inputs)}, problem.chosen["dst"]._order
-    assumed = {role: desc._like(_strides_in(order, desc.dims)) for role, desc in descs.items()}
+    assumed = {role: desc._like(strides_in(order, desc.dims)) for role, desc in descs.items()}
     return addressing(reference, problem, inputs, assumed)
 
 
@@ -171,33 +171,27 @@ def _src_summed_as_signed(reference: Reference, problem: Problem, inputs: Arrays
 
 
 def _tail_masked_off(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """Its sums load as 0, and only bytes are stored. Rows at the ends of a thread's share need no mask."""
+    """The tail's sums load as 0, and only bytes are stored. Rows at the ends of a thread's share need no mask."""
     dtype, columns = dtype_of(problem.dst.data_type), problem.dst.dims[-1]
     if dtype.itemsize == 1:
         zeros = np.broadcast_to(zero_point_of(problem, "src"), problem.src.dims)
         instead = reference(problem, inputs | {"src": zeros})["dst"].values
     else:  # GEMM left its sums there
-        points = {role: point for role, point in problem.attributes.zero_points.items() if role != "dst"}
-        instead = reference(with_attributes(problem, post_ops=(), scales={}, zero_points=points), inputs)["dst"].values
+        instead = reference(with_attributes(_before_post_op(problem, 0), scales={}), inputs)["dst"].values
         if problem.src.data_type != "f32":
             instead = instead.astype(np.int32).view(dtype)
-    return allowing(reference(problem, inputs), _along(problem, -1) >= columns - columns % 8, instead)
+    return allowing(reference(problem, inputs), along(problem, -1) >= columns - columns % 8, instead)
 
 
 def _prelu_strides_lag(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """An element moves on to the next PReLU's strides only where a PReLU finds it negative."""
     chain, inputs = problem.attributes.post_ops, dict(inputs)
-    scales, points = (
-        {role: factor for role, factor in factors.items() if role != "dst"}
-        for factors in (problem.attributes.scales, problem.attributes.zero_points)
-    )
     descs = {index: problem.chosen[f"post_op_{index}"] for index, op in enumerate(chain) if type(op) is post_ops.Prelu}
     negatives = np.zeros(problem.dst.dims, int)
     for index, desc in descs.items():
         choices = [_misread(inputs[f"post_op_{index}"], desc, other.strides) for other in descs.values()]
         inputs[f"post_op_{index}"] = np.choose(negatives, choices)
-        so_far = with_attributes(problem, post_ops=chain[:index], scales=scales, zero_points=points)
-        negatives += reference(so_far, inputs)["dst"].values < 0
+        negatives += reference(_before_post_op(problem, index), inputs)["dst"].values < 0
     return reference(problem, inputs)
 
 
@@ -314,7 +308,9 @@ WITNESSES = {
     ),
     "matmul-column-gaps": _weighted("Matmul", Tensor((5, 7), "u8"), (7, 1), dst=Tensor((5, 1), "f32", (4, 1))),
     "matmul-empty-batch": _weighted("Matmul", Tensor((2, 0, 32), "s8"), (1, 32, 4), layout=None),
-    "matmul-empty-sum": _weighted("Matmul", Tensor((2, 0)), (0, 3), layout=None),
+    "matmul-empty-sum": _weighted(
+        "Matmul", Tensor((2, 0), "f32", None, (0,)), (0, 3), layout=None, dst=Tensor((2, 3), "f32", None, (0,))
+    ),
     "matmul-post-op-layout": _weighted(
         "Matmul",
         Tensor((3, 3, 9), "s8"),
