@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         SlowKernelWarning,
         UnimplementedError,
     )
-    from dnnl_ffi.formats.verbose import parse_verbose
+    from dnnl_ffi.formats.verbose import UnreadableLine, VerboseLog, VerboseRecord, parse_verbose
     from dnnl_ffi.functional.convolution import conv
     from dnnl_ffi.functional.matrices import matmul
     from dnnl_ffi.functional.plan import Plan, Step, explain
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from dnnl_ffi.primitive import Execution, Primitive
     from dnnl_ffi.primitive_desc import PrimitiveDesc
     from dnnl_ffi.runtime import Engine, Stream, get_num_threads, num_threads, set_num_threads
-    from dnnl_ffi.timing import time_implementations
+    from dnnl_ffi.timing import Timing, Timings, time_implementations
 else:
     __getattr__ = lazy_getattr(__name__)
 
@@ -69,7 +69,12 @@ __all__ = [
     "SlowKernelWarning",
     "Step",
     "Stream",
+    "Timing",
+    "Timings",
     "UnimplementedError",
+    "UnreadableLine",
+    "VerboseLog",
+    "VerboseRecord",
     "Version",
     "augru",
     "avg_pool",

@@ -13,7 +13,7 @@ from dnnl_ffi._operation import Problem, argument_number, require_broadcastable
 from dnnl_ffi.attributes import Attributes, values_and_axes
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 from dnnl_ffi.library import Library, require_same
-from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 
 _RNN_WEIGHTS = {"rnn_weights_qparams": "weights_layer", "rnn_weights_projection_qparams": "weights_projection"}
 
@@ -70,7 +70,7 @@ def post_op_argument(library: Library, index: int, post_op: object) -> int:
 def prelu_weights(post_op: Any, dst: MemoryDesc) -> MemoryDesc:
     """The library does not report this descriptor. Its documentation fixes it: f32, channels last."""
     dims = [size if axis in post_op.axes else 1 for axis, size in enumerate(dst.dims)]
-    return dst._like({3: "acb", 4: "acdb", 5: "acdeb"}.get(len(dims)), dims=dims, data_type="f32")
+    return dst._like(CHANNELS_LAST.get(len(dims)), dims=dims, data_type="f32")
 
 
 def attr_of(library: Library, primitive_desc: Any) -> Any:

@@ -68,7 +68,7 @@ class Problem(SimpleNamespace):
 class Operation(Checked):
     """A description of work, from which a `PrimitiveDesc` is made."""
 
-    _inputs: ClassVar[str]  # the names that execution reads and writes; it skips those that a descriptor lacks
+    _inputs: ClassVar[str] = ""  # the names that execution reads and writes; it skips those that a descriptor lacks
     _outputs: ClassVar[str]
     _in_place: ClassVar[tuple[str, ...]] = ()  # the inputs that dst, or diff_src, may replace
     _run_time_dims: ClassVar[bool] = False
@@ -84,7 +84,8 @@ class Operation(Checked):
 
     @classmethod
     def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
-        return cls._inputs.split(), cls._outputs.split()
+        numbered = [f"src{index}" for index in range(len(problem.srcs or ()))]
+        return cls._inputs.split() + numbered, cls._outputs.split()
 
     def _given(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

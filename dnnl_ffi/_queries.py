@@ -19,6 +19,10 @@ T = TypeVar("T")
 _DESC_QUERIES = ("src", "diff_src", "weights", "diff_weights", "dst", "diff_dst", "workspace", "scratchpad", "exec_arg")
 
 
+def is_reference(kind: str, implementation: str) -> bool:
+    return "ref" in implementation and kind != "rnn"  # a cell called `ref` runs on fast GEMM
+
+
 class _Query(property, Generic[T]):
     """A property that keeps its type, and is None for a primitive that has no such thing."""
 

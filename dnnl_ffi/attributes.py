@@ -81,6 +81,11 @@ class Attributes(Checked):
         if self.rnn_data_qparams is not None and len(self.rnn_data_qparams) != 2:
             raise ArgumentError(f"rnn_data_qparams must be (scale, shift), not {brief(self.rnn_data_qparams)}")
 
+    @property
+    def _accumulates(self) -> bool:
+        """Whether dst is an input too."""
+        return any(isinstance(post_op, Sum) for post_op in self.post_ops)
+
     def _given(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
         return {name: dict(value) if isinstance(value, Mapping) else value for name, value in values.items() if value}

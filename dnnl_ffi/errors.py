@@ -41,7 +41,9 @@ class MissingSymbolError(UnimplementedError, AttributeError):
 
 
 class DefectError(Error):
-    """The build is known to crash on this valid request, so it was not sent. The message names the defect.
+    """The build is known to crash on this valid request, or to have no right kernel for an array function.
+
+    The request was not sent. The message names the defect.
 
     >>> issubclass(dnnl.DefectError, dnnl.Error)
     True

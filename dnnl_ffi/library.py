@@ -61,8 +61,8 @@ class Library:
     c: Any
     """The raw level: the C functions and constants, complete and unchecked."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = as_instance("path", path, Path)
+    def __init__(self, _path: Path) -> None:
+        self.path = path = as_instance("path", _path, Path)
         self._shared_object = _loader.open_shared_object(path)
         self.version, self.threading = _identify(path, self._shared_object)
         self._abi = open_abi(str(path), _loader.FLAGS, self.version)

@@ -17,6 +17,7 @@ from dnnl_ffi.library import Library, library_or_default
 
 _RUN_TIME = -(2**63)
 _MOST_ELEMENTS = 2**48
+CHANNELS_LAST = {3: "nwc", 4: "nhwc", 5: "ndhwc"}  # by rank
 
 
 class MemoryDesc:
@@ -273,8 +274,8 @@ def describe_array(name: str, array: Array, library: Library | None) -> MemoryDe
     # An axis of length 1 can have any stride, and an odd one sends a primitive to its slow kernel. So prefer tags.
     if array.flags.c_contiguous:
         return MemoryDesc(array.shape, data_type, library=library)
-    if 3 <= array.ndim <= 5 and array.transpose(0, *range(2, array.ndim), 1).flags.c_contiguous:
-        return MemoryDesc(array.shape, data_type, ("nwc", "nhwc", "ndhwc")[array.ndim - 3], library=library)
+    if array.ndim in CHANNELS_LAST and array.transpose(0, *range(2, array.ndim), 1).flags.c_contiguous:
+        return MemoryDesc(array.shape, data_type, CHANNELS_LAST[array.ndim], library=library)
     steps = [(size, stride // array.itemsize) for size, stride in zip(array.shape, array.strides, strict=True)]
     beyond = max(size * stride for size, stride in steps if size > 1)
     strides = [step if size > 1 else beyond for size, step in steps]

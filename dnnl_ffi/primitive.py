@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi import defects, post_ops
+from dnnl_ffi import defects
 from dnnl_ffi._abi import creation_lock
 from dnnl_ffi._arguments import as_memory, require_apart, require_layout, require_packed
 from dnnl_ffi._arrays import Array, as_array
@@ -76,7 +76,7 @@ class Primitive:
         self._stream = Stream(desc.engine)
         self._idle: list[Launch] = []  # pop and append are atomic, so threads need no lock
         self._held = {role: Memory(desc.inputs[role]) for role in desc._problem.zeros or ()}
-        self._accumulates = any(isinstance(post_op, post_ops.Sum) for post_op in desc.attributes.post_ops)
+        self._accumulates = desc.attributes._accumulates
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         """Run on arrays or Memory of any layout. Returns each output as a new array; a workspace stays Memory.
@@ -241,8 +241,8 @@ class Execution:
     outputs: dict[str, Memory]
     """The memory that each run writes, by argument name."""
 
-    def __init__(self, launch: Launch, memories: dict[str, Memory], outputs: dict[str, Memory]) -> None:
-        self._run, self._memories, self.outputs = launch.run, memories, outputs
+    def __init__(self, _launch: Launch, _memories: dict[str, Memory], _outputs: dict[str, Memory]) -> None:
+        self._run, self._memories, self.outputs = _launch.run, _memories, _outputs
         self._lock = threading.Lock()  # two runs at once would share the scratchpad
         _executions.add(self)
 

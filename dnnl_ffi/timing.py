@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnl_ffi import post_ops
 from dnnl_ffi._arrays import Array, dtype_of, new_array
 from dnnl_ffi._checks import as_bool, as_float, brief
 from dnnl_ffi._display import html_table, text_table
@@ -20,8 +19,6 @@ from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, Unimp
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.primitive import Primitive
 from dnnl_ffi.primitive_desc import PrimitiveDesc
-
-__all__ = ["Timing", "Timings", "time_implementations"]
 
 # Kernels add in different orders, and round in different places. Integers and f32 get the default.
 _TOLERANCES, _DEFAULT_TOLERANCE = {"f16": 4e-3, "tf32": 4e-3, "bf16": 3e-2, "any": 3e-2}, 1e-4
@@ -149,7 +146,7 @@ def time_implementations(
 
 def _arguments(desc: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, and a value for each input that it lacks."""
-    wanted = desc.inputs | ({"dst": desc.outputs["dst"]} if _accumulates(desc) else {})
+    wanted = desc.inputs | ({"dst": desc.outputs["dst"]} if desc.attributes._accumulates else {})
     forward = desc._problem.forward
     for role in given:
         if role not in wanted:
@@ -164,10 +161,6 @@ def _arguments(desc: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Any]:
         role: known[role] if role in known else _random(role, tensor.dims, _given_as(desc, role))
         for role, tensor in wanted.items()
     }
-
-
-def _accumulates(desc: PrimitiveDesc) -> bool:
-    return any(isinstance(post_op, post_ops.Sum) for post_op in desc.attributes.post_ops)
 
 
 def _given_as(desc: PrimitiveDesc, role: str) -> np.dtype[Any]:
@@ -191,7 +184,7 @@ def _random(role: str, dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 def _measure(kernel: PrimitiveDesc, arguments: dict[str, Any], seconds: float) -> tuple[dict[str, Array], float]:
     """The kernel's results, and its median time in microseconds. The run that gives the results warms it up."""
     primitive = Primitive(kernel).hold(**{role: arguments[role] for role in kernel.inputs})
-    accumulated = {"dst": arguments["dst"]} if _accumulates(kernel) else {}
+    accumulated = {"dst": arguments["dst"]} if kernel.attributes._accumulates else {}
     results = primitive(**accumulated)
     results.pop("workspace", None)  # each kernel has its own format
     run = primitive.bind(**{role: Memory(output) for role, output in kernel.outputs.items()})

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dnnl_ffi import ops
+from dnnl_ffi._display import text_table
 from dnnl_ffi._operation import Backward
 from dnnl_ffi.errors import Error
 from dnnl_ffi.library import Library
@@ -24,9 +25,7 @@ def support_table(library: Library) -> Iterator[str]:
     lacking = [name for name in _DATA_TYPES if set(kernels[name]) == {_NONE}]
     columns = [*zip(("primitive", "direction"), *map(_labels, kinds), strict=True)]
     columns += [(name, *kernels[name]) for name in _DATA_TYPES if name not in lacking]
-    widths = [max(map(len, column)) for column in columns]
-    for row in zip(*columns, strict=True):
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+    yield text_table(zip(*columns, strict=True))
     yield ""
     if lacking:
         yield f"Nothing runs in {', '.join(lacking)}."

@@ -15,12 +15,10 @@ from dnnl_ffi._display import html_table
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.formats._text import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
 
-__all__ = ["Record", "Unreadable", "VerboseLog", "parse_verbose"]
-
 _ROWS_SHOWN = 20
 
 
-class Record(NamedTuple):
+class VerboseRecord(NamedTuple):
     """One executed primitive. The text fields are as oneDNN printed them.
 
     >>> line = "dnnl_verbose,exec,cpu,softmax,jit:avx2,forward_inference,data_f32::blocked:ab:f0,,axis:1,8x10,0.02"
@@ -53,11 +51,11 @@ class Record(NamedTuple):
     """When it started, in milliseconds, if the log has timestamps."""
 
 
-class Unreadable(NamedTuple):
+class UnreadableLine(NamedTuple):
     """A line that looks like oneDNN's, but gave no record.
 
     >>> dnnl.parse_verbose("onednn_verbose,exec,cpu,reorder,jit:u").unreadable
-    (Unreadable(line=1, reason='it is cut off', text='onednn_verbose,exec,cpu,reorder,jit:u'),)
+    (UnreadableLine(line=1, reason='it is cut off', text='onednn_verbose,exec,cpu,reorder,jit:u'),)
     """
 
     line: int
@@ -75,17 +73,17 @@ class Remark(NamedTuple):
     text: str
 
 
-class VerboseLog(list[Record]):
+class VerboseLog(list[VerboseRecord]):
     """What `parse_verbose` returns: a list of records, which also knows the lines that could not be read.
 
     >>> dnnl.parse_verbose("epoch 1\\nonednn_verbose,exec,cpu,reo")
     <VerboseLog of 0 executions in 0 ms; 1 unreadable, first on line 2: it is cut off>
     """
 
-    unreadable: tuple[Unreadable, ...]
+    unreadable: tuple[UnreadableLine, ...]
     """Each line that looks like oneDNN's and gave no record, with its number and the reason."""
 
-    def __init__(self, records: Iterable[Record] = (), unreadable: Iterable[Unreadable] = ()) -> None:
+    def __init__(self, records: Iterable[VerboseRecord] = (), unreadable: Iterable[UnreadableLine] = ()) -> None:
         super().__init__(records)
         self.unreadable = tuple(unreadable)
 
@@ -103,7 +101,7 @@ class VerboseLog(list[Record]):
 
 
 def parse_verbose(text: str | bytes | os.PathLike[str] | IO[Any]) -> VerboseLog:
-    """Read an `ONEDNN_VERBOSE=1` log: one `Record` for each executed primitive, in order.
+    """Read an `ONEDNN_VERBOSE=1` log: one `VerboseRecord` for each executed primitive, in order.
 
     `text` is the log itself, its bytes, a `Path` or an open file. Bytes may be gzipped or UTF-16. Other output,
     prefixes, colours and Markdown are passed over. A line that looks like oneDNN's and cannot be read is in the
@@ -131,8 +129,8 @@ def parse_verbose(text: str | bytes | os.PathLike[str] | IO[Any]) -> VerboseLog:
 
 def _collect(stream: IO[str]) -> VerboseLog:
     entries = [entry for entry in scan(stream) if not isinstance(entry, Remark)]
-    records = (entry for entry in entries if isinstance(entry, Record))
-    return VerboseLog(records, (entry for entry in entries if isinstance(entry, Unreadable)))
+    records = (entry for entry in entries if isinstance(entry, VerboseRecord))
+    return VerboseLog(records, (entry for entry in entries if isinstance(entry, UnreadableLine)))
 
 
 _MARKER = re.compile(r"""(?:onednn|dnnl|mkldnn)(?:_graph)?_verbose(?=[,;|]|\s*$|["'\s,]+(?:exec|primitive|v1)\b)""")
@@ -161,31 +159,31 @@ class _UnreadableError(Exception):
     """Its message has nothing from the line, so that reasons can be counted in bounded memory."""
 
 
-def scan(stream: IO[str]) -> Iterator[Record | Unreadable | Remark]:
+def scan(stream: IO[str]) -> Iterator[VerboseRecord | UnreadableLine | Remark]:
     """Everything of oneDNN's in a stream, one line at a time."""
     number, template = 0, _TEMPLATE
     try:
         for number, line in numbered_lines(stream):
             if line is None:
-                yield Unreadable(number, f"it has over {LONGEST_LINE:,} characters", "")
+                yield UnreadableLine(number, f"it has over {LONGEST_LINE:,} characters", "")
                 continue
             line = _undecorated(line)
             # The count spares the search for another marker, which takes longer than all the rest.
             starts = [match.start() for match in itertools.islice(_MARKER.finditer(line), line.count("_verbose"))]
             if not starts and ":blocked:" in line and "," in line:
-                yield Unreadable(number, "its start is missing", line.strip()[:200])
+                yield UnreadableLine(number, "its start is missing", line.strip()[:200])
             # There are several where threads wrote at once, or where pasting lost the line ends.
             for start, end in zip(starts, [*starts[1:], None], strict=False):
                 try:
                     entry = _read(number, line[start:end], template)
                 except _UnreadableError as error:
-                    yield Unreadable(number, str(error), line[start:end].strip()[:200])
+                    yield UnreadableLine(number, str(error), line[start:end].strip()[:200])
                     continue
                 if isinstance(entry, Remark):
                     template = _template_in(entry.text) or template
                 yield entry
     except DAMAGED_GZIP:
-        yield Unreadable(number + 1, "the gzip data is cut off or damaged from here on", "")
+        yield UnreadableLine(number + 1, "the gzip data is cut off or damaged from here on", "")
 
 
 def _undecorated(line: str) -> str:
@@ -204,7 +202,7 @@ def _template_in(text: str) -> tuple[str, ...] | None:
     return names[: max(map(names.index, _TEMPLATE)) + 1] if set(_TEMPLATE) <= set(names) else None
 
 
-def _read(number: int, text: str, template: tuple[str, ...]) -> Record | Remark:
+def _read(number: int, text: str, template: tuple[str, ...]) -> VerboseRecord | Remark:
     head = _HEAD.match(text)
     if head is None:
         raise _UnreadableError("it does not start as a line of oneDNN's does, with commas and an operation")
@@ -227,7 +225,7 @@ def _read(number: int, text: str, template: tuple[str, ...]) -> Record | Remark:
         raise _UnreadableError(_CUT_OFF)
     if len(values) > 9 and values[8] == time[1] and values[9][:1].isdigit():
         raise _UnreadableError("its time has a decimal comma, or it has a field too many")
-    return Record(number, *_fields(*values[:8]), float(time[1]), float(timestamp) if timestamp else None)
+    return VerboseRecord(number, *_fields(*values[:8]), float(time[1]), float(timestamp) if timestamp else None)
 
 
 def _with_missing_field(values: list[str], text: str) -> list[str]:

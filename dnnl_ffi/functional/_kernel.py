@@ -11,6 +11,7 @@ from typing import Any
 from dnnl_ffi import defects
 from dnnl_ffi._lazy import cached_property
 from dnnl_ffi._operation import Operation
+from dnnl_ffi._queries import is_reference
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
 from dnnl_ffi.functional.plan import trace
@@ -29,7 +30,7 @@ class Kernel:
     def __init__(self, desc: PrimitiveDesc) -> None:
         self.desc = desc
         self.purpose = ""  # for `explain`, where the kind does not tell it
-        self.is_reference = "ref" in desc.implementation and desc.kind != "rnn"  # a `ref` cell runs on fast GEMM
+        self.is_reference = is_reference(desc.kind, desc.implementation)
         self.is_jit = "jit" in desc.implementation or "brg" in desc.implementation
 
     def __call__(self, *pointers: Any) -> None:

@@ -30,7 +30,7 @@ from dnnl_ffi.functional._program import (
     pieces,
 )
 from dnnl_ffi.library import Library
-from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
 from dnnl_ffi.primitive import Reorder
 
@@ -195,7 +195,7 @@ class PoolingPlan(Program):
         if self._strip:
             groups = Run(0, src.dims[1] // self._strip, 1)
             segments = [*segments, Segment(groups, groups, kernel=1, stride=1, before=0, after=0)]
-            layout = f"n{'dhw'[-len(segments) :]}c"
+            layout = CHANNELS_LAST[2 + len(segments)]
             src, dst = (
                 self.desc((n, self._strip, *rest, groups.length), layout) for n, _, *rest in (src.dims, dst.dims)
             )

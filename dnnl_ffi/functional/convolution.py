@@ -14,13 +14,12 @@ from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._kernel import MOST_PLANS, Kernel, kernel, kernel_or_none
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
 from dnnl_ffi.library import Library, library_or_default
-from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi.ops._windows import MOST_PADDING
 from dnnl_ffi.ops.convolution import ConvolutionForward
 from dnnl_ffi.primitive import Reorder
 
 _PIECE_BYTES = 1 << 22  # of input and output in one call, so that they stay in cache between the reorders
-_CHANNELS_LAST = {3: "nwc", 4: "nhwc", 5: "ndhwc"}
 
 Shape = tuple[int, ...]
 
@@ -141,7 +140,7 @@ class _Plan:
         starts = [min(start, images - count) for start in range(0, images, count)]
         self._pieces = [(start * src_bytes, start * dst_bytes) for start in starts]
 
-        last = _CHANNELS_LAST[len(geometry.src)]
+        last = CHANNELS_LAST[len(geometry.src)]
         src, dst = (
             describe((count, *shape[1:]), layout=last if channels_last else None)
             for shape in (geometry.src, geometry.dst)

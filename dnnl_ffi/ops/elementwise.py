@@ -147,15 +147,11 @@ class Sum(Operation):
     [3.0, 3.0]
     """
 
-    _in_place = ("src0",)
+    _outputs, _in_place = "dst", ("src0",)
 
     srcs: Sequence[Tensor]
     scales: Sequence[float] | None = None
     dst: Tensor | None = None
-
-    @classmethod
-    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
-        return [f"src{index}" for index in range(len(problem.srcs))], ["dst"]
 
     @classmethod
     def _complete(cls, problem: Problem) -> None:

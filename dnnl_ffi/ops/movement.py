@@ -9,7 +9,7 @@ from dnnl_ffi._fields import Tensor
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi._operation import Backward, Operation, Problem
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi.primitive import Reorder as Reorder  # it lives with Primitive, which reorders for its callers
 from dnnl_ffi.primitive_desc import PrimitiveDesc
 
@@ -23,13 +23,11 @@ class Concat(Operation):
     [0.0, 1.0, 1.0]
     """
 
+    _outputs = "dst"
+
     srcs: Sequence[Tensor]
     axis: int
     dst: Tensor | None = None
-
-    @classmethod
-    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
-        return [f"src{index}" for index in range(len(problem.srcs))], ["dst"]
 
     @classmethod
     def _complete(cls, problem: Problem) -> None:
@@ -142,4 +140,4 @@ def _point_laid_out_as(src: MemoryDesc, dst: MemoryDesc) -> MemoryDesc:
     if set(src.dims[2:]) != {1} or not src._is_row_major:
         return src
     channels_last = not dst._is_row_major or set(dst.dims[2:]) == {1}
-    return src._like(("nwc", "nhwc", "ndhwc")[len(src.dims) - 3] if channels_last else None)
+    return src._like(CHANNELS_LAST[len(src.dims)] if channels_last else None)

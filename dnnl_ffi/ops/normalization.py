@@ -1,12 +1,4 @@
-"""Batch, layer and group normalization, local response normalization, and softmax.
-
-The first three compute `dst = scale * (src - mean) / sqrt(variance + epsilon) + shift`. Their `flags` are:
-
-- `use_scale`, `use_shift`: take `scale` and `shift`, which have one value a channel.
-- `use_global_stats`: take `mean` and `variance`. Otherwise they are computed, and in training returned.
-- `fuse_norm_relu`, `fuse_norm_add_relu` (batch only): apply ReLU, the second after adding `src1`.
-- `rms_norm` (layer only): take the mean as zero.
-"""
+"""Batch, layer and group normalization, local response normalization, and softmax."""
 
 from __future__ import annotations
 
@@ -83,7 +75,15 @@ class _NormalizationBackward(Backward):
 
 @dataclass(frozen=True, kw_only=True)
 class BatchNormalizationForward(_Normalization):
-    """Normalize each channel of `src` (N, C, *spatial). Statistics are (C,). The module's docstring has the flags.
+    """Normalize each channel of `src` (N, C, *spatial). Statistics are (C,).
+
+    Batch, layer and group normalization compute `dst = scale * (src - mean) / sqrt(variance + epsilon) + shift`.
+    Their `flags` are:
+
+    - `use_scale`, `use_shift`: take `scale` and `shift`, which have one value a channel.
+    - `use_global_stats`: take `mean` and `variance`. Otherwise they are computed, and in training returned.
+    - `fuse_norm_relu`, `fuse_norm_add_relu` (batch only): apply ReLU, the second after adding `src1`.
+    - `rms_norm` (layer only): take the mean as zero.
 
     >>> x = np.array([[1], [3]], np.float32)
     >>> dnnl.Primitive(dnnl.ops.BatchNormalizationForward(src=x, epsilon=0))(src=x)["dst"].tolist()
@@ -94,6 +94,8 @@ class BatchNormalizationForward(_Normalization):
 @dataclass(frozen=True, kw_only=True)
 class LayerNormalizationForward(_Normalization):
     """Normalize along the last axis of `src`. Statistics have its other dims, in the layout of `stat` if given.
+
+    The formula and the `flags` are those of `BatchNormalizationForward`.
 
     >>> x = np.array([[1, 3]], np.float32)
     >>> dnnl.Primitive(dnnl.ops.LayerNormalizationForward(src=x, epsilon=0))(src=x)["dst"].tolist()
@@ -113,7 +115,7 @@ class LayerNormalizationForward(_Normalization):
 class GroupNormalizationForward(_Normalization):
     """Normalize each of the `groups` of channels of each image in `src` (N, C, *spatial). Statistics are (N, groups).
 
-    It needs oneDNN 3.3 or later.
+    The formula and the `flags` are those of `BatchNormalizationForward`. It needs oneDNN 3.3 or later.
 
     >>> dnnl.ops.GroupNormalizationForward(src=dnnl.MemoryDesc((1, 8, 4, 4)), groups=2).groups
     2

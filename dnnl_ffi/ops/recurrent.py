@@ -1,12 +1,4 @@
-"""Recurrent cells.
-
-With T steps, N rows, C input and H hidden channels, L layers, D directions and G gates: `src_layer` is (T, N, C),
-`weights_layer` (L, D, C, G, H), `weights_iter` (L, D, H, G, H), `bias` (L, D, G, H), `src_iter` and `dst_iter`
-(L, D, N, H), and `dst_layer` (T, N, H), or (T, N, 2H) for `bidirectional_concat`.
-
-A backward primitive adds to `diff_weights_*` and `diff_bias`, so those that you pass must be initialised, unless
-`diff_weights_overwrite` is set (oneDNN 3.1 on).
-"""
+"""Recurrent cells."""
 
 from __future__ import annotations
 
@@ -97,7 +89,7 @@ class _CellBackward(Backward):
 class VanillaRnnForward(_Cell):
     """h′ = activation(Wx + Uh + b), with `relu` (negative slope `alpha`), `tanh` or `logistic`. G = 1.
 
-    The module's docstring has the shapes. `src_iter` and `bias` default to zeros; `dst_iter` is written if given.
+    The tensors are those of `GruForward`.
 
     >>> x, w = np.ones((2, 1, 1), np.float32), np.ones((1, 1, 1, 1, 1), np.float32)
     >>> op = dnnl.ops.VanillaRnnForward(activation="relu", src_layer=x, weights_layer=w, weights_iter=w)
@@ -123,7 +115,8 @@ class LstmForward(_Cell):
     """An LSTM with gates (i, f, c̃, o), G = 4. The cell states `src_iter_c` and `dst_iter_c` are (L, D, N, H).
 
     `weights_peephole` (L, D, 3, H) lets i, f and o see the cell state. `weights_projection` (L, D, H, P) makes the
-    hidden state P wide. `src_iter` goes with `src_iter_c`, and `dst_iter` with `dst_iter_c`.
+    hidden state P wide. `src_iter` goes with `src_iter_c`, and `dst_iter` with `dst_iter_c`. The other tensors are
+    those of `GruForward`.
 
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 4, 8), "f32", "any")
     >>> dnnl.PrimitiveDesc(dnnl.ops.LstmForward(src_layer=x, weights_layer=w, weights_iter=w)).cell_kind
@@ -150,6 +143,11 @@ class LstmForward(_Cell):
 class GruForward(_Cell):
     """u, r = σ(Wx + Uh + b); o = tanh(Wx + U(r·h) + b); h′ = u·h + (1 − u)·o. The gates are (u, r, o), G = 3.
 
+    With T steps, N rows, C input and H hidden channels, L layers, D directions and G gates: `src_layer` is (T, N, C),
+    `weights_layer` (L, D, C, G, H), `weights_iter` (L, D, H, G, H), `bias` (L, D, G, H), `src_iter` and `dst_iter`
+    (L, D, N, H), and `dst_layer` (T, N, H), or (T, N, 2H) for `bidirectional_concat`. `src_iter` and `bias` default
+    to zeros; `dst_iter` is written if given. Training also writes a `workspace`.
+
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 3, 8), "f32", "any")
     >>> dnnl.PrimitiveDesc(dnnl.ops.GruForward(src_layer=x, weights_layer=w, weights_iter=w)).dst_layer_desc.dims
     (5, 2, 8)
@@ -159,6 +157,8 @@ class GruForward(_Cell):
 @dataclass(frozen=True, kw_only=True)
 class LbrGruForward(_Cell):
     """A GRU with o = tanh(Wx + r·(Uh + b₄) + b), as in PyTorch. `bias` is (L, D, 4, H), with b₄ last.
+
+    The other tensors are those of `GruForward`.
 
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 3, 8), "f32", "any")
     >>> dnnl.PrimitiveDesc(dnnl.ops.LbrGruForward(src_layer=x, weights_layer=w, weights_iter=w)).bias_desc.dims
@@ -184,7 +184,7 @@ class _AttentionCell(_Cell):
 class AugruForward(_AttentionCell):
     """A GRU whose update gate is (1 − a)·u, for `attention` a of dims (T, N, 1). One layer, left to right.
 
-    `src_iter` and `bias` default to zeros; `dst_iter` is written if given. Training also writes a `workspace`.
+    The other tensors are those of `GruForward`.
 
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 3, 8), "f32", "any")
     >>> dnnl.PrimitiveDesc(dnnl.ops.AugruForward(src_layer=x, weights_layer=w, weights_iter=w)).attention_desc.dims
@@ -204,7 +204,7 @@ class LbrAugruForward(_AttentionCell):
 
 @dataclass(frozen=True, kw_only=True)
 class VanillaRnnBackward(_CellBackward):
-    """A `diff_` of each input of `VanillaRnnForward`, from all its tensors and a `diff_` of each output.
+    """The gradients of `VanillaRnnForward`, with arguments as in `GruBackward`.
 
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 1, 8), "f32", "any")
     >>> op = dnnl.ops.VanillaRnnForward(src_layer=x, weights_layer=w, weights_iter=w, prop_kind="forward_training")
@@ -217,7 +217,7 @@ class VanillaRnnBackward(_CellBackward):
 
 @dataclass(frozen=True, kw_only=True)
 class LstmBackward(_CellBackward):
-    """A `diff_` of each input of `LstmForward`, from all its tensors and a `diff_` of each output.
+    """The gradients of `LstmForward`, with arguments as in `GruBackward`.
 
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 4, 8), "f32", "any")
     >>> op = dnnl.ops.LstmForward(src_layer=x, weights_layer=w, weights_iter=w, prop_kind="forward_training")
@@ -238,6 +238,9 @@ class LstmBackward(_CellBackward):
 class GruBackward(_CellBackward):
     """A `diff_` of each input of `GruForward`, from all its tensors and a `diff_` of each output.
 
+    Every cell's backward adds to `diff_weights_*` and `diff_bias`, so those that you pass must be initialised, unless
+    `diff_weights_overwrite` is set (oneDNN 3.1 on).
+
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 3, 8), "f32", "any")
     >>> op = dnnl.ops.GruForward(src_layer=x, weights_layer=w, weights_iter=w, prop_kind="forward_training")
     >>> dnnl.PrimitiveDesc(dnnl.ops.GruBackward(forward=dnnl.PrimitiveDesc(op))).outputs["diff_src_layer"].dims
@@ -249,7 +252,7 @@ class GruBackward(_CellBackward):
 
 @dataclass(frozen=True, kw_only=True)
 class LbrGruBackward(_CellBackward):
-    """A `diff_` of each input of `LbrGruForward`, from all its tensors and a `diff_` of each output.
+    """The gradients of `LbrGruForward`, with arguments as in `GruBackward`.
 
     >>> x, w = dnnl.MemoryDesc((5, 2, 8)), dnnl.MemoryDesc((1, 1, 8, 3, 8), "f32", "any")
     >>> op = dnnl.ops.LbrGruForward(src_layer=x, weights_layer=w, weights_iter=w, prop_kind="forward_training")
@@ -262,7 +265,7 @@ class LbrGruBackward(_CellBackward):
 
 @dataclass(frozen=True, kw_only=True)
 class AugruBackward(_CellBackward):
-    """A `diff_` of each input of `AugruForward`, from all its tensors and a `diff_` of each output.
+    """The gradients of `AugruForward`, with arguments as in `GruBackward`.
 
     oneDNN's result is not the true gradient, so making the primitive gives a `DefectWarning`.
 
@@ -279,7 +282,7 @@ class AugruBackward(_CellBackward):
 
 @dataclass(frozen=True, kw_only=True)
 class LbrAugruBackward(_CellBackward):
-    """A `diff_` of each input of `LbrAugruForward`, from all its tensors and a `diff_` of each output.
+    """The gradients of `LbrAugruForward`, with arguments as in `GruBackward`.
 
     oneDNN's result is not the true gradient, so making the primitive gives a `DefectWarning`.
 

@@ -10,7 +10,7 @@ from dnnl_ffi._checks import brief
 from dnnl_ffi._generated.v3_facts import SINCE
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.formats.descriptors import Dims, read_dims, read_sizes
-from dnnl_ffi.formats.verbose import Record
+from dnnl_ffi.formats.verbose import VerboseRecord
 from dnnl_ffi.replay import _attributes, _tensors
 from dnnl_ffi.replay._attributes import integer, number
 from dnnl_ffi.replay._tensors import UnsupportedError
@@ -67,7 +67,7 @@ class Descriptor(NamedTuple):
 
 
 class Line:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: VerboseRecord) -> None:
         self.primitive, self.prop_kind, self.problem = record.primitive, record.prop_kind, record.problem
         self.is_backward = record.prop_kind.startswith("backward")
         self._attributes = record.attributes

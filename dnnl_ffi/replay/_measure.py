@@ -19,7 +19,8 @@ from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.primitive import Primitive, _in_layout
 from dnnl_ffi.primitive_desc import PrimitiveDesc
-from dnnl_ffi.replay._tensors import UnsupportedError, require_room
+from dnnl_ffi.replay._room import require_room
+from dnnl_ffi.replay._tensors import UnsupportedError
 
 _SECONDS, _MOST_RUNS = 0.05, 200
 _FEWEST_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0

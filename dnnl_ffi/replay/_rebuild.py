@@ -12,7 +12,7 @@ from dnnl_ffi._generated.enums import RnnDirection
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_sizes, read_window
-from dnnl_ffi.formats.verbose import Record
+from dnnl_ffi.formats.verbose import VerboseRecord
 from dnnl_ffi.replay import _tensors
 from dnnl_ffi.replay._attributes import algorithm, eltwise, integer, number
 from dnnl_ffi.replay._line import Descriptor, Line
@@ -44,7 +44,7 @@ _NOT_PRIMITIVES = {
 }
 
 
-def rebuild(record: Record) -> Case:
+def rebuild(record: VerboseRecord) -> Case:
     """Raises `UnsupportedError` unless every part of the line has its place in the case."""
     if not re.fullmatch("cpu(:[0-9]+)?", record.engine):
         raise UnsupportedError(f"it ran on a GPU ({record.engine}), and only the CPU engine is driven")

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
 from dnnl_ffi._checks import brief
 from dnnl_ffi._generated.enums import DataType
 from dnnl_ffi._generated.format_tags import FormatTag
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance._case import Tensor
 from dnnl_ffi.formats.descriptors import Axis, Dims
 
 # By oneDNN's name for a cell: its class without `Forward`, and its number of gates.
@@ -26,8 +24,6 @@ CELLS = {
     "vanilla_augru": ("Augru", 3),
     "lbr_augru": ("LbrAugru", 3),
 }
-# The reference holds each tensor in float64, several times over.
-_BYTES_TO_JUDGE_AN_ELEMENT = 64
 
 
 class UnsupportedError(Exception):
@@ -185,32 +181,3 @@ def weighted_passes(tensors: Mapping[str, Tensor], of_weights: bool) -> tuple[di
     if not of_weights:
         hint.pop("bias", None)
     return hint, {role if role == read else f"diff_{role}": tensors[role] for role in hint}
-
-
-def require_room(needed: int, purpose: str) -> None:
-    if needed > (limit := _memory() // 2):
-        raise UnsupportedError(
-            f"it is too large to {purpose}: that needs about {needed / 2**30:,.1f} GiB, "
-            f"and the limit is half of this machine's memory, {limit / 2**30:,.1f} GiB"
-        )
-
-
-def require_room_to_judge(case: Case) -> None:
-    tensors = [*case.tensors.values(), *case.backward_tensors.values()]
-    require_room(_BYTES_TO_JUDGE_AN_ELEMENT * sum(map(_extent, tensors)), "check")
-
-
-def _extent(tensor: Tensor) -> int:
-    strides = () if isinstance(tensor.layout, str | None) else tensor.layout
-    return max([math.prod(tensor.dims), *(size * stride for size, stride in zip(tensor.dims, strides, strict=False))])
-
-
-@functools.cache
-def _memory() -> int:
-    """In bytes: the machine's, or the container's if that is less."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        file = Path("/sys/fs/cgroup", name)
-        if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)

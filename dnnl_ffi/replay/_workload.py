@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from dnnl_ffi._queries import is_reference
 from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.formats.verbose import Record, Remark, Unreadable
+from dnnl_ffi.formats.verbose import Remark, UnreadableLine, VerboseRecord
 from dnnl_ffi.replay._rebuild import rebuild
 from dnnl_ffi.replay._tensors import UnsupportedError
 
@@ -25,7 +26,7 @@ _HEADER = {
 class Group:
     """The executions of one problem."""
 
-    first: Record
+    first: VerboseRecord
     case: Case | None
     reason: str | None  # why there is no case
     count: int = 1
@@ -42,22 +43,22 @@ class Workload:
     groups: list[Group]
     """The costliest first."""
 
-    def __init__(self, entries: Iterable[Record | Unreadable | Remark]) -> None:
+    def __init__(self, entries: Iterable[VerboseRecord | UnreadableLine | Remark]) -> None:
         self.header: dict[str, str] = {}
         self.remarks: Counter[str] = Counter()
         self.unreadable: dict[str, dict[str, Any]] = {}
         self._by_text: dict[tuple[Any, ...], tuple[Group, bool]] = {}
         self._by_problem: dict[Any, Group] = {}
         for entry in entries:
-            if isinstance(entry, Record):
+            if isinstance(entry, VerboseRecord):
                 self._add(entry)
-            elif isinstance(entry, Unreadable):
+            elif isinstance(entry, UnreadableLine):
                 self._add_unreadable(entry)
             else:
                 self._add_remark(entry)
         self.groups = sorted(self._by_problem.values(), key=lambda group: -group.total_ms)
 
-    def _add(self, record: Record) -> None:
+    def _add(self, record: VerboseRecord) -> None:
         text = record[1:-2]  # without its line and its times
         if text not in self._by_text:
             self._by_text[text] = self._group_of(record), is_reference(record.primitive, record.implementation)
@@ -68,7 +69,7 @@ class Workload:
         if on_reference:
             group.reference_ms += record.time_ms
 
-    def _group_of(self, record: Record) -> Group:
+    def _group_of(self, record: VerboseRecord) -> Group:
         """Lines that are written differently, as by two versions, may still be one problem."""
         try:
             new = Group(record, rebuild(record), None)
@@ -79,7 +80,7 @@ class Workload:
         group.implementations[record.implementation] = None
         return group
 
-    def _add_unreadable(self, entry: Unreadable) -> None:
+    def _add_unreadable(self, entry: UnreadableLine) -> None:
         alike = self.unreadable.setdefault(entry.reason, {"count": 0, "lines": [], "example": entry.text})
         alike["count"] += 1
         if len(alike["lines"]) < _LINES_KEPT:
@@ -90,7 +91,3 @@ class Workload:
         for name, form in _HEADER.items() if remark.operation == "info" else ():
             if match := form.search(remark.text):
                 self.header.setdefault(name, match[1].strip())
-
-
-def is_reference(primitive: str, implementation: str) -> bool:
-    return "ref" in implementation and primitive != "rnn"  # a cell called `ref` runs on fast GEMM

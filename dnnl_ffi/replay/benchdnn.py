@@ -13,7 +13,8 @@ from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
 from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command
 from dnnl_ffi.replay._command import to_problem
 from dnnl_ffi.replay._drivers import to_case
-from dnnl_ffi.replay._tensors import CELLS, UnsupportedError, require_room_to_judge
+from dnnl_ffi.replay._room import require_room_to_judge
+from dnnl_ffi.replay._tensors import CELLS, UnsupportedError
 
 
 class Skipped(NamedTuple):

@@ -7,15 +7,17 @@ import shlex
 from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
 
+from dnnl_ffi._queries import is_reference
 from dnnl_ffi.conformance import _run as conformance
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._pool import Pool, Target
 from dnnl_ffi.conformance._progress import Progress
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.formats.verbose import Record, scan
+from dnnl_ffi.formats.verbose import VerboseRecord, scan
 from dnnl_ffi.replay import benchdnn
-from dnnl_ffi.replay._tensors import UnsupportedError, require_room_to_judge
-from dnnl_ffi.replay._workload import Group, Workload, is_reference
+from dnnl_ffi.replay._room import require_room_to_judge
+from dnnl_ffi.replay._tensors import UnsupportedError
+from dnnl_ffi.replay._workload import Group, Workload
 
 Json: TypeAlias = dict[str, Any]
 
@@ -93,7 +95,7 @@ class _Build:
         self.target, self.facts, self._timer = target._replace(threads=facts["threads"]), facts, timer
         self.judge: Pool | None = None
 
-    def replay(self, case: Case, record: Record) -> Json:
+    def replay(self, case: Case, record: VerboseRecord) -> Json:
         (outcome,) = self._timer.run([{"case": case.to_json()}])
         run: Json = {"target": self.facts["target"]}
         for message in outcome.messages:
@@ -107,7 +109,7 @@ class _Build:
             run["check"] = self._check(self.judge, case, record)
         return run
 
-    def _check(self, pool: Pool, case: Case, record: Record) -> Json:
+    def _check(self, pool: Pool, case: Case, record: VerboseRecord) -> Json:
         try:
             require_room_to_judge(case)
         except UnsupportedError as error:

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
 from dnnl_ffi.formats._text import LONGEST_LINE
-from dnnl_ffi.formats.verbose import Record
+from dnnl_ffi.formats.verbose import VerboseRecord
 
 TENSORS = "src_f32::blocked:abcd:f0 dst_f32::blocked:acdb:f0"
 BODY = f"cpu,pooling,jit:avx2,forward_inference,{TENSORS},attr-scratchpad:user ,alg:pooling_max,mb1ic8_iw9ow4kw3sw2pw0"
 LINE = f"onednn_verbose,exec,{BODY},0.125"
-RECORD = Record(1, *(field.strip() for field in BODY.split(",")), 0.125, None)
+RECORD = VerboseRecord(1, *(field.strip() for field in BODY.split(",")), 0.125, None)
 STARTS = [
     "dnnl_verbose,{}exec",
     "onednn_verbose,{}exec",
@@ -167,7 +167,7 @@ def test_refusals(tmp_path):
 
 
 records = st.builds(
-    Record,
+    VerboseRecord,
     line=st.just(0),
     engine=st.sampled_from(["cpu", "gpu:1", "cpu2gpu"]),
     primitive=st.sampled_from(["convolution", "rnn", "sdpa"]),

@@ -141,7 +141,7 @@ def test_what_cannot_be_rebuilt_says_why(fields, reason):
 
 
 def test_a_problem_is_measured_before_it_is_allocated(monkeypatch):
-    monkeypatch.setattr("dnnl_ffi.replay._tensors._memory", lambda: 2**30)
+    monkeypatch.setattr("dnnl_ffi.replay._room._memory", lambda: 2**30)
     case = rebuild(record(f"cpu,reorder,jit:uni,undef,{PLAIN},,,1000x1000x1000"))
     with pytest.raises(UnsupportedError, match=r"too large to replay: that needs about 7\.5 GiB"):
         prepare(case, dnnl.load())
