@@ -1,4 +1,4 @@
-"""Defects of post-ops, eltwise, binary operations and PReLU."""
+"""Defects of eltwise, binary operations and PReLU."""
 
 from __future__ import annotations
 
@@ -6,25 +6,19 @@ import math
 
 from dnnl_ffi._arrays import dtype_of
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects._conditions import broadcast_axes, compares, is_int8, is_padded, post_ops_of, without_avx512
+from dnnl_ffi.defects._conditions import (
+    adds_a_row_to_columns,
+    compares,
+    compares_in_memory,
+    is_int8,
+    is_padded,
+    runs_on_jit,
+    vector_width,
+    without_avx512,
+)
 from dnnl_ffi.defects._defect import Defect, runs_on
+from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.post_ops import Binary
-
-
-def vector_width(problem: Problem) -> int:
-    """How many f32 values the kernel takes at a time. One that is not named for an instruction set uses the best."""
-    isa = problem.implementation.partition(":")[2].removeprefix("uni") or problem.library.isa
-    return 4 if isa == "sse41" else 16 if isa.startswith(("avx512", "avx10")) else 8
-
-
-def adds_a_row_to_columns(problem: Problem) -> bool:
-    """Whether dst is a column-major matrix, and a post-op's tensor is one row."""
-    return len(problem.dst.dims) == 2 and problem.chosen["dst"].strides[1] > 1 and {1} in broadcast_axes(problem)
-
-
-def _repeats_an_eltwise(problem: Problem) -> bool:
-    chain = set(post_ops_of(problem, "Eltwise"))
-    return len({post_op.algorithm for post_op in chain}) < len(chain) and problem.implementation != "ref:any"
 
 
 def _takes_elements_one_by_one(problem: Problem) -> bool:
@@ -34,16 +28,6 @@ def _takes_elements_one_by_one(problem: Problem) -> bool:
     return bool(problem.attributes.post_ops) or not all(desc._is_dense for desc in problem.chosen.values())
 
 
-def _is_jit_binary(problem: Problem) -> bool:
-    return problem.name == "binary" and runs_on(problem, "jit")
-
-
-def compares_in_memory(problem: Problem) -> bool:
-    """Whether a post-op compares with f32 vectors. For other operands it saves the register that it then reuses."""
-    chain = [post_op.src1 for post_op in post_ops_of(problem, "Binary") if compares(post_op)]
-    return any(src1.data_type == "f32" and max(src1.dims) > 1 for src1 in chain)
-
-
 def _block(problem: Problem) -> int:
     """The size of src0's blocks of channels, or 0."""
     return next((block for axis, block in problem.src0.inner_blocks[:1] if axis == 1), 0)
@@ -51,30 +35,38 @@ def _block(problem: Problem) -> int:
 
 def _spoils_padding(problem: Problem) -> bool:
     """Whether a binary operation on blocked channels may make something other than 0 of what follows the last."""
-    if not (_is_jit_binary(problem) and _block(problem)):
+    if not (runs_on_jit(problem, "binary") and _block(problem)):
         return False
     return bool(compares(problem) or problem.attributes.post_ops or problem.src1.dims[1] != problem.src0.dims[1])
 
 
 def _needs_tail_kernel(problem: Problem) -> bool:
-    """Before 2.7 a kernel's vectors did not follow the size of the blocks."""
+    """Whether such channels end in part of a vector. Only from 2.7 on are vectors as wide as the blocks."""
     if not _spoils_padding(problem):
         return False
     return bool(problem.src0.dims[1] % (vector_width(problem) if problem.library.version < (2, 7) else _block(problem)))
 
 
+def innermost_run(dst: MemoryDesc) -> int:
+    """How many elements a binary operation takes in a row if src1 has another layout."""
+    if dst.strides[1:2] == (1,):
+        return int(dst.dims[1])
+    return int(math.prod(dst.dims[2:]) if dst.strides[-1] == 1 else dst.dims[-1])
+
+
 def _gathers_floats_for_bytes(problem: Problem) -> bool:
     src0, src1, dst = (problem.chosen[role] for role in ("src0", "src1", "dst"))
     transposed = src0.dims == src1.dims and src0.strides != src1.strides
-    return transposed and is_int8(src0) and is_int8(dst) and not is_int8(src1) and vector_width(problem) > 4
+    fills_a_vector = 4 < vector_width(problem) <= innermost_run(dst)  # SSE4.1 has no instruction that gathers
+    return transposed and fills_a_vector and is_int8(src0) and is_int8(dst) and not is_int8(src1)
 
 
 def row_copies(problem: Problem) -> dict[int, int]:
     """For each binary post-op whose tensor is a row along the last of 3 or more axes, by its position in the chain,
     the length of the copy in which a binary operation repeats that row."""
-    lengths, chain = {}, enumerate(problem.attributes.post_ops)
-    for index, row in ((index, post_op.src1) for index, post_op in chain if isinstance(post_op, Binary)):
-        if len(row.dims) > 2 and math.prod(row.dims) == row.dims[-1] > 1:
+    lengths = {}
+    for index, post_op in enumerate(problem.attributes.post_ops):
+        if (row := getattr(post_op, "src1", None)) and len(row.dims) > 2 and math.prod(row.dims) == row.dims[-1] > 1:
             vector = 4 * max(vector_width(problem), 8) // dtype_of(row.data_type).itemsize
             lengths[index] = row.dims[-1] + -row.dims[-1] % vector + vector
     return lengths
@@ -119,22 +111,6 @@ def _prelu_layouts_differ(problem: Problem) -> bool:
 
 DEFECTS = (
     Defect(
-        "post-op-second-prelu",
-        "wrong",
-        "reference kernels read a second PReLU post-op's weights along the axes of the first",
-        "give both the same axes",
-        lambda p: len(set(post_ops_of(p, "Prelu"))) > 1 and (runs_on(p, "ref") or runs_on(p, "conv:any")),
-        _since=(3, 4),
-    ),
-    Defect(
-        "repeated-eltwise-post-op",
-        "wrong",
-        "JIT kernels give every eltwise post-op the alpha and beta of the first with its algorithm",
-        "use oneDNN 3.x",
-        _repeats_an_eltwise,
-        _before=(3,),
-    ),
-    Defect(
         "eltwise-vector-post-op",
         "wrong",
         "the reference eltwise kernel writes nothing for a tensor of one axis with post-ops or gaps",
@@ -161,14 +137,16 @@ DEFECTS = (
         "wrong",
         "a comparison post-op raises the lower bound of a binary operation's u8 dst from 0 to 1",
         "make dst s8",
-        lambda p: _is_jit_binary(p) and p.dst.data_type == "u8" and without_avx512(p) and compares_in_memory(p),
+        lambda p: runs_on_jit(p, "binary") and p.dst.data_type == "u8" and without_avx512(p) and compares_in_memory(p),
     ),
     Defect(
         "binary-division-padding",
         "wrong",
         "binary division leaves 0 / 0 in the padding of a blocked 8-bit dst",
         "use a layout without padding",
-        lambda p: _is_jit_binary(p) and p.algorithm == "binary_div" and is_int8(p.dst) and is_padded(p.chosen["dst"]),
+        lambda p: (
+            runs_on_jit(p, "binary") and p.algorithm == "binary_div" and is_int8(p.dst) and is_padded(p.chosen["dst"])
+        ),
     ),
     Defect(
         "binary-int8-tail",
@@ -214,21 +192,21 @@ DEFECTS = (
         "wrong",
         "in an 8-bit binary operation, each thread misses its first vector of an f32 src1 that has another layout",
         "give src1 the layout of src0",
-        lambda p: _is_jit_binary(p) and _gathers_floats_for_bytes(p),
+        lambda p: runs_on_jit(p, "binary") and _gathers_floats_for_bytes(p),
     ),
     Defect(
         "binary-column-major-post-op",
         "wrong",
         "a binary operation writes nothing to a column-major matrix if a post-op's tensor is one row",
         "use the layout ab",
-        lambda p: _is_jit_binary(p) and adds_a_row_to_columns(p),
+        lambda p: runs_on_jit(p, "binary") and adds_a_row_to_columns(p),
     ),
     Defect(
         "binary-last-axis-post-op",
         "wrong",
         "a binary operation misreads a post-op's row along the last axis, unless dst is row-major and not 8-bit",
         "run the post-op as a primitive of its own",
-        lambda p: _is_jit_binary(p) and _strays_from_its_row(p),
+        lambda p: runs_on_jit(p, "binary") and _strays_from_its_row(p),
         _since=(3, 11),
     ),
     Defect(
@@ -236,7 +214,7 @@ DEFECTS = (
         "wrong",
         "a binary operation copies two post-ops' rows over each other, if a post-op of another kind comes first",
         "run the later post-op as a primitive of its own",
-        lambda p: _is_jit_binary(p) and _overlays_rows(p),
+        lambda p: runs_on_jit(p, "binary") and _overlays_rows(p),
         _since=(3, 11),
     ),
     Defect(

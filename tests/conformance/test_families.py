@@ -1,13 +1,12 @@
-"""The kinds other than pooling, reduction and the cells: whole references against PyTorch, and the known defects."""
+"""The kinds other than pooling, reduction and the cells: whole references against PyTorch."""
 
 import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
-from dnnl_ffi import conformance, post_ops
+from dnnl_ffi import post_ops
 from dnnl_ffi.conformance._compare import compare, stored
 from dnnl_ffi.conformance._kinds import KINDS
-from dnnl_ffi.conformance._kinds._known import MODELS, SIGNALS, WITNESSES
 
 ops = dnnl.ops
 
@@ -125,19 +124,3 @@ def test_a_real_layer_of_integers_has_no_tolerance():
     expected = reference(ops.ConvolutionForward, inputs, padding_l=1)["dst"]
     assert not expected.error.any()
     assert np.array_equal(stored(expected.values, np.dtype(np.float32)), expected.values)
-
-
-def test_every_defect_has_an_effect_and_a_witness():
-    assert set(WITNESSES) == {*MODELS, *SIGNALS}
-    assert set(WITNESSES) <= {defect.id for defect in dnnl.defects.DEFECTS}
-
-
-def test_each_witness_shows_its_defect_on_some_build(build):
-    """The defects were found with AVX2 and SSE4.1, so better instruction sets are turned off."""
-    libraries = [build(name) for name in ("2.4", "3.2", "3.13")]
-    if not libraries[0].isa.startswith(("avx2", "avx512", "avx10")):
-        pytest.skip("the defects are those of kernels for x86 with AVX2")
-    results = conformance.run(libraries, cases=[case.id for case in WITNESSES.values()], isas=["avx2", "sse41"])
-    shown = {(result["case"], result["defect"]) for result in results.results}
-    assert [defect for defect, case in WITNESSES.items() if (case.id, defect) not in shown] == []
-    assert results.ok

@@ -1,5 +1,18 @@
 """Every primitive kind that can be tested."""
 
-from dnnl_ffi.conformance._kinds import families, pooling, recurrent, reduction
+from dnnl_ffi.conformance._kinds import (
+    convolution,
+    elementwise,
+    linear,
+    lrn,
+    movement,
+    normalization,
+    pooling,
+    recurrent,
+    reduction,
+    softmax,
+)
 
-KINDS = {kind.name: kind for kind in (pooling.KIND, reduction.KIND, *recurrent.KINDS, *families.KINDS)}
+_MODULES = (recurrent, convolution, linear, elementwise, softmax, normalization, lrn, movement)
+_KINDS = (pooling.KIND, reduction.KIND, *(kind for module in _MODULES for kind in module.KINDS))
+KINDS = {kind.name: kind for kind in _KINDS}

@@ -1,7 +1,32 @@
-"""What known defects do, and for each of those in `families` a case that shows it."""
+"""What each known defect of oneDNN does, and a case that shows it. All three tables go by the defect's id.
 
-from dnnl_ffi.conformance._kinds._known import dense, elementwise, others
+`MODELS` has what a build that has the defect computes. A model's problem also has what the outputs held `before`, what
+the build `got`, and the ids of all the `defects` whose conditions hold. `SIGNALS` has the other effects: a signal such
+as `SIGFPE`, a fault such as `dirty padding`, or `error`. `WITNESSES` are in every suite.
+"""
 
-MODELS = dense.MODELS | elementwise.MODELS | others.MODELS
-SIGNALS = dense.SIGNALS | elementwise.SIGNALS | others.SIGNALS
-WITNESSES = dense.WITNESSES | elementwise.WITNESSES | others.WITNESSES
+from __future__ import annotations
+
+import functools
+
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.conformance._compare import agrees
+from dnnl_ffi.conformance._kind import Arrays, Reference
+from dnnl_ffi.conformance._kinds._known import dense, elementwise, movement, normalization, others, pooling, recurrent
+
+_MODULES = (dense, elementwise, movement, normalization, others, pooling, recurrent)
+MODELS = {defect: model for module in _MODULES for defect, model in module.MODELS.items()}
+SIGNALS = {defect: signals for module in _MODULES for defect, signals in module.SIGNALS.items()}
+WITNESSES = {defect: case for module in _MODULES for defect, case in module.WITNESSES.items()}
+
+
+def explanation(reference: Reference, problem: Problem, inputs: Arrays) -> str | None:
+    """The defect whose model gives what the build got or, if it takes all that apply together, the first."""
+    names = [name for name in problem.defects if name in MODELS]
+    for chosen in [[name] for name in names] + [names] * (len(names) > 1):
+        modelled = reference
+        for name in chosen:
+            modelled = functools.partial(MODELS[name], modelled)
+        if agrees(problem.got, modelled(problem, inputs)):
+            return str(chosen[0])
+    return None

@@ -1,4 +1,4 @@
-"""Known defects of post-ops, eltwise, binary operations and PReLU."""
+"""Known defects of eltwise, binary operations and PReLU."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi import post_ops
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
@@ -17,6 +16,7 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     Outputs,
     addressing,
     allowing,
+    along,
     binary_with,
     either,
     eltwise,
@@ -26,20 +26,10 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     operands,
     places,
     unwritten,
-    with_attributes,
     witness,
 )
-from dnnl_ffi.defects._conditions import is_int8
-from dnnl_ffi.defects._elementwise import row_copies, unrolled, vector_width
-
-
-def _first_parameters(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    first: dict[str, post_ops.Eltwise] = {}
-    chain = [
-        first.setdefault(post_op.algorithm, post_op) if isinstance(post_op, post_ops.Eltwise) else post_op
-        for post_op in problem.attributes.post_ops
-    ]
-    return reference(with_attributes(problem, post_ops=chain), inputs)
+from dnnl_ffi.defects._conditions import is_int8, vector_width
+from dnnl_ffi.defects._elementwise import innermost_run, row_copies, unrolled
 
 
 def _five_axes(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -58,7 +48,7 @@ def _at_least_one(reference: Reference, problem: Problem, inputs: Arrays) -> Out
 def _loop_starts(positions: Array, run: int, vector: int) -> Array:
     """For each position in a `run` of elements, where the turn of the kernel's loop starts that takes it."""
     turn = unrolled(vector)
-    return positions - positions % np.where(positions < run - run % turn, turn, vector)
+    return np.asarray(positions - positions % np.where(positions < run - run % turn, turn, vector))
 
 
 def _last_channels(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -70,17 +60,17 @@ def _last_channels(reference: Reference, problem: Problem, inputs: Arrays) -> Ou
     positions = within - (dst.padded_dims[1] - 1) // vector * run
     starts = _loop_starts(positions, run, vector)
     astray = places(dst) - _loop_starts(np.maximum(starts - 1, 0), run, vector)
-    result = reference(problem, inputs)
+    result, before = reference(problem, inputs), held(problem, inputs)["dst"]
     for src1 in inputs["src1"], found_at(astray, problem.chosen["src1"], inputs["src1"]):
-        for summed in inputs.get("dst"), np.zeros(dst.dims):
+        for summed in before, np.zeros(dst.dims):
             result = either(result, reference(problem, inputs | {"src1": src1, "dst": summed}), positions >= 0)
-    result = allowing(allowing(result, positions >= 0, 0), positions >= 0, held(problem, inputs)["dst"])
+    result = allowing(allowing(result, positions >= 0, 0), positions >= 0, before)
     return allowing(result, (images > 0) & (positions + image < run + dst.padded_dims[1] - dst.dims[1]))  # a race
 
 
 def _last_block(problem: Problem) -> Array:
     dst = problem.chosen["dst"]
-    return np.asarray(np.indices(dst.dims, sparse=True)[1] >= dst.padded_dims[1] - dst.inner_blocks[0][1])
+    return np.asarray(along(problem, 1) >= dst.padded_dims[1] - dst.inner_blocks[0][1])
 
 
 def _last_block_unwritten(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -94,8 +84,7 @@ def _last_block_cleared(reference: Reference, problem: Problem, inputs: Arrays) 
 def _first_vectors_stale(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """They are what a register held. Threads share out an image's rows, a vector's width of them at a time."""
     dst, vector = problem.chosen["dst"], vector_width(problem)
-    row = dst.dims[1] if dst.strides[1] == 1 else math.prod(dst.dims[2:]) if dst.strides[-1] == 1 else dst.dims[-1]
-    return allowing(reference(problem, inputs), places(dst) % dst.strides[0] % (vector * row) < vector)
+    return allowing(reference(problem, inputs), places(dst) % dst.strides[0] % (vector * innermost_run(dst)) < vector)
 
 
 def _copied_rows(problem: Problem, inputs: Arrays) -> Arrays:
@@ -168,7 +157,6 @@ MODELS: dict[str, Model] = {
     "prelu-backward-layout": _one_layout,
     "prelu-backward-unwritten": unwritten,
     "prelu-narrow-block": _tail_of_unpadded,
-    "repeated-eltwise-post-op": _first_parameters,
 }
 
 SIGNALS = {
@@ -211,5 +199,4 @@ WITNESSES = {
     "prelu-narrow-block": witness(
         "PreluForward", src=Tensor((1, 3, 3), "f32", "aBc4b"), weights=Tensor((1, 3, 3), "f32", "aBc4b")
     ),
-    "repeated-eltwise-post-op": _binary("add", Tensor((2, 8)), eltwise("linear", 2, 0), eltwise("linear", 1, 3)),
 }

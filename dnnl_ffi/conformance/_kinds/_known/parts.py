@@ -20,7 +20,6 @@ from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._drawing import given
 from dnnl_ffi.memory_desc import MemoryDesc
-from dnnl_ffi.post_ops import Binary
 
 Outputs = dict[str, Expected]
 Model = Callable[[Reference, Problem, Arrays], Outputs]
@@ -122,7 +121,7 @@ def unwritten(reference: Reference, problem: Problem, inputs: Arrays, where: Any
 def operands(problem: Problem) -> dict[str, MemoryDesc]:
     """The tensors of binary post-ops, by role."""
     chain = enumerate(problem.attributes.post_ops)
-    return {f"post_op_{index}": post_op.src1 for index, post_op in chain if isinstance(post_op, Binary)}
+    return {f"post_op_{index}": post_op.src1 for index, post_op in chain if hasattr(post_op, "src1")}
 
 
 def with_attributes(problem: Problem, **changes: Any) -> Problem:

@@ -1,0 +1,188 @@
+"""Known defects of the normalizations, LRN and softmax."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi import post_ops
+from dnnl_ffi._operation import Problem
+from dnnl_ffi.attributes import values_and_axes
+from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance._formulas.bounded import Bounded
+from dnnl_ffi.conformance._formulas.elementwise import exp
+from dnnl_ffi.conformance._kind import Arrays, Expected, Reference
+from dnnl_ffi.conformance._kinds._known.parts import (
+    Model,
+    Outputs,
+    addressing,
+    allowing,
+    along,
+    binary_with,
+    dst_taken_for_row_major,
+    either,
+    held,
+    misreading_along,
+    places,
+    strides_in,
+    unwritten,
+    with_attributes,
+    witness,
+)
+from dnnl_ffi.defects._conditions import is_int8, vector_width
+from dnnl_ffi.defects._normalization import softmax_run
+from dnnl_ffi.memory_desc import MemoryDesc
+
+
+def _data(problem: Problem) -> dict[str, MemoryDesc]:
+    """The tensors of src's size."""
+    return {role: desc for role, desc in problem.chosen.items() if role.removeprefix("diff_") in ("src", "dst")}
+
+
+def _laid_out_as_src(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    layout = problem.chosen["src"].layout
+    return addressing(reference, problem, inputs, {role: desc._like(layout) for role, desc in _data(problem).items()})
+
+
+def _rows_packed(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    src = problem.chosen["src"]
+    order = [*(axis for axis in src._order if axis < len(src.dims) - 1), len(src.dims) - 1]
+    strides = strides_in(order, src.dims)
+    return addressing(reference, problem, inputs, {role: desc._like(strides) for role, desc in _data(problem).items()})
+
+
+def _channels_twice(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    layout, dims = "abc" if "ncsp" in problem.implementation else "acb", (*problem.src.dims, problem.src.dims[1])
+    assumed = {role: desc._like(layout, dims=dims) for role, desc in _data(problem).items()}
+    return addressing(reference, problem, inputs, assumed)
+
+
+def _result_scaled(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    scales, chain = dict(problem.attributes.scales), problem.attributes.post_ops
+    scaling = post_ops.Eltwise("linear", values_and_axes(scales.pop("src"))[0][0])
+    later = {
+        f"post_op_{index + 1}": inputs[role] for index in range(len(chain)) if (role := f"post_op_{index}") in inputs
+    }
+    return reference(with_attributes(problem, scales=scales, post_ops=[scaling, *chain]), inputs | later)
+
+
+def _centred_gradient(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return reference(problem.but(flags=[flag for flag in problem.flags if flag != "rms_norm"]), inputs)
+
+
+def _first_vector_again(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    positions = along(problem, -1 if problem.axis is None else problem.axis)
+    return misreading_along(-1, positions % vector_width(problem), reference, problem, inputs)
+
+
+def _lanes_as_channels(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """A vector along dst's innermost axis reads the values for its own channel and the following ones."""
+    lanes = along(problem, 0 if problem.axis == 1 else problem.axis) % vector_width(problem)
+    return misreading_along(1, along(problem, 1) + lanes, reference, problem, inputs)
+
+
+def _first_of_each_vector(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    channels = along(problem, 1)
+    return misreading_along(1, channels - channels % vector_width(problem), reference, problem, inputs)
+
+
+def _tail_unfinished(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """It is unwritten, cleared, or what the pass before left. An 8-bit one comes from unwritten scratch memory."""
+    dst, run, src = problem.chosen["dst"], softmax_run(problem), inputs["src"]
+    positions = along(problem, 1) if dst.inner_blocks else places(dst) % run
+    tail = positions >= run - run % 8
+    shifted = Bounded(src) - src.max(problem.axis, keepdims=True)
+    left = shifted if problem.algorithm == "softmax_log" else exp(shifted)
+    outputs = either(reference(problem, inputs), {"dst": Expected(left.value, left.error)}, tail)
+    return allowing(outputs, tail, None if is_int8(dst) else 0 if dst.inner_blocks else held(problem, inputs)["dst"])
+
+
+def _rows_by_another_stride(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """Rows that overlap are written over each other, by threads that race."""
+    dst = problem.chosen["dst"]
+    length, stride = dst.dims[problem.axis], dst.strides[problem.axis - 1]
+    reached = np.isin(places(dst), np.arange(math.prod(dst.dims) // length)[:, None] * stride + np.arange(length))
+    return allowing(unwritten(reference, problem, inputs, ~reached), reached & (stride < length))
+
+
+def _whole_strides_only(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    dst = problem.chosen["dst"]
+    size = math.prod(dst.dims)
+    return unwritten(reference, problem, inputs, places(dst) >= size - size % dst.strides[problem.axis])
+
+
+def _softmax(src: Tensor, axis: int, *post_ops: dict[str, Any], **fields: Any) -> Case:
+    return witness("SoftmaxForward", *post_ops, src=src, axis=axis, **fields)
+
+
+MODELS: dict[str, Model] = {
+    "group-normalization-2d": _channels_twice,
+    "layer-normalization-post-op-offset": dst_taken_for_row_major,
+    "layer-normalization-row-post-op": _first_vector_again,
+    "layer-normalization-strides": _rows_packed,
+    "lrn-backward-layout": _laid_out_as_src,
+    "normalization-src-scale": _result_scaled,
+    "rms-norm-backward": _centred_gradient,
+    "softmax-channel-post-op": _lanes_as_channels,
+    "softmax-column-major-post-op": _lanes_as_channels,
+    "softmax-comparison-tail": _tail_unfinished,
+    "softmax-one-pixel-post-op": _first_of_each_vector,
+    "softmax-one-row-post-op": _first_vector_again,
+    "softmax-row-stride": _rows_by_another_stride,
+    "softmax-unit-axis": _whole_strides_only,
+}
+
+SIGNALS = {
+    "batch-normalization-gaps": ("write out of bounds",),
+    "group-normalization-2d": ("write out of bounds",),
+    "layer-normalization-row-post-op": ("SIGSEGV",),
+    "layer-normalization-strides": ("write out of bounds", "write between elements"),
+    "lrn-backward-layout": ("write out of bounds", "write between elements"),
+    "softmax-backward-padding": ("write out of bounds",),
+    "softmax-row-stride": ("write out of bounds",),
+    "softmax-sse41-padding": ("dirty padding",),
+}
+
+WITNESSES = {
+    "batch-normalization-gaps": witness(
+        "BatchNormalizationForward",
+        src=Tensor((2, 2), "f32", (8, 2)),
+        flags=["fuse_norm_relu"],
+        prop_kind="forward_training",
+    ),
+    "group-normalization-2d": witness("GroupNormalizationForward", src=Tensor((8, 4)), groups=2),
+    "layer-normalization-post-op-offset": witness(
+        "LayerNormalizationForward", binary_with("add", (1, 9, 1)), src=Tensor((2, 9, 4), "f32", "bac")
+    ),
+    "layer-normalization-row-post-op": witness(
+        "LayerNormalizationForward", binary_with("add", (1, 1, 32)), src=Tensor((2, 9, 32), "f32", "bac")
+    ),
+    "layer-normalization-strides": witness("LayerNormalizationForward", src=Tensor((2, 4, 8), "f32", (40, 8, 1))),
+    "lrn-backward-layout": witness(
+        "LrnForward",
+        src=Tensor((2, 8, 3), "f32", "acb"),
+        local_size=3,
+        backward="LrnBackward",
+        backward_tensors=dict.fromkeys(["diff_src", "diff_dst"], Tensor((2, 8, 3))),
+    ),
+    "normalization-src-scale": witness("LayerNormalizationForward", src=Tensor((2, 8), "s8"), scales={"src": 2.0}),
+    "rms-norm-backward": witness(
+        "LayerNormalizationForward", src=Tensor((2, 3)), flags=["rms_norm"], backward="LayerNormalizationBackward"
+    ),
+    "softmax-backward-padding": _softmax(
+        Tensor((1, 3, 8), "f32", "aBc16b"),
+        1,
+        backward="SoftmaxBackward",
+        backward_tensors={"diff_src": Tensor((1, 3, 8))},
+    ),
+    "softmax-channel-post-op": _softmax(Tensor((2, 7, 3)), 2, binary_with("add", (1, 7, 1))),
+    "softmax-column-major-post-op": _softmax(Tensor((3, 16), "f32", "ba"), 1, binary_with("add", (1, 16), "f32", "ba")),
+    "softmax-comparison-tail": _softmax(Tensor((2, 19)), 1, binary_with("ge", (1, 19))),
+    "softmax-one-pixel-post-op": _softmax(Tensor((2, 7, 1)), 1, binary_with("add", (1, 7, 1))),
+    "softmax-one-row-post-op": _softmax(Tensor((1, 32), "f32", "ba"), 1, binary_with("add", (1, 32))),
+    "softmax-row-stride": _softmax(Tensor((5, 1, 9), "f32", "acb"), 2),
+    "softmax-sse41-padding": _softmax(Tensor((2, 9, 3), "f32", "aBc4b"), 1),
+    "softmax-unit-axis": _softmax(Tensor((1, 8), "f32", (9, 1)), 0),
+}
