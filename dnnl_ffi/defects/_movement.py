@@ -70,15 +70,28 @@ def _adds_to_scaled_copy(problem: Problem) -> bool:
     return scaled and bool(post_ops_of(problem, "Sum")) and _is_copy(problem, "f32", "f32")
 
 
+def _write_step(problem: Problem) -> int:
+    """How far apart a reorder writes the elements that are neighbours in src. It is 0 if none are."""
+    writes = _steps(problem.dst)
+    return next((writes[axis] for axis, step in _steps(problem.src).items() if step == 1), 0)
+
+
 def _scatters_vectors(problem: Problem) -> bool:
-    """A reorder does so between dst's gaps, in tiles of 8 by 8, and where dst's order would miss the cache."""
-    reads, writes = _steps(problem.src), _steps(problem.dst)
-    step = next((writes[axis] for axis in reads if reads[axis] == 1), 0)
+    """A reorder does so between dst's gaps, and where reading in dst's order would miss the cache."""
+    reads, writes, step = _steps(problem.src), _steps(problem.dst), _write_step(problem)
     per_axis = any(len(values_and_axes(scale)[0]) > 1 for scale in problem.attributes.scales.values())
     if problem.attributes.post_ops or per_axis or not step:
         return False
     misses = step > 4096 or (step > 16 and any(reads[axis] % 16 == 0 for axis in reads if writes[axis] < step))
-    return not problem.dst._is_dense or step == 8 or (misses and step % 4 > 0)
+    is_odd = step % 4 > 0 or problem.dst.strides.count(1) > 1  # an innermost axis of size 1 upsets the loops' order
+    return not problem.dst._is_dense or (misses and is_odd)
+
+
+def _transposes_tiles(problem: Problem) -> bool:
+    """Whether dst has runs of 8, and the split between threads may leave runs of 8 in src. It needs AVX2."""
+    if problem.attributes.post_ops or problem.attributes.scales or problem.library.isa in ("sse41", "avx"):
+        return False
+    return _write_step(problem) == 8 and math.prod(problem.dst.dims) % 64 == 0 and not is_padded(problem.dst)
 
 
 def _ends_in_last_inner_block(problem: Problem) -> bool:
@@ -86,8 +99,8 @@ def _ends_in_last_inner_block(problem: Problem) -> bool:
     if len(blocks) < 3 or blocks[0][0] != blocks[-1][0]:
         return False
     (axis, outer), inner = blocks[0], blocks[-1][1]
-    size: int = dst.dims[axis]
-    return dst.strides[axis] == 1 and size > outer * inner and 0 < -size % (outer * inner) < inner
+    size = dst.dims[axis]
+    return bool(dst.strides[axis] == 1 and size > outer * inner and 0 < -size % (outer * inner) < inner)
 
 
 DEFECTS = (
@@ -161,6 +174,13 @@ DEFECTS = (
         "change the layout and apply the zero points in two reorders",
         lambda p: runs_on_jit(p, "reorder") and p.attributes.zero_points and _scatters_vectors(p),
         _before=(3, 3),
+    ),
+    Defect(
+        "reorder-tile-zero-points",
+        "wrong",
+        "a reorder drops the zero points if it transposes in tiles of 8 by 8",
+        "change the layout and apply the zero points in two reorders",
+        lambda p: runs_on_jit(p, "reorder") and p.attributes.zero_points and _transposes_tiles(p),
     ),
     Defect(
         "reorder-sum-dst-scale",

@@ -98,6 +98,7 @@ MODELS: dict[str, Model] = {
     "reorder-s32-overflow": _overflow_wraps,
     "reorder-split-block-tail": _inner_blocks_cut_short,
     "reorder-sum-dst-scale": _sum_not_scaled,
+    "reorder-tile-zero-points": _without_zero_points,
     "reorder-zero-points": _without_zero_points,
     "resampling-block-post-op": _first_vector_of_each_block,
     "resampling-byte-post-op": _every_fourth_byte,
@@ -119,6 +120,9 @@ WITNESSES = {
     "reorder-sse41-sum": witness("Reorder", SUM, src=Tensor((19, 7, 9), "s8"), dst=Tensor((19, 7, 9), "s32")),
     "reorder-sum-dst-scale": witness(
         "Reorder", SUM | {"scale": 0.5}, src=Tensor((3,)), dst=Tensor((3,)), scales={"dst": 0.5}
+    ),
+    "reorder-tile-zero-points": witness(
+        "Reorder", src=Tensor((8, 8), "u8"), dst=Tensor((8, 8), "f32", "ba"), zero_points={"src": 3}
     ),
     "reorder-zero-points": witness(
         "Reorder", src=Tensor((8, 3), "u8"), dst=Tensor((8, 3), "s32", (4, 1)), zero_points={"src": 3}
