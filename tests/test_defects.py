@@ -8,22 +8,19 @@ import pytest
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance, defects, ops
 from dnnl_ffi.conformance import _build
+from dnnl_ffi.conformance._case import CACHED_WALK
 from dnnl_ffi.conformance._kinds._known import WITNESSES
 
 TRAINING = {"prop_kind": "forward_training"}
 
 
-def cell(md, kind, rows=2, layout=None, **fields):
-    weights = md((1, 1, 4, 3, 4), "f32", layout)
-    return kind(**{"src_layer": md((2, rows, 4)), "weights_layer": weights, "weights_iter": weights} | fields)
+def cell(md, kind, **fields):
+    weights = md((1, 1, 4, 3, 4))
+    return kind(src_layer=md((2, 2, 4)), weights_layer=weights, weights_iter=weights, **fields)
 
 
 def pool(algorithm, src, kernel=2, strides=2):
     return ops.PoolingForward(algorithm=algorithm, src=src, kernel=kernel, strides=strides)
-
-
-def backward(kind, op, **fields):
-    return kind(forward=dnnl.PrimitiveDesc(op), **fields)
 
 
 def packed_projection(md):
@@ -37,43 +34,19 @@ def packed_projection(md):
     pytest.skip("no kernel here packs its projection weights")
 
 
-# For pooling, reduction and the cells, by id: a part of the kernel's name if only some kernels have the
-# defect, and a way to bring it on.
+# The defects that no witness shows as a failure of its own primitive. By id: a part of the kernel's name if only some
+# kernels have the defect, and a way to bring it on.
 TRIGGERS = {
-    "augru-backward-gradient": ("", lambda md: backward(ops.AugruBackward, cell(md, ops.AugruForward, **TRAINING))),
-    "augru-old-formula": ("", lambda md: cell(md, ops.AugruForward)),
-    "augru-attention-layout": ("", lambda md: cell(md, ops.AugruForward, attention=md((2, 2, 1), "f32", "ntc"))),
-    "lbr-augru-brgemm-attention": ("brgemm", lambda md: cell(md, ops.LbrAugruForward, 16, "any")),
-    "lbr-augru-empty": ("", lambda md: cell(md, ops.LbrAugruForward, 0)),
-    "rnn-empty": ("", lambda md: cell(md, ops.LbrGruForward, 0)),
-    "rnn-row-stride": ("", lambda md: cell(md, ops.GruForward, src_layer=md((2, 2, 4), "f32", (4, 0, 1)))),
     "rnn-projection-transpose": (
         "",
         lambda md: ops.Reorder(
             src=md((1, 1, 32, 7), "f32", "ldoi"), dst=packed_projection(md).inputs["weights_projection"]
         ),
     ),
-    "pooling-empty-output": ("", lambda md: pool("max", md((1, 2, 1), "f32", "nwc"))),
     "pooling-offset-overflow": ("jit", lambda md: pool("max", md((1, 8, 2**26 + 1), "f32", "nwc"), 1, 2**26)),
-    "pooling-wide-padding": (
-        "jit",
-        lambda md: ops.PoolingForward(
-            algorithm="max", src=md((1, 8, 1), "f32", "nwc"), kernel=4, strides=1, padding_l=2, padding_r=1
-        ),
-    ),
-    "rnn-backward-src-layout": (
-        "ref",
-        lambda md: backward(
-            ops.GruBackward, cell(md, ops.GruForward, src_layer=md((2, 2, 4), "f32", "ntc"), **TRAINING)
-        ),
-    ),
     "pooling-s32-sum-wraps": ("jit", lambda md: pool("avg_include_padding", md((1, 8, 2), "s32", "nwc"))),
     "pooling-s32-through-f32": ("", lambda md: pool("max", md((1, 8, 2), "s32", "nwc"))),
     "reduction-integer-wraps": ("ref", lambda md: ops.Reduction(algorithm="mul", src=md((5, 2), "u8"), dst=md((1, 2)))),
-    "reduction-broadcast-dst": (
-        "",
-        lambda md: ops.Reduction(algorithm="sum", src=md((2, 3), "f32", (0, 1)), dst=md((1, 3), "f32", "any")),
-    ),
 }
 
 
@@ -113,14 +86,15 @@ def trigger_of(case, library, kernel):
         if case.backward:
             firsts = (dnnl.PrimitiveDesc.create(_build.backward_op(case, each), allow_empty=True) for each in descs)
             descs = [desc for first in firsts if first for desc in first.implementations()]
-        return next(desc for desc in descs if desc.implementation == kernel)
+        return next(desc for desc in descs if desc.implementation == kernel.partition(" #")[0])
 
     return trigger
 
 
 def test_what_conformance_shows_is_guarded(library):
     """The two ask the table different things: conformance knows the sizes and buffers of an execution."""
-    cases = {case.id: case for case in WITNESSES.values() if not case.in_place}
+    plain = [case for case in WITNESSES.values() if not (case.in_place or case.packed_from or case.fill == CACHED_WALK)]
+    cases = {case.id: case for case in plain}
     shown = [result for result in conformance.run(library, cases=list(cases)).results if result["defect"]]
     assert shown
     effects = {defect.id: defect.effect for defect in defects.DEFECTS}

@@ -15,9 +15,9 @@ from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.conformance import _build
 from dnnl_ffi.conformance._buffers import Fenced, fenced_scratchpad, given_dtype
 from dnnl_ffi.conformance._case import CACHED_WALK, Case
-from dnnl_ffi.conformance._compare import agrees, compare, listing, prefill, stored
+from dnnl_ffi.conformance._compare import compare, listing, prefill, stored
 from dnnl_ffi.conformance._kind import Arrays, Expected, Skip, small_integers
-from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance._kinds import KINDS, _known
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error, UnimplementedError
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory_desc import MemoryDesc
@@ -110,7 +110,7 @@ class _Trial:
         """The known defect behind each effect that may be seen."""
         known: dict[str, str] = {}
         for defect in defects.find(problem):
-            effects = self.kind.signals.get(defect.id, ())
+            effects = _known.SIGNALS.get(defect.id, ())
             known = dict.fromkeys([effects] if isinstance(effects, str) else effects, defect.id) | known
         return known
 
@@ -246,6 +246,5 @@ class _Trial:
         problem = problem.but(defects=list(found))
         causes = [signals.get(fault["fault"]) for fault in damage]
         if wrong:
-            models = ((name, self.kind.models[name]) for name in found if name in self.kind.models)
-            causes.append(next((name for name, model in models if agrees(problem.got, model(problem, inputs))), None))
+            causes.append(_known.explanation(self.kind.reference, problem, inputs))
         return found[str(causes[0])] if all(causes) else None

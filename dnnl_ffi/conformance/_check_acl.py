@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import math
 import platform
 import zlib
@@ -18,8 +17,7 @@ from acl_ffi._problem import Axis, Problem
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi.conformance._buffers import Fence
 from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._compare import agrees, compare, listing, prefill
-from dnnl_ffi.conformance._kind import Arrays, Expected
+from dnnl_ffi.conformance._compare import compare, listing, prefill
 from dnnl_ffi.conformance._kinds import acl_pooling
 from dnnl_ffi.conformance._kinds._known import acl as known_acl
 from dnnl_ffi.errors import LoadError
@@ -46,12 +44,10 @@ def check(library: _native.Library, job: dict[str, Any]) -> Iterator[dict[str, A
     name = library.kernel_class if route == "kernel" else "NEPoolingLayer"
     if name in job.get("done", ()):
         return
-    split = case.settings.get("split")
-    if split and name == "NEPoolingLayer":
+    if "split" in case.settings and name == "NEPoolingLayer":
         yield {"status": "skipped", "reason": "this version's kernel class is private, so it cannot be given a window"}
         return
-    parts = [problem.window.split_window(split[0], part, split[1]) for part in range(split[1])] if split else []
-    windows = [window for window in parts if all(window.dimensions)] or [problem.window]
+    windows = _windows(problem, case)
     situation = _defects.Case(problem, route, windows[-1], finite=case.fill != "special")
     known = [defect.id for defect in _defects.known(library.version, situation)]
     kernel = {"implementation": name, "problem": repr(problem)}
@@ -74,6 +70,12 @@ def _problem(case: Case) -> Problem:
     flags = settings.get("exclude_padding", False), settings.get("indices", False)
     quantization = (acl.QuantizationInfo(*each) for each in settings.get("quantization", ()))
     return Problem(*kinds, batch, channels, height, width, *flags, *quantization)
+
+
+def _windows(problem: Problem, case: Case) -> list[acl.Window]:
+    dimension, count = case.settings.get("split", (0, 1))
+    parts = [problem.window.split_window(dimension, part, count) for part in range(count)]
+    return [window for window in parts if all(window.dimensions)] or [problem.window]
 
 
 def _judge(
@@ -104,7 +106,7 @@ def _judge(
         if "index" in fault and problem.layout == "NHWC":
             fault["index"] = [fault["index"][axis] for axis in (0, 2, 3, 1)]
     failure = known_acl.Failure(problem, src, before, _origins(problem, windows), not pooling.library.zero_copy)
-    defect = None if damage else _explanation(failure, got, expected, known)
+    defect = None if damage else known_acl.explanation(failure, got, expected, known)
     inputs = listing({"src": (arrays["src"].astype(np.float64), dtype)}, detailed, known=bool(defect))
     return {"status": "failed", "faults": damage + wrong, "defect": defect, "inputs": inputs}
 
@@ -116,18 +118,3 @@ def _origins(problem: Problem, windows: Sequence[acl.Window]) -> tuple[Array, Ar
             part = window.slices[problem.layout.index(letter)]
             origins[part] = part.start
     return rows, columns
-
-
-def _explanation(
-    failure: known_acl.Failure, got: Arrays, expected: dict[str, Expected], known: Sequence[str]
-) -> str | None:
-    """The first of the fewest known defects whose models, together, give these results."""
-    models = {name: model for name, model in known_acl.MODELS.items() if name in known}
-    for count in range(1, len(models) + 1):
-        for names in itertools.combinations(models, count):
-            modelled = expected
-            for name in names:
-                modelled = models[name](failure, modelled)
-            if agrees(got, modelled):
-                return names[0]
-    return None

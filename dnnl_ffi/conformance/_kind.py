@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -97,13 +97,6 @@ class Kind(Source):
     reference: Reference
     """Every output but the workspace, from the inputs in float64. A backward case also gets those of the vendor's
     forward outputs that its primitive reads."""
-    models: Mapping[str, Reference] = field(default_factory=dict)
-    """By defect id, what a build that has the defect computes. A wrong result is known only if it equals this.
-    Here the problem also has what the outputs held `before`, what the build `got`,
-    and the ids of all the `defects` whose conditions hold."""
-    signals: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)
-    """By defect id, its effects other than wrong elements: a signal such as `SIGFPE`, a fault such as
-    `dirty padding`, or `error`."""
     documented: Sequence[str] = ()
     """The defects that the vendor's documentation allows. They are reported as differences."""
 

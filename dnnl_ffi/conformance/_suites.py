@@ -8,6 +8,7 @@ from dnnl_ffi._checks import as_choice, brief
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._kind import SUITES, Draw
 from dnnl_ffi.conformance._kinds import KINDS, acl_cases
+from dnnl_ffi.conformance._kinds._known import WITNESSES
 from dnnl_ffi.errors import ArgumentError
 
 _ALIASES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}
@@ -25,6 +26,7 @@ def suite_cases(suite: str, primitives: Sequence[str] = (), acl: bool = False) -
     cases: list[Case] = []
     for source in sources:
         cases += source.corners(suite)
+        cases += (case for case in WITNESSES.values() if case.primitive == source.name)
         cases += (source.draw(Draw(f"{source.name} {number}")) for number in range(source.counts[level]))
     return list({case.id: case for case in cases}.values())
 

@@ -11,10 +11,11 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects import _dense, _elementwise, _others, _pooling, _recurrent
+from dnnl_ffi.defects import _dense, _elementwise, _movement, _normalization, _others, _pooling, _recurrent
 from dnnl_ffi.defects._defect import Defect as Defect
 
-DEFECTS = (*_recurrent.DEFECTS, *_pooling.DEFECTS, *_dense.DEFECTS, *_elementwise.DEFECTS, *_others.DEFECTS)
+_TABLES = (_recurrent, _pooling, _dense, _elementwise, _normalization, _movement, _others)
+DEFECTS: tuple[Defect, ...] = tuple(defect for table in _TABLES for defect in table.DEFECTS)
 
 _guarded = ContextVar("guarded", default=True)
 

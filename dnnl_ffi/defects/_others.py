@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects._conditions import post_ops_of
+from dnnl_ffi.defects._conditions import is_int8, post_ops_of, runs_on_gemm
 from dnnl_ffi.defects._defect import Defect, runs_on
+
+
+def _applies_reference_post_ops(problem: Problem) -> bool:
+    """Off x86, GEMM kernels do so too."""
+    is_x86 = problem.library.isa.startswith(("sse", "avx"))
+    return runs_on(problem, "ref") or runs_on(problem, "conv:any") or (runs_on_gemm(problem) and not is_x86)
 
 
 def _repeats_an_eltwise(problem: Problem) -> bool:
     chain = set(post_ops_of(problem, "Eltwise"))
-    repeats = len({post_op.algorithm for post_op in chain}) < len(chain)
-    return repeats and not (runs_on(problem, "ref") or runs_on(problem, "simple"))
+    if len({post_op.algorithm for post_op in chain}) == len(chain):
+        return False
+    if problem.family == "deconvolution" or (problem.family == "convolution" and runs_on_gemm(problem)):
+        return is_int8(problem.src)  # for floats they apply post-ops as the reference kernels do
+    return not (runs_on(problem, "ref") or runs_on(problem, "simple"))
 
 
 DEFECTS = (
@@ -19,7 +28,7 @@ DEFECTS = (
         "wrong",
         "reference kernels read a second PReLU post-op's weights along the axes of the first",
         "give both the same axes",
-        lambda p: len(set(post_ops_of(p, "Prelu"))) > 1 and (runs_on(p, "ref") or runs_on(p, "conv:any")),
+        lambda p: len(set(post_ops_of(p, "Prelu"))) > 1 and _applies_reference_post_ops(p),
         _since=(3, 4),
     ),
     Defect(

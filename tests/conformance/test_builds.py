@@ -8,18 +8,13 @@ import pytest
 
 from acl_ffi import _defects as acl_defects
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.conformance._suites import find_case, suite_cases
 from dnnl_ffi.defects import DEFECTS
-from tests.conformance.conftest import ROOT
+from tests.conformance.conftest import ROOT, labels
 
 PAGE = (ROOT / "docs/defects.md").read_text(encoding="utf-8")
 # Id, builds and case.
 ROWS = re.findall(r"^\| `(\S+)` \| .* \| ([0-9.,() ]+) \| `(\S+)` \|$", PAGE, re.MULTILINE)
-
-
-def labels(result):
-    return {result["defect"], *re.findall(r"\(([a-z0-9-]+)\)", " ".join(result.get("differences", ())))}
 
 
 def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
@@ -39,11 +34,6 @@ def test_the_manual_lists_every_defect_with_a_case_that_exists():
     assert all(f"| `{each.id}` | {each.summary} |" in PAGE for each in DEFECTS), cure
     smoke = {case.id for case in suite_cases("smoke")}
     assert ROWS and all(case in smoke or find_case(case) for _, _, case in ROWS)
-
-
-def test_kinds_model_only_defects_of_the_table():
-    modelled = {name for kind in KINDS.values() for name in (*kind.models, *kind.signals, *kind.documented)}
-    assert {name for name, _, _ in ROWS} <= modelled <= {each.id for each in DEFECTS}
 
 
 @pytest.mark.parametrize("version", acl_defects.TESTED_BUILDS)

@@ -9,7 +9,7 @@ from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._compare import compare, prefill, stored
 from dnnl_ffi.conformance._kind import Allowance, Expected
 from dnnl_ffi.conformance._kinds import KINDS
-from dnnl_ffi.conformance._kinds.recurrent import _case as recurrent_case
+from dnnl_ffi.conformance._kinds.recurrent import cell_case
 
 PARTS = ("bias", "src_iter", "dst_iter")
 
@@ -31,14 +31,12 @@ def random_inputs(case):
 @pytest.mark.parametrize(
     "case",
     [
-        recurrent_case("Augru", (3, 2, 4, 3)),
-        recurrent_case("LbrAugru", (3, 2, 4, 3)),
-        recurrent_case("Gru", (3, 2, 3, 3), layers=2, direction="bidirectional_sum"),
-        recurrent_case("LbrGru", (3, 2, 4, 3), direction="right2left"),
-        recurrent_case("VanillaRnn", (3, 2, 4, 3), activation="relu", alpha=0.25),
-        recurrent_case(
-            "Lstm", (3, 2, 2, 3), (*PARTS, "peephole"), layers=2, projected=2, direction="bidirectional_concat"
-        ),
+        cell_case("Augru", (3, 2, 4, 3)),
+        cell_case("LbrAugru", (3, 2, 4, 3)),
+        cell_case("Gru", (3, 2, 3, 3), layers=2, direction="bidirectional_sum"),
+        cell_case("LbrGru", (3, 2, 4, 3), direction="right2left"),
+        cell_case("VanillaRnn", (3, 2, 4, 3), activation="relu", alpha=0.25),
+        cell_case("Lstm", (3, 2, 2, 3), (*PARTS, "peephole"), layers=2, projected=2, direction="bidirectional_concat"),
     ],
     ids=lambda case: case.primitive,
 )
@@ -57,7 +55,7 @@ def test_recurrent_gradients_are_the_forwards_derivative(case):
 
 
 def test_augru_gradients_worked_by_hand():
-    case = recurrent_case("Augru", (1, 1, 1, 1), ("bias", "src_iter"))
+    case = cell_case("Augru", (1, 1, 1, 1), ("bias", "src_iter"))
     inputs = {role: np.zeros_like(each) for role, each in random_inputs(case).items()}
     inputs |= {"src_iter": inputs["src_iter"] + 1, "attention": inputs["attention"] + 0.5}
     got = values(case, inputs | {"diff_dst_layer": np.ones((1, 1, 1))}, prop_kind="backward")

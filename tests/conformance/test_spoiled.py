@@ -10,7 +10,7 @@ import pytest
 
 from dnnl_ffi.conformance import _run
 from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._kinds.recurrent import _case as recurrent_case
+from dnnl_ffi.conformance._kinds.recurrent import cell_case
 from dnnl_ffi.conformance._pool import Target
 from tests.conformance.conftest import ROOT
 
@@ -23,7 +23,7 @@ def pooling(dims, layout, strides=2, **more):
 POOLING = pooling((1, 8, 4), "nwc")
 NORM = Case("Reduction", {"src": Tensor((2, 3)), "dst": Tensor((2, 1))}, {"algorithm": "norm_lp_sum", "eps": 0.5})
 GAPS = Case("Reduction", {"src": Tensor((3, 5)), "dst": Tensor((3, 1), "f32", (4, 1))}, {"algorithm": "sum"})
-AUGRU_BACKWARD = recurrent_case("Augru", (2, 2, 2, 2), backward=True)
+AUGRU_BACKWARD = cell_case("Augru", (2, 2, 2, 2), backward=True)
 SPOILS = [
     ("eps", NORM, "failed", "wrong elements"),
     ("element", POOLING, "failed", "wrong elements"),
@@ -31,7 +31,7 @@ SPOILS = [
     ("unwritten", POOLING, "failed", "unwritten or NaN elements"),
     ("overrun", POOLING, "failed", "write out of bounds"),
     ("underrun", NORM, "failed", "write out of bounds"),
-    ("scratchpad", recurrent_case("Gru", (2, 2, 2, 2), weights="ldigo"), "failed", "write out of bounds"),
+    ("scratchpad", cell_case("Gru", (2, 2, 2, 2), weights="ldigo"), "failed", "write out of bounds"),
     ("input", POOLING, "failed", "changed input"),
     ("last", pooling((1, 3, 4), "nCw8c"), "failed", "dirty padding"),
     ("gap", GAPS, "failed", "write between elements"),

@@ -76,8 +76,8 @@ class Cell:
         return _snap(self.problem, h) @ self.projection if self.projection else h, c
 
 
-def network(problem: Problem, inputs: Arrays, cell_type: type[Cell] = Cell) -> dict[str, Expected]:
-    """The outputs of a forward problem, or the gradients of a backward one."""
+def network(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
+    """The outputs of a forward problem, or the gradients of a backward one. A defect's model may name the `cell`."""
     if problem.src_layer.data_type == "s8" and "amx" not in problem.library.isa:
         # Elsewhere the JIT code clamps each new state to u8's range, so that negative ones become 0.
         raise Skip("oneDNN's guide supports s8 data in recurrent cells only on CPUs with AMX")
@@ -85,7 +85,7 @@ def network(problem: Problem, inputs: Arrays, cell_type: type[Cell] = Cell) -> d
         "src_layer src_iter src_iter_c attention weights_layer weights_iter weights_peephole weights_projection bias"
     )
     leaves = {role: Node(_real(problem, role, inputs[role])) for role in names.split() if role in inputs}
-    pieces = _unroll(problem, leaves, cell_type)
+    pieces = _unroll(problem, leaves)
     if problem.prop_kind == "backward":
         seeds = [(node, inputs[f"diff_{role}"][index]) for role, index, node in pieces if getattr(problem, role)]
         found = gradients(seeds, list(leaves.values()))
@@ -100,7 +100,7 @@ def network(problem: Problem, inputs: Arrays, cell_type: type[Cell] = Cell) -> d
     return {role: _expected(problem, role, values) for role, values in results.items()}
 
 
-def _unroll(problem: Problem, leaves: dict[str, Node], cell_type: type[Cell]) -> list[tuple[str, Any, Node]]:
+def _unroll(problem: Problem, leaves: dict[str, Node]) -> list[tuple[str, Any, Node]]:
     """Each output is the sum of its pieces: (output, index, value)."""
     layers, directions, width, _, hidden = problem.weights_iter.dims
     steps, rows, _ = problem.src_layer.dims
@@ -110,7 +110,7 @@ def _unroll(problem: Problem, leaves: dict[str, Node], cell_type: type[Cell]) ->
         sequence = [leaves["src_layer"][time] for time in range(steps)]
         for layer in range(layers):
             place = layer, direction
-            cell = cell_type(problem, leaves, place)
+            cell = (problem.cell or Cell)(problem, leaves, place)
             h = _snap(problem, leaves["src_iter"][place]) if problem.src_iter else Node(np.zeros((rows, width)))
             c = leaves["src_iter_c"][place] if problem.src_iter_c else Node(np.zeros((rows, hidden)))
             for time in times:

@@ -57,10 +57,11 @@ def inside(problem: Problem) -> Array:
     return (ys >= 0) & (ys < problem.height.length) & (xs >= 0) & (xs < problem.width.length)
 
 
-def windows(problem: Problem, src: Array, outside: Any) -> Array:
-    """(N, C, rows, columns, taps)."""
+def windows(problem: Problem, src: Array, outside: Any = None) -> Array:
+    """(N, C, rows, columns, taps). Taps `outside` src have this value, or by default the nearest element's."""
     ys, xs = positions(problem)
-    return np.where(inside(problem), src[:, :, ys.clip(0, src.shape[2] - 1), xs.clip(0, src.shape[3] - 1)], outside)
+    nearest = src[:, :, ys.clip(0, src.shape[2] - 1), xs.clip(0, src.shape[3] - 1)]
+    return nearest if outside is None else np.where(inside(problem), nearest, outside)
 
 
 def neutral(problem: Problem) -> float:

@@ -10,9 +10,8 @@ import numpy as np
 
 from dnnl_ffi._arrays import dtype_of
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
+from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Arrays, Draw, Kind, small_integers
-from dnnl_ffi.conformance._kinds._known import pooling as known
 from dnnl_ffi.conformance._kinds._post_ops import draw_post_ops, fill_post_ops
 from dnnl_ffi.conformance._kinds._windows import pooled
 from dnnl_ffi.memory_desc import MemoryDesc
@@ -61,33 +60,22 @@ def _axis(draw: Draw, rank: int, dilated: bool) -> tuple[int, ...]:
             return size, len(starts), kernel, stride, dilation, left, right
 
 
-def _case(algorithm: str, src: Tensor, kernel: Any, strides: int, padding: Any = None, **fields: Any) -> Case:
-    settings = {"algorithm": algorithm, "kernel": kernel, "strides": strides}
-    settings |= {"padding_l": padding[0], "padding_r": padding[1]} if padding else {}
-    return Case("PoolingForward", {"src": src}, settings, **fields)
+def _case(algorithm: str, src: Tensor, kernel: Any, strides: int, **fields: Any) -> Case:
+    return Case(
+        "PoolingForward", {"src": src}, {"algorithm": algorithm, "kernel": kernel, "strides": strides}, **fields
+    )
 
 
 def _corners(suite: str) -> Iterator[Case]:
     empty = _case("max", Tensor((1, 2, 1), "f32", "nwc"), 2, 1)
-    yield empty
     yield dataclasses.replace(empty, tensors={**empty.tensors, "dst": Tensor((1, 2, 0), "f32", "nwc")})
-    yield _case("max", Tensor((1, 8, 4), "f32", "nwc"), 2, 1, fill=CACHED_WALK)
-    yield _case("max", Tensor((1, 8, 1), "f32", "nwc"), 3, 1, (0, 2))
-    yield _case("max", Tensor((5, 3, 6, 1), "f32", "nhwc"), (3, 5), 1, ((0, 4), (0, 2)))
-    absolute = {"post_ops": [{"kind": "Eltwise", "algorithm": "abs"}]}
-    add = {"post_ops": [{"kind": "Binary", "algorithm": "add", "src1": Tensor((1, 3, 2))}]}
-    for attributes in (absolute, add):
-        yield _case("max", Tensor((1, 3, 4), "f32", "nwc"), 2, 2, attributes=attributes)
-    signed = _case("max", Tensor((1, 1, 2), "s8"), 2, 1, attributes=absolute, fill="negative")
-    yield dataclasses.replace(signed, tensors={**signed.tensors, "dst": Tensor((1, 1, 1), "u8")})
     for algorithm in ("max", "avg_exclude_padding"):
-        yield _case(algorithm, Tensor((1, 8, 2), "s32", "nwc"), 2, 1, fill="extreme")
         for layout in ("nchw", "nhwc", "nChw8c"):
             yield _case(algorithm, Tensor((0, 8, 4, 4), "f32", layout), 2, 2)
             for backward in (None, "PoolingBackward"):  # past 255 taps the workspace changes its type
                 for kernel in ((15, 17), (16, 16)):
                     yield _case(algorithm, Tensor((1, 9, 18, 18), "f32", layout), kernel, 1, backward=backward)
-    if suite == "full":
+    if suite == "full":  # the witness of pooling-offset-overflow, which takes 2 GiB
         yield _case("max", Tensor((1, 8, 2**26 + 1), "f32", "nwc"), 1, 2**26, fill="channels")
 
 
@@ -115,7 +103,5 @@ KIND = Kind(
     corners=_corners,
     fill=_fill,
     reference=pooled,
-    models=known.MODELS,
-    signals=known.SIGNALS,
-    documented=known.DOCUMENTED,
+    documented=("pooling-s32-sum-wraps", "pooling-s32-through-f32"),
 )

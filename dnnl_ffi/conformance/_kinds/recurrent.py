@@ -14,14 +14,13 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Arrays, Draw, Kind
 from dnnl_ffi.conformance._kinds._cells import network, weights_factor
-from dnnl_ffi.conformance._kinds._known import recurrent as known
 from dnnl_ffi.memory_desc import MemoryDesc
 
 _DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
 _STATES = ("src_iter", "dst_iter")
 
 
-def _case(
+def cell_case(
     cell: str,
     sizes: tuple[int, int, int, int],
     parts: tuple[str, ...] = ("bias", *_STATES),
@@ -75,7 +74,7 @@ def _draw(cell: str, draw: Draw) -> Case:
         settings["alpha"] = draw.pick(0.0, 0.25) if settings["activation"] == "relu" else 0.0
     if not backward and not quantized and draw.chance(0.25):
         settings["prop_kind"] = "forward_training"
-    case = _case(
+    case = cell_case(
         cell,
         (draw.pick(1, 1, 2, 3, 5), draw.pick(1, 2, 3, 5, 16, 19), channels, hidden),
         tuple(parts),
@@ -88,10 +87,10 @@ def _draw(cell: str, draw: Draw) -> Case:
         backward=backward,
         **settings,
     )
-    return _quantize(case, draw) if quantized else case
+    return with_8_bits(case, draw) if quantized else case
 
 
-def _quantize(case: Case, draw: Draw) -> Case:
+def with_8_bits(case: Case, draw: Draw) -> Case:
     types = dict.fromkeys(_STATES, draw.pick("u8", "f32")) | {"dst_layer": draw.pick("u8", "f32")}
     types |= dict.fromkeys(("weights_layer", "weights_iter", "weights_projection"), "s8")
     tensors = {role: each._replace(data_type=types.get(role, each.data_type)) for role, each in case.tensors.items()}
@@ -103,39 +102,40 @@ def _quantize(case: Case, draw: Draw) -> Case:
     return dataclasses.replace(case, tensors=tensors, attributes=attributes)
 
 
-def _laid_out(case: Case, role: str, layout: Any) -> Case:
-    return dataclasses.replace(case, tensors={**case.tensors, role: case.tensors[role]._replace(layout=layout)})
+def laid_out(case: Case, **layouts: Any) -> Case:
+    changed = {role: case.tensors[role]._replace(layout=layout) for role, layout in layouts.items()}
+    return dataclasses.replace(case, tensors={**case.tensors, **changed})
+
+
+def with_attention(case: Case, layout: Any) -> Case:
+    attention = Tensor((*case.tensors["src_layer"].dims[:2], 1), "f32", layout)
+    return dataclasses.replace(case, tensors={**case.tensors, "attention": attention})
 
 
 def _corners(cell: str, suite: str) -> Iterator[Case]:
-    yield _case(cell, (1, 1, 1, 1), weights="ldigo")
-    yield _case(cell, (1, 1, 1, 1), backward=True)
-    yield _case(cell, (1, 32, 1, 1))
-    yield _case(cell, (2, 0, 2, 2))
-    yield dataclasses.replace(_case(cell, (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})
-    yield _case(cell, (2, 2, 2, 2), ("bias",), backward=True)
-    yield _case(cell, (1, 19, 70, 1), backward=True)
-    for role in ("src_layer", "dst_layer"):
-        yield _laid_out(_case(cell, (3, 2, 4, 4), backward=True), role, "ntc")
-    if cell == "Gru":
-        yield _laid_out(_case(cell, (2, 2, 4, 4), weights="ldigo"), "src_layer", (4, 0, 1))
-        yield _laid_out(_laid_out(_case(cell, (3, 2, 4, 4)), "src_layer", (0, 4, 1)), "src_iter", (4, 4, 0, 1))
+    """What brings on a defect in one cell is tried on all."""
+    yield cell_case(cell, (1, 1, 1, 1), weights="ldigo")
+    yield cell_case(cell, (1, 1, 1, 1), backward=True)
+    yield cell_case(cell, (1, 32, 1, 1))
+    yield cell_case(cell, (2, 0, 2, 2))
+    yield dataclasses.replace(cell_case(cell, (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})
+    yield cell_case(cell, (2, 2, 2, 2), ("bias",), backward=True)
+    yield cell_case(cell, (1, 19, 70, 1), backward=True)
+    yield laid_out(cell_case(cell, (3, 2, 4, 4), backward=True), src_layer="ntc")
+    yield laid_out(cell_case(cell, (3, 2, 4, 4), backward=True), dst_layer="ntc")
+    yield laid_out(cell_case(cell, (3, 2, 4, 4)), src_layer=(0, 4, 1), src_iter=(4, 4, 0, 1))
     if cell == "Lstm":
-        yield _case(cell, (1, 3, 1, 1), projected=17, backward=True)
-        yield _case(cell, (1, 2, 1, 8), ("bias", *_STATES, "peephole"), projected=33, backward=True)
-        packed = _laid_out(_case(cell, (1, 1, 7, 32), projected=7, weights="ldigo"), "weights_projection", "any")
-        yield dataclasses.replace(packed, packed_from={"weights_projection": "ldoi"})
+        yield cell_case(cell, (1, 2, 1, 8), ("bias", *_STATES, "peephole"), projected=33, backward=True)
     if cell in ("Lstm", "Gru"):
-        yield _quantize(_case(cell, (1, 2, 2, 2), direction="bidirectional_sum"), Draw("sum"))
+        yield with_8_bits(cell_case(cell, (1, 2, 2, 2), direction="bidirectional_sum", data_type="u8"), Draw("sum"))
     if "Augru" in cell:
-        yield _case(cell, (0, 2, 2, 2))
-        case = _case(cell, (2, 2, 1, 1), weights="ldigo")
+        yield cell_case(cell, (0, 2, 2, 2))
         for layout in ("ntc", (4, 2, 1)):
-            yield dataclasses.replace(case, tensors={**case.tensors, "attention": Tensor((2, 2, 1), "f32", layout)})
-        yield dataclasses.replace(_case(cell, (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"})
+            yield with_attention(cell_case(cell, (2, 2, 1, 1), weights="ldigo"), layout)
+        yield dataclasses.replace(cell_case(cell, (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"})
     if suite != "smoke":  # long and wide enough for the kernels to work in blocks
-        yield _case(cell, (20, 48, 130, 130))
-        yield _case(cell, (4, 48, 130, 130), backward=True)
+        yield cell_case(cell, (20, 48, 130, 130))
+        yield cell_case(cell, (4, 48, 130, 130), backward=True)
 
 
 def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
@@ -165,9 +165,7 @@ def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Kind:
         corners=functools.partial(_corners, cell),
         fill=_fill,
         reference=network,
-        models=known.MODELS,
-        signals=known.SIGNALS,
-        documented=known.DOCUMENTED,
+        documented=("augru-state-in-place",),
     )
 
 

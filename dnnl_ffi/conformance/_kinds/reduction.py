@@ -58,8 +58,6 @@ def _corners(suite: str) -> Iterator[Case]:
     def case(algorithm: str, src: Tensor, dst: Tensor, fill: str = "plain") -> Case:
         return Case("Reduction", {"src": src, "dst": dst}, {"algorithm": algorithm}, fill=fill)
 
-    yield case("mul", Tensor((5, 2), "u8"), Tensor((1, 2)), "all-100")
-    yield case("sum", Tensor((2, 3), "f32", (0, 1)), Tensor((1, 3), "f32", "any"))
     yield case("sum", Tensor((2, 3), "f32", (0, 1)), Tensor((1, 3)))
     yield case("sum", Tensor((3, 5), "f32", (8, 1)), Tensor((3, 1), "f32", (4, 1)))
     yield case("sum", Tensor((0, 5)), Tensor((0, 1)))
@@ -68,17 +66,17 @@ def _corners(suite: str) -> Iterator[Case]:
         yield case("mean", Tensor((2**25, 2)), Tensor((1, 2)), "all-1")
 
 
-def _axes(problem: Problem) -> tuple[int, ...]:
+def reduced_axes(problem: Problem) -> tuple[int, ...]:
     pairs = zip(problem.src.dims, problem.dst.dims, strict=True)
     return tuple(axis for axis, (before, after) in enumerate(pairs) if before != after)
 
 
-def _count(problem: Problem) -> int:
-    return int(math.prod(problem.src.dims[axis] for axis in _axes(problem)))
+def reduced_count(problem: Problem) -> int:
+    return int(math.prod(problem.src.dims[axis] for axis in reduced_axes(problem)))
 
 
 def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
-    src, count = inputs["src"], max(_count(problem), 1)
+    src, count = inputs["src"], max(reduced_count(problem), 1)
     if problem.fill in _CONSTANT_FILLS:
         return {"src": np.array(_CONSTANT_FILLS[problem.fill])}
     if problem.algorithm == "reduction_mul":  # a few factors of 2 in each product, so that it is exact and in range
@@ -94,8 +92,8 @@ def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Genera
 
 
 def _reduce(problem: Problem, src: Array) -> Expected:
-    name, count = problem.algorithm.removeprefix("reduction_"), _count(problem)
-    over: dict[str, Any] = {"axis": _axes(problem), "keepdims": True}
+    name, count = problem.algorithm.removeprefix("reduction_"), reduced_count(problem)
+    over: dict[str, Any] = {"axis": reduced_axes(problem), "keepdims": True}
     if name in ("max", "min"):
         values = src.max(**over, initial=-np.inf) if name == "max" else src.min(**over, initial=np.inf)
         nan = Allowance("max and min reductions keep or drop NaN by its position", np.isnan(values))
@@ -129,13 +127,6 @@ def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     return {"dst": finish(problem, inputs, _reduce(problem, inputs["src"]))}
 
 
-def _wrapped(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    fold = np.prod if problem.algorithm == "reduction_mul" else np.sum
-    values: Any = fold(inputs["src"].astype(np.int32), _axes(problem), np.int32, keepdims=True).astype(np.float64)
-    values /= _count(problem) if problem.algorithm == "reduction_mean" else 1
-    return {"dst": Expected(values, 3 * EPSILON * np.abs(values))}
-
-
 KIND = Kind(
     name="reduction",
     draw=_draw,
@@ -143,7 +134,5 @@ KIND = Kind(
     corners=_corners,
     fill=_fill,
     reference=_reference,
-    models={"reduction-integer-wraps": _wrapped},
-    signals={"reduction-broadcast-dst": "overlapping elements"},
     documented=("reduction-integer-wraps",),
 )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from acl_ffi._problem import Problem
 from dnnl_ffi._arrays import Array
+from dnnl_ffi.conformance._compare import agrees
 from dnnl_ffi.conformance._kind import EPSILON, Arrays, Expected
 from dnnl_ffi.conformance._kinds._known.parts import Outputs, allowing
 from dnnl_ffi.conformance._kinds.acl_pooling import area, index_of_maximum, inside, neutral, pooled, positions, windows
@@ -56,16 +58,18 @@ def _split_image(failure: Failure, expected: Outputs) -> Outputs:
 
 
 def _skips_indices(failure: Failure) -> bool:
-    """Later builds give a padded NHWC pooling to the kernel that knows nothing of indices."""
-    return failure.problem.layout == "NHWC" and failure.problem.has_padding and not failure.padded
+    """Later builds give a padded F32 NHWC pooling to the kernel that knows nothing of indices."""
+    problem = failure.problem
+    return (problem.data_type, problem.layout) == ("F32", "NHWC") and problem.has_padding and not failure.padded
 
 
 def _indices_at_edges(failure: Failure, expected: Outputs) -> Outputs:
     if _skips_indices(failure):
         return expected | {"indices": Expected(failure.before["indices"])}
     if failure.problem.layout == "NHWC":
-        return _nhwc_with_indices(failure, 0, 0)
-    return expected | {"indices": _nchw_indices(failure)}
+        outputs = _nhwc_with_indices(failure, 0, 0)
+        return outputs | {"dst": expected["dst"]} if failure.problem.data_type == "F16" else outputs  # it is done anew
+    return expected | {"indices": _nchw_indices(failure, windows(failure.problem, failure.src))}
 
 
 def _nhwc_with_indices(failure: Failure, down: Any, across: Any) -> Outputs:
@@ -80,13 +84,13 @@ def _nhwc_with_indices(failure: Failure, down: Any, across: Any) -> Outputs:
     return allowing(outputs, foreign.any(-1))
 
 
-def _nchw_indices(failure: Failure) -> Expected:
+def _nchw_indices(failure: Failure, taps: Array) -> Expected:
     """They are counted as if the first window began at the first element, less one for a row of padding above it."""
     problem, (_, channels, height, width) = failure.problem, failure.src.shape
     ys, xs = positions(problem)
     rows = np.arange(channels).reshape(-1, 1, 1, 1) * height + ys + problem.height.before
     offsets = rows * width + xs + problem.width.before - failure.padded * problem.height.before
-    return index_of_maximum(_wrapped(offsets), failure.src[:, :, ys.clip(0, height - 1), xs.clip(0, width - 1)])
+    return index_of_maximum(_wrapped(offsets), taps)
 
 
 def _wrapped(offsets: Array) -> Array:
@@ -135,8 +139,12 @@ def _wide_stride(failure: Failure, expected: Outputs) -> Outputs:
 
 
 def _rounded_early(failure: Failure, expected: Outputs) -> Outputs:
-    """The average is first rounded to a whole step of the source."""
-    return {"dst": expected["dst"]._replace(error=expected["dst"].error + failure.problem.scale_ratio)}
+    """The average is first cut to a whole step of src: down or up, and from just beside a step that it is on."""
+    ratio, offset = failure.problem.scale_ratio, failure.problem.dst_quantization.offset
+    steps = (expected["dst"].values - offset) / ratio
+    for cut in (np.floor(steps - 1e-4), np.rint(steps), np.ceil(steps + 1e-4)):
+        expected = allowing(expected, values=cut * ratio + offset)
+    return expected
 
 
 def _drift(failure: Failure, expected: Outputs) -> Outputs:
@@ -146,10 +154,16 @@ def _drift(failure: Failure, expected: Outputs) -> Outputs:
 
 
 def _half_precision(failure: Failure, expected: Outputs) -> Outputs:
+    """Padding is 0 in a maximum, a root comes from its reciprocal, and a sum past 2048 loses its terms."""
     problem, dst = failure.problem, expected["dst"]
-    stalls = np.abs(dst.values) ** (2 if problem.pool_type == "l2" else 1) * area(problem, False) > 2048
-    where = ~inside(problem).all(-1) & (dst.values < 0) if problem.pool_type == "max" else stalls | (dst.values == 0)
-    return expected | allowing({"dst": dst}, where)
+    if problem.pool_type == "max":
+        taps = windows(problem, failure.src, 0.0)
+        indices = {"indices": _nchw_indices(failure, taps)} if problem.indices else {}
+        return expected | {"dst": pooled(problem, taps)} | indices
+    is_l2, size = problem.pool_type == "l2", np.abs(dst.values)
+    stalls = size ** (1 + is_l2) * area(problem, False) > 2048
+    dst = dst._replace(error=np.where(stalls, size, dst.error))
+    return allowing({"dst": dst}, is_l2 & np.isin(size, (0, np.inf)), np.nan)
 
 
 # By defect id, from what is expected to what a build that has the defect gives. Several apply in this order.
@@ -166,3 +180,16 @@ MODELS: dict[str, Callable[[Failure, Outputs], Outputs]] = {
     "f16-kernels": _half_precision,
 }
 SIGNALS = {"empty-window": "SIGSEGV", "nhwc-huge-window": "SIGSEGV"}
+
+
+def explanation(failure: Failure, got: Arrays, expected: Outputs, known: Sequence[str]) -> str | None:
+    """The first of the fewest `known` defects whose models, together, give these results."""
+    candidates, empty = [name for name in MODELS if name in known], area(failure.problem, False) == 0
+    for count in range(1, len(candidates) + 1):
+        for names in itertools.combinations(candidates, count):
+            modelled = expected
+            for name in names:
+                modelled = MODELS[name](failure, modelled)
+            if agrees(got, allowing(modelled, empty)):  # a window that holds no element has no defined result
+                return names[0]
+    return None

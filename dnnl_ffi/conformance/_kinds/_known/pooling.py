@@ -1,34 +1,46 @@
-"""Known defects of pooling. Its corner cases show them."""
+"""Known defects of pooling and reduction."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from dnnl_ffi._arrays import Array
 from dnnl_ffi._operation import Problem
+from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
 from dnnl_ffi.conformance._compare import stored
 from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Expected, Reference
-from dnnl_ffi.conformance._kinds._known.parts import Outputs, allowing, found_at, misreading, places
+from dnnl_ffi.conformance._kinds._known.parts import (
+    Model,
+    Outputs,
+    allowing,
+    binary_with,
+    found_at,
+    misreading,
+    places,
+    witness,
+)
 from dnnl_ffi.conformance._kinds._post_ops import finish
-from dnnl_ffi.conformance._kinds._windows import Tap, Windows, backward, forward, pooled, windows_of, winners
+from dnnl_ffi.conformance._kinds._windows import Tap, Windows, backward, forward, windows_of, winners
+from dnnl_ffi.conformance._kinds.reduction import reduced_axes, reduced_count
 from dnnl_ffi.defects._pooling import wrong_steps
 from dnnl_ffi.memory_desc import MemoryDesc
 
 
-def _wrapped_sum(problem: Problem, inputs: Arrays) -> Outputs:
+def _wrapped_sum(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     windows = windows_of(problem)
     mean = ((windows.fold(inputs["src"], np.add, 0.0) + 2**31) % 2**32 - 2**31) / windows.divisor(problem)
     return {"dst": Expected(mean, 3 * EPSILON * np.abs(mean))}
 
 
-def _through_f32(problem: Problem, inputs: Arrays) -> Outputs:
-    return pooled(problem, inputs | {"src": inputs["src"].astype(np.float32).astype(np.float64)})
+def _through_f32(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return reference(problem, inputs | {"src": inputs["src"].astype(np.float32).astype(np.float64)})
 
 
-def _max_from_zero(problem: Problem, inputs: Arrays) -> Outputs:
-    return pooled(problem, inputs | {"src": np.maximum(inputs["src"], 0)})
+def _max_from_zero(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return reference(problem, inputs | {"src": np.maximum(inputs["src"], 0)})
 
 
 def _operands_in_dst_layout(problem: Problem, inputs: Arrays) -> Arrays:
@@ -37,8 +49,8 @@ def _operands_in_dst_layout(problem: Problem, inputs: Arrays) -> Arrays:
     return {role: found_at(places(dst), problem.chosen[role], inputs[role]) for role in whole}
 
 
-def _post_op_in_dst_layout(problem: Problem, inputs: Arrays) -> Outputs:
-    return misreading(pooled, problem, inputs, _operands_in_dst_layout(problem, inputs))
+def _post_op_in_dst_layout(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return misreading(reference, problem, inputs, _operands_in_dst_layout(problem, inputs))
 
 
 def _wrong_windows(problem: Problem) -> Windows:
@@ -99,17 +111,25 @@ def _backward_steps(problem: Problem, inputs: Arrays) -> Outputs:
     return allowing({"diff_src": diff_src}, np.isnan(from_outside) | overrun)
 
 
-def _wrong_steps(problem: Problem, inputs: Arrays) -> Outputs:
+def _wrong_steps(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     return (_backward_steps if problem.prop_kind == "backward" else _forward_steps)(problem, inputs)
 
 
-MODELS: dict[str, Reference] = {
+def _wrapped_reduction(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    fold = np.prod if problem.algorithm == "reduction_mul" else np.sum
+    values: Any = fold(inputs["src"].astype(np.int32), reduced_axes(problem), np.int32, keepdims=True)
+    values = values / (reduced_count(problem) if problem.algorithm == "reduction_mean" else 1)
+    return {"dst": Expected(values, 3 * EPSILON * np.abs(values))}
+
+
+MODELS: dict[str, Model] = {
     "pooling-s32-sum-wraps": _wrapped_sum,
     "pooling-s32-through-f32": _through_f32,
     "pooling-max-starts-at-dst": _max_from_zero,
     "pooling-wide-padding": _wrong_steps,
     "pooling-wide-window": _wrong_steps,
     "pooling-post-op-layout": _post_op_in_dst_layout,
+    "reduction-integer-wraps": _wrapped_reduction,
 }
 SIGNALS: dict[str, str | tuple[str, ...]] = {
     "pooling-empty-output": "SIGFPE",
@@ -117,6 +137,35 @@ SIGNALS: dict[str, str | tuple[str, ...]] = {
     "pooling-wide-padding": ("write out of bounds", "dirty padding"),
     "pooling-wide-window": "dirty padding",
     "pooling-sse41-post-ops": "SIGSEGV",
+    "reduction-broadcast-dst": "overlapping elements",
     "next-impl-repeats": "repeated kernel",
 }
-DOCUMENTED = ("pooling-s32-sum-wraps", "pooling-s32-through-f32")
+
+_ABS = {"kind": "Eltwise", "algorithm": "abs"}
+
+
+def _pooling(src: Tensor, kernel: Any, *post_ops: dict[str, Any], **fields: Any) -> Case:
+    return witness("PoolingForward", *post_ops, src=src, kernel=kernel, **{"algorithm": "max", "strides": 1} | fields)
+
+
+WITNESSES = {
+    "next-impl-repeats": _pooling(Tensor((1, 8, 4), "f32", "nwc"), 2, fill=CACHED_WALK),
+    "pooling-empty-output": _pooling(Tensor((1, 2, 1), "f32", "nwc"), 2),
+    "pooling-max-starts-at-dst": _pooling(
+        Tensor((1, 1, 2), "s8"), 2, _ABS, dst=Tensor((1, 1, 1), "u8"), fill="negative"
+    ),
+    "pooling-post-op-layout": _pooling(Tensor((1, 3, 4), "f32", "nwc"), 2, binary_with("add", (1, 3, 2)), strides=2),
+    "pooling-s32-sum-wraps": _pooling(
+        Tensor((1, 8, 2), "s32", "nwc"), 2, algorithm="avg_exclude_padding", fill="extreme"
+    ),
+    "pooling-s32-through-f32": _pooling(Tensor((1, 8, 2), "s32", "nwc"), 2, fill="extreme"),
+    "pooling-sse41-post-ops": _pooling(Tensor((1, 3, 4), "f32", "nwc"), 2, _ABS, strides=2),
+    "pooling-wide-padding": _pooling(Tensor((5, 3, 6, 1), "f32", "nhwc"), (3, 5), padding_l=(0, 4), padding_r=(0, 2)),
+    "pooling-wide-window": _pooling(Tensor((1, 8, 1), "f32", "nwc"), 3, padding_l=0, padding_r=2),
+    "reduction-broadcast-dst": witness(
+        "Reduction", algorithm="sum", src=Tensor((2, 3), "f32", (0, 1)), dst=Tensor((1, 3), "f32", "any")
+    ),
+    "reduction-integer-wraps": witness(
+        "Reduction", algorithm="mul", src=Tensor((5, 2), "u8"), dst=Tensor((1, 2)), fill="all-100"
+    ),
+}

@@ -1,20 +1,23 @@
-"""Known defects of the recurrent cells. Their corner cases show them.
+"""Known defects of the recurrent cells.
 
 A defect within a step is a subclass of `Cell`, so that several can act together.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._kind import Arrays, Reference
+from dnnl_ffi.conformance._kind import Arrays, Draw, Reference
 from dnnl_ffi.conformance._kinds._autograd import Node
-from dnnl_ffi.conformance._kinds._cells import Cell, network
-from dnnl_ffi.conformance._kinds._known.parts import Outputs, allowing, found_at, held, places
+from dnnl_ffi.conformance._kinds._cells import Cell
+from dnnl_ffi.conformance._kinds._known.parts import Model, Outputs, allowing, found_at, held, places
+from dnnl_ffi.conformance._kinds.recurrent import cell_case, laid_out, with_8_bits, with_attention
 from dnnl_ffi.defects._recurrent import padded_row
 
 
@@ -92,37 +95,26 @@ class _MisplacedGates(Cell):
         return [product + bias for product, bias in zip(products, self.b, strict=True)]
 
 
-_CELLS = {
-    "augru-state-in-place": _OverwrittenState,
-    "augru-backward-gradient": _FalseGradient,
-    "augru-old-formula": _OldFormula,
-    "rnn-backward-no-state": _LateState,
-    "lstm-wide-projection": _MisplacedGates,
-}
+def _with_flaw(flaw: type[Cell], reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return reference(problem.but(cell=type("Flawed", (problem.cell, flaw), {}) if problem.cell else flaw), inputs)
 
 
-def _flawed(problem: Problem, inputs: Arrays) -> Outputs:
-    """With a cell that has every defect whose condition holds."""
-    flaws = [cell for defect, cell in _CELLS.items() if defect in problem.defects]
-    return network(problem, inputs, type("Flawed", (*flaws, Cell), {}))
-
-
-def _attention_as_dense(problem: Problem, inputs: Arrays) -> Outputs:
+def _attention_as_dense(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     desc = problem.attention
-    return _flawed(problem, inputs | {"attention": found_at(places(desc._like("tnc")), desc, inputs["attention"])})
+    return reference(problem, inputs | {"attention": found_at(places(desc._like("tnc")), desc, inputs["attention"])})
 
 
-def _attention_of_first_block(problem: Problem, inputs: Arrays) -> Outputs:
+def _attention_of_first_block(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """Every block of rows gets the attention of the first. The size of a block is the library's choice."""
     rows, got = problem.src_layer.dims[1], problem.got["dst_layer"]
     attentions = (inputs["attention"][:, np.arange(rows) % block] for block in range(1, rows + 1) if rows % block == 0)
-    models = (_flawed(problem, inputs | {"attention": attention}) for attention in attentions)
+    models = (reference(problem, inputs | {"attention": attention}) for attention in attentions)
     return min(models, key=lambda model: np.abs(model["dst_layer"].values - got).max())
 
 
-def _shift_added_twice(problem: Problem, inputs: Arrays) -> Outputs:
+def _shift_added_twice(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """The two directions' 8-bit values are added as they are stored, and the sum saturates."""
-    (scale, shift), expected = problem.attributes.rnn_data_qparams, network(problem, inputs)
+    (scale, shift), expected = problem.attributes.rnn_data_qparams, reference(problem, inputs)
     values, limits = expected["dst_layer"].values, np.iinfo(dtype_of(problem.src_layer.data_type))
     if problem.dst_layer.data_type == "f32":
         values = (np.clip(values * scale + 2 * shift, limits.min, limits.max) - 2 * shift) / scale
@@ -131,21 +123,27 @@ def _shift_added_twice(problem: Problem, inputs: Arrays) -> Outputs:
     return expected | {"dst_layer": expected["dst_layer"]._replace(values=values)}
 
 
-def _src_from_the_fence(problem: Problem, inputs: Arrays) -> Outputs:
+def _src_from_the_fence(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """Each element of the first layer's diff_weights_layer sums over all rows, some of which are poison."""
-    expected = _flawed(problem, inputs)
+    expected = reference(problem, inputs)
     expected["diff_weights_layer"].values[0] = np.nan
     return expected
 
 
-def _stopped_early(problem: Problem, inputs: Arrays) -> Outputs:
+def _stopped_early(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """A matrix product refuses the stride, and 2.x stops there without a word."""
     before = held(problem, inputs)
-    return {role: allowing({role: each}, values=before[role])[role] for role, each in network(problem, inputs).items()}
+    return {
+        role: allowing({role: each}, values=before[role])[role] for role, each in reference(problem, inputs).items()
+    }
 
 
-MODELS: dict[str, Reference] = {
-    **dict.fromkeys(_CELLS, _flawed),
+MODELS: dict[str, Model] = {
+    "augru-backward-gradient": functools.partial(_with_flaw, _FalseGradient),
+    "augru-old-formula": functools.partial(_with_flaw, _OldFormula),
+    "augru-state-in-place": functools.partial(_with_flaw, _OverwrittenState),
+    "rnn-backward-no-state": functools.partial(_with_flaw, _LateState),
+    "lstm-wide-projection": functools.partial(_with_flaw, _MisplacedGates),
     "lbr-augru-brgemm-attention": _attention_of_first_block,
     "augru-attention-layout": _attention_as_dense,
     "rnn-int8-sum-shift": _shift_added_twice,
@@ -161,4 +159,27 @@ SIGNALS: dict[str, str | tuple[str, ...]] = {
     "rnn-projection-transpose": "SIGSEGV",
     "gru-backward-scratchpad": ("SIGSEGV", "write out of bounds"),
 }
-DOCUMENTED = ("augru-state-in-place",)
+WITNESSES = {
+    "augru-attention-layout": with_attention(cell_case("Augru", (2, 2, 1, 1), weights="ldigo"), "ntc"),
+    "augru-backward-gradient": cell_case("Augru", (1, 1, 1, 1), backward=True),
+    "augru-old-formula": cell_case("Augru", (1, 1, 1, 1), weights="ldigo"),
+    "augru-state-in-place": dataclasses.replace(
+        cell_case("Augru", (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"}
+    ),
+    "gru-backward-scratchpad": cell_case("Gru", (1, 19, 70, 1), backward=True),
+    "lbr-augru-brgemm-attention": cell_case("LbrAugru", (1, 32, 1, 1)),
+    "lbr-augru-empty": cell_case("LbrAugru", (2, 0, 2, 2)),
+    "lstm-wide-projection": cell_case("Lstm", (1, 3, 1, 1), projected=17, backward=True),
+    "rnn-backward-no-state": cell_case("Lstm", (2, 2, 2, 2), ("bias",), backward=True),
+    "rnn-backward-src-layout": laid_out(cell_case("Gru", (3, 2, 4, 4), backward=True), src_layer="ntc"),
+    "rnn-empty": cell_case("Lstm", (2, 0, 2, 2)),
+    "rnn-fpmath-isa": dataclasses.replace(cell_case("Lstm", (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"}),
+    "rnn-int8-sum-shift": with_8_bits(
+        cell_case("Lstm", (1, 2, 2, 2), direction="bidirectional_sum", data_type="u8"), Draw("sum")
+    ),
+    "rnn-projection-transpose": dataclasses.replace(
+        laid_out(cell_case("Lstm", (1, 1, 7, 32), projected=7, weights="ldigo"), weights_projection="any"),
+        packed_from={"weights_projection": "ldoi"},
+    ),
+    "rnn-row-stride": laid_out(cell_case("Gru", (2, 2, 4, 4), weights="ldigo"), src_layer=(4, 0, 1)),
+}
