@@ -79,6 +79,15 @@ DEFECTS = (
         _since=(3, 3),
     ),
     Defect(
+        "group-normalization-backward",
+        "wrong",
+        "the backward of group normalization takes its sums over each channel of the batch, not over each group",
+        "use oneDNN 3.10 or later",
+        lambda p: p.name == "group_normalization_backward" and "use_global_stats" not in p.flags,
+        _since=(3, 3),
+        _before=(3, 10),
+    ),
+    Defect(
         "layer-normalization-strides",
         "crash",
         "layer normalization's fast kernels take every tensor for dense, with its rows in the order of src's",

@@ -37,6 +37,7 @@ def test_each_witness_shows_its_defect_on_some_build(build):
     if not libraries[0].isa.startswith("avx2"):
         # Their fault is an AVX-512 instruction, which this CPU runs.
         del unseen["convolution-depthwise-scaled-sum"], unseen["rnn-fpmath-isa"]
+    del unseen["group-normalization-backward"]  # of the builds to be had, only Debian's 3.7 for aarch64 has it
     for library in libraries:
         for isa in ("avx2", "sse41"):
             names = [name for name in unseen if has(library, name) and ("sse41" in name) == (isa == "sse41")]
@@ -61,13 +62,13 @@ UNMODELLED = {"convolution-backward-strided-copy", "inner-product-backward-colum
 def test_a_model_holds_most_elements_to_a_value(build, name):
     """Else a new fault under the same condition would take its label. No kernel runs: the outputs are noise."""
     defect, case = DEFECTS[name], WITNESSES[name]
-    library = next(each for each in map(build, BUILDS) if has(each, name))
+    library = next((each for each in map(build, BUILDS) if has(each, name)), build(BUILDS[0]))
     trial, rng = _Trial(case, library, {}), np.random.default_rng(0)
     with dnnl.defects.unguarded(), np.errstate(all="ignore"):
         forward = dnnl.PrimitiveDesc(_build.forward_op(case, library), trial.attributes)
         first = dnnl.PrimitiveDesc(_build.backward_op(case, forward)) if case.backward else forward
         kernels = [each for each in first.implementations() if defect._applies(trial._problem(each))]
-        kernels.append(first)  # on a CPU whose kernels do not have the defect
+        kernels.append(first)  # for a build or a CPU whose kernels do not have the defect
         problem = trial._problem(kernels[0])
         outputs = {role: trial._sized(role, desc) for role, desc in kernels[0].outputs.items() if role != "workspace"}
         inputs = trial._fill(problem, forward, kernels[0])

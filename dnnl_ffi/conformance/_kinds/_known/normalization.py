@@ -12,7 +12,8 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.attributes import values_and_axes
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._formulas.bounded import Bounded
-from dnnl_ffi.conformance._formulas.elementwise import exp
+from dnnl_ffi.conformance._formulas.elementwise import exp, sqrt
+from dnnl_ffi.conformance._formulas.normalization import standardize, statistics
 from dnnl_ffi.conformance._kind import Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     Model,
@@ -31,6 +32,7 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     with_attributes,
     witness,
 )
+from dnnl_ffi.conformance._kinds._post_ops import expect
 from dnnl_ffi.defects._conditions import is_int8, vector_width
 from dnnl_ffi.defects._normalization import softmax_run
 from dnnl_ffi.memory_desc import MemoryDesc
@@ -57,6 +59,20 @@ def _channels_twice(reference: Reference, problem: Problem, inputs: Arrays) -> O
     layout, dims = "abc" if "ncsp" in problem.implementation else "acb", (*problem.src.dims, problem.src.dims[1])
     assumed = {role: desc._like(layout, dims=dims) for role, desc in _data(problem).items()}
     return addressing(reference, problem, inputs, assumed)
+
+
+def _sums_over_channels(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """They are those of batch normalization, and are divided by the size of a group."""
+    images, channels, *spatial = problem.src.dims
+    x, dy = (
+        Bounded(inputs[role].reshape(images, problem.groups, -1, math.prod(spatial))) for role in ("src", "diff_dst")
+    )
+    mean, variance = statistics(x, (2, 3))
+    standard = standardize(x, mean, variance, problem.epsilon)
+    sums = dy.sum((0, 3)) + standard * (dy * standard).sum((0, 3))
+    scale = inputs.get("scale", np.ones(channels)).reshape(problem.groups, -1, 1)
+    gradient = (dy - sums / x.value[0, 0].size) * scale / sqrt(variance + problem.epsilon)
+    return reference(problem, inputs) | {"diff_src": expect(gradient, problem.diff_src)}
 
 
 def _result_scaled(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -119,6 +135,7 @@ def _softmax(src: Tensor, axis: int, *post_ops: dict[str, Any], **fields: Any) -
 
 MODELS: dict[str, Model] = {
     "group-normalization-2d": _channels_twice,
+    "group-normalization-backward": _sums_over_channels,
     "layer-normalization-post-op-offset": dst_taken_for_row_major,
     "layer-normalization-row-post-op": _first_vector_again,
     "layer-normalization-strides": _rows_packed,
@@ -153,6 +170,9 @@ WITNESSES = {
         prop_kind="forward_training",
     ),
     "group-normalization-2d": witness("GroupNormalizationForward", src=Tensor((8, 4)), groups=2),
+    "group-normalization-backward": witness(
+        "GroupNormalizationForward", src=Tensor((2, 4, 3)), groups=2, backward="GroupNormalizationBackward"
+    ),
     "layer-normalization-post-op-offset": witness(
         "LayerNormalizationForward", binary_with("add", (1, 9, 1)), src=Tensor((2, 9, 4), "f32", "bac")
     ),
