@@ -114,10 +114,10 @@ class Program:
                 size *= axes.pop()[0]
             axes += [(size, *steps)] * (size > 1)
         (*outer, length), *strides = zip(*axes or [(1, 1, 1)], strict=True)
-        # The kernel's vectors have to divide the last axis, so an odd end goes apart.
+        # The kernel's vectors have to divide the last axis, so an odd end goes apart, with some elements again.
         odd = length % 16 if length % 8 and length > 32 and math.prod(dims) >= _FEW_ELEMENTS else 0
         ends = list(zip((source, target), strides, strict=True))
-        for start, count in [(0, length - odd), (length - odd, odd)][: 1 + bool(odd)]:
+        for start, count in [(0, length - odd), (length - 16, 16)][: 1 + bool(odd)]:
             src, dst = (self.strided((*outer, count), steps, end.data_type) for end, steps in ends)
             places = (end.place.after(start * steps[-1], end.data_type) for end, steps in ends)
             self.add(Reorder(src=src, dst=dst), *places)

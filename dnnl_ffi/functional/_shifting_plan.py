@@ -10,13 +10,13 @@ import math
 from collections.abc import Sequence
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._checks import FLOAT32_MAX
 from dnnl_ffi.functional._pooling_geometry import Pooling
 from dnnl_ffi.functional._program import MOST_STREAMS, RESULT, SOURCE, Place, Program, Strided, pieces
 from dnnl_ffi.library import Library
 
 _TILE = 1 << 20  # elements
 _LEAST_WORK = 1 << 16
+_MINUS_INFINITY = -(2**23)  # its bits
 
 
 def shifts_are_faster(problem: Pooling) -> bool:
@@ -30,7 +30,8 @@ def shifts_are_faster(problem: Pooling) -> bool:
     extents = _extents(problem)
     if axes[0].span * problem.width * math.prod(extents[1:]) > _TILE or math.prod(extents) > 4 * problem.plane:
         return False
-    has_phases = any(axis.stride % axis.dilation for axis in axes)  # each would be gathered and pooled apart
+    # Each phase would be gathered and pooled apart, which is fast only with many channels last.
+    has_phases = problem.width < 32 and any(axis.stride % axis.dilation for axis in axes)
     lacks_channels = (problem.width if problem.channels_last else problem.units) < 8
     is_row = is_max and len(axes) == 1 and not problem.channels_last
     return has_phases or is_row or (lacks_channels and all(axis.stride == 1 for axis in axes))
@@ -86,8 +87,8 @@ class ShiftingPlan(Program):
             return source
         corner = (0, start - top, *(axis.before for axis in problem.axes[1:]), 0)
         if real != dims and self._filled != (corner[1], real[1], dims[1]):  # else the padding is still there
-            value = -FLOAT32_MAX if problem.algorithm == "max" else 0.0
-            self.map("clip", math.prod(dims), self._padded, self._padded, alpha=value, beta=value)
+            bits = _MINUS_INFINITY if problem.algorithm == "max" else 0  # as integers, since scratch may hold NaN
+            self.map("linear", math.prod(dims), self._padded, self._padded, data_type="s32", alpha=0, beta=bits)
         self._filled = corner[1], real[1], dims[1]
         inside = self._padded.after(sum(offset * step for offset, step in zip(corner, steps, strict=True)))
         self.copy(real, Strided(source, x_steps, problem.data_type), Strided(inside, steps))
