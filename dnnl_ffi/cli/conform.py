@@ -10,7 +10,7 @@ import signal
 
 from dnnl_ffi.cli.report import add_outputs, deliver, require_outputs
 from dnnl_ffi.conformance import _run
-from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._case import CACHED_WALK, Case
 from dnnl_ffi.conformance._kind import SUITES
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.conformance._suites import find_case, primitive_names, suite_cases
@@ -99,7 +99,8 @@ def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[
 
 
 def _about(case: Case, pasted: bool) -> dict[str, str]:
-    line = None if case.is_acl else benchdnn.command(case)
+    beyond_benchdnn = case.is_acl or case.packed_from or case.fill == CACHED_WALK
+    line = None if beyond_benchdnn else benchdnn.command(case)
     if line is None:
         return {}
     return {"benchdnn": line} | ({"selection": f"--benchdnn {shlex.quote(line)}"} if pasted else {})

@@ -13,7 +13,7 @@ from dnnl_ffi._lazy import cached_property
 
 ACL_POOLING = "AclPooling"  # the `op` of ACL's cases
 CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself, with the first one in the cache
-_PRIMITIVES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
+CELL_NAMES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
 
 
 class Tensor(NamedTuple):
@@ -60,7 +60,7 @@ class Case:
     @property
     def primitive(self) -> str:
         name = _snake_case(self.op.removesuffix("Forward").removeprefix("Acl"))
-        return _PRIMITIVES.get(name, name)
+        return CELL_NAMES.get(name, name)
 
     @cached_property
     def id(self) -> str:

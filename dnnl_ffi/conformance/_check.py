@@ -47,7 +47,7 @@ def check(library: Library, job: dict[str, Any]) -> Iterator[Message]:
             yield {"status": "skipped", "reason": str(error)}
 
 
-def kernels_walked(desc: PrimitiveDesc) -> list[str]:
+def _kernels_walked(desc: PrimitiveDesc) -> list[str]:
     """The names that the C API's iterator gives, without `implementations`' care to empty the cache first."""
     handles = itertools.islice(_handles(desc._problem, desc._bound.handle), 100)
     return [desc._with_handle(handle).implementation for handle in handles]
@@ -135,7 +135,7 @@ class _Trial:
         if self.case.fill == CACHED_WALK:
             names = [each.implementation for each in desc.implementations()]
             Primitive(desc)
-            walked = kernels_walked(desc)
+            walked = _kernels_walked(desc)
             if walked != names:
                 repeats = [name for name, _ in itertools.groupby(walked)] == names
                 fault = "repeated kernel" if repeats else "other kernels"

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from dnnl_ffi._checks import as_choice, brief
-from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._case import CELL_NAMES, Case
 from dnnl_ffi.conformance._kind import SUITES, Draw
 from dnnl_ffi.conformance._kinds import KINDS, acl_cases
 from dnnl_ffi.conformance._kinds._known import WITNESSES
 from dnnl_ffi.errors import ArgumentError
 
-_ALIASES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}
-
 
 def primitive_names(names: Sequence[str]) -> list[str]:
     """Those that are given, checked, or all."""
-    return list(dict.fromkeys(as_choice("primitive", _ALIASES.get(name, name), KINDS) for name in names) or KINDS)
+    return list(dict.fromkeys(as_choice("primitive", CELL_NAMES.get(name, name), KINDS) for name in names) or KINDS)
 
 
 def suite_cases(suite: str, primitives: Sequence[str] = (), acl: bool = False) -> list[Case]:
@@ -35,7 +34,11 @@ def find_case(wanted: str) -> Case:
     acl = wanted.startswith("acl-")
     primitive = wanted.removeprefix("acl-").partition("-")[0]
     for suite in SUITES if primitive in KINDS else ():
-        for case in suite_cases(suite, [primitive], acl):
-            if case.id == wanted:
-                return case
+        if case := _by_id(suite, primitive, acl).get(wanted):
+            return case
     raise ArgumentError(f"there is no case {brief(wanted)}: `dnnl-ffi conform --suite full --list` prints every id")
+
+
+@functools.lru_cache(maxsize=16)  # drawing a full suite takes seconds, and several ids may be asked for
+def _by_id(suite: str, primitive: str, acl: bool) -> dict[str, Case]:
+    return {case.id: case for case in suite_cases(suite, [primitive], acl)}
