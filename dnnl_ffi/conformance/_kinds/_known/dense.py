@@ -268,7 +268,7 @@ WITNESSES = {
         _CONVOLUTION, Tensor((2, 8, 1, 14), "f32", "acdb"), (8, 1, 1, 1, 1), SUM | {"scale": 0.5}
     ),
     "convolution-depthwise-sse41-sum": _weighted(
-        _CONVOLUTION, Tensor((1, 6, 1, 2), "f32", "acdb"), (6, 1, 1, 1, 1), SUM
+        _CONVOLUTION, Tensor((1, 6, 1, 2), "f32", "acdb"), (6, 1, 1, 1, 1), SUM, dst=Tensor((1, 6, 1, 2), "f32", "acdb")
     ),
     "convolution-depthwise-zero-point": _weighted(
         _CONVOLUTION,
