@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from dnnl_ffi._operation import Problem
@@ -16,6 +17,7 @@ from dnnl_ffi.defects._conditions import (
     vector_width,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
+from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _group_inputs(problem: Problem) -> int:
@@ -147,12 +149,26 @@ def _mixes_feature_orders(problem: Problem) -> bool:
     return min(weights.dims[1], math.prod(weights.dims[2:])) > 1 and weights == weights._like(f"{letters}a")
 
 
+def assumed_strides(problem: Problem, operand: MemoryDesc) -> list[int]:
+    """Matmul's strides for a post-op's tensor: dst's, less its broadcast axes. If it has rows, they get dst's gaps."""
+    dst = problem.chosen["dst"]
+    keeps_gaps = operand.dims[-1] > 1 and problem.library.version >= (2, 6)
+    strides = []
+    for axis, stride in enumerate(dst.strides):
+        inner = dst._order[dst._order.index(axis) + 1 :]
+        own, whole = (math.prod(desc.dims[each] for each in inner) for desc in (operand, dst))
+        strides.append(stride * own // whole if keeps_gaps else own)
+    return strides
+
+
 def _misreads_operand(problem: Problem) -> bool:
     if problem.name != "matmul" or not (runs_on_gemm(problem) or runs_on(problem, "brg")):
         return False
-    dst = problem.chosen["dst"]
+    if not all(problem.chosen["dst"].dims):  # empty, or sized at run time
+        return False
     operands = (desc for role, desc in problem.chosen.items() if role.startswith("post_op_"))
-    return None not in dst.dims and not all(lies_in_order(desc, dst._order) for desc in operands)
+    axes = (zip(desc.dims, desc.strides, assumed_strides(problem, desc), strict=True) for desc in operands)
+    return any(size > 1 and true != assumed for size, true, assumed in itertools.chain(*axes))
 
 
 def _divides_by_stride_0(problem: Problem) -> bool:
@@ -394,8 +410,8 @@ DEFECTS = (
     Defect(
         "matmul-post-op-layout",
         "wrong",
-        "matmul's fast kernels may read a post-op's tensor as if it had the layout of dst",
-        "give the tensor the layout of dst",
+        "matmul's fast kernels may read a post-op's tensor as if it had the layout of dst, gaps included",
+        "give dst and the tensor dense layouts with one order of axes",
         _misreads_operand,
     ),
     Defect(

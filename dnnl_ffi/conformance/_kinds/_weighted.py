@@ -85,14 +85,16 @@ def forward(
     terms: int,
     place: Callable[[str, Array], Array],
 ) -> dict[str, Expected]:
-    """`place(role, values)` shapes the bias, or the scales of an input, to broadcast with dst."""
+    """`place(role, values)` shapes a bias of one axis, or the scales of an input, to broadcast with dst."""
     src, weights = (inputs[role] - zero_point_of(problem, role) for role in ("src", "weights"))
     scaled = problem.src.data_type not in INT8 and bool(problem.attributes.scales)
     result = sum_of_products(contract, src, weights, terms, scaled)
     if "wino" in (problem.implementation or ""):
         # Its transforms mix a whole tile, with constants that magnify each rounding about a hundred times in 2-D.
         result = result.widened(100 * ULP * terms * np.abs(src).max() * np.abs(weights).max())
-    bias = place("bias", inputs["bias"]) if "bias" in inputs else np.zeros(())
+    bias = inputs.get("bias", np.zeros(()))
+    if bias.ndim == 1:
+        bias = place("bias", bias)
     if np.any(result.error):  # a kernel may start from the bias, or from dst, and so round them with every term
         sums = [
             summand(problem, inputs, op).value for op in problem.attributes.post_ops if isinstance(op, post_ops.Sum)

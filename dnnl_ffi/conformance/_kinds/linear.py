@@ -93,7 +93,7 @@ def _matmul_corners(suite: str) -> Iterator[Case]:
 
 def _matmul(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     def place(role: str, values: Array) -> Array:
-        if role != "bias" and values.shape[-1 if role == "src" else -2] > 1:
+        if values.shape[-1 if role == "src" else -2] > 1:
             raise Skip(f"there is no reference for scales of {role} that vary within a sum")
         return values
 

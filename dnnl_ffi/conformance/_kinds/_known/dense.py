@@ -24,13 +24,14 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     either,
     eltwise,
     found_at,
+    misreading,
     strides_in,
     unwritten,
     with_attributes,
     witness,
 )
 from dnnl_ffi.conformance._kinds._post_ops import scale_of, zero_point_of
-from dnnl_ffi.defects._dense import depthwise_tail
+from dnnl_ffi.defects._dense import assumed_strides, depthwise_tail
 from dnnl_ffi.memory_desc import MemoryDesc
 
 
@@ -123,6 +124,9 @@ def _read_channels_last(reference: Reference, problem: Problem, inputs: Arrays) 
     dims = (data.dims[0], grouped[0], grouped[summed], *data.dims[2:])
     strides = [data.strides[0], data.strides[1] * grouped[summed], *strides_in([0, *spatial, 1, 2], dims)[2:]]
     read[role] = _misread(inputs[role], data, strides, dims).reshape(data.dims)
+    if "src" in problem.attributes.zero_points:  # its term is added afterwards, from the right weights
+        lost = inputs | {"src": np.zeros(data.dims), "weights": inputs["weights"] - read["weights"]}
+        read["bias"] = reference(_before_post_op(problem, 0), lost)["dst"].values
     return reference(problem, inputs | read)
 
 
@@ -158,9 +162,9 @@ def _column_written_densely(reference: Reference, problem: Problem, inputs: Arra
 
 
 def _operands_read_as_dst(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    descs, order = {role: problem.chosen[role] for role in _operand_values(inputs)}, problem.chosen["dst"]._order
-    assumed = {role: desc._like(strides_in(order, desc.dims)) for role, desc in descs.items()}
-    return addressing(reference, problem, inputs, assumed)
+    descs = {role: problem.chosen[role] for role in _operand_values(inputs)}
+    read = {role: _misread(inputs[role], desc, assumed_strides(problem, desc)) for role, desc in descs.items()}
+    return misreading(reference, problem, inputs, read)
 
 
 def _src_summed_as_signed(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -295,7 +299,13 @@ WITNESSES = {
         _DECONVOLUTION, Tensor((1, 8, 4, 4), "u8", "any"), (8, 8, 1, 1), strides=(2, 1)
     ),
     "gemm-post-op-tail": _weighted(
-        "Matmul", Tensor((64, 2), "s8"), (2, 135), binary_with("ge", (1, 135)), layout=None, scales={"dst": 0.5}
+        "Matmul",
+        Tensor((64, 2), "s8"),
+        (2, 100),
+        binary_with("ge", (1, 100)),
+        layout=None,
+        dst=Tensor((64, 100), "s32"),
+        scales={"src": 2.0, "dst": 0.5},
     ),
     "inner-product-backward-column-major": _weighted(
         _PRODUCT, _COLUMNS, (9, 7), layout="ba", backward="InnerProductBackwardData"
@@ -312,11 +322,7 @@ WITNESSES = {
         "Matmul", Tensor((2, 0), "f32", None, (0,)), (0, 3), layout=None, dst=Tensor((2, 3), "f32", None, (0,))
     ),
     "matmul-post-op-layout": _weighted(
-        "Matmul",
-        Tensor((3, 3, 9), "s8"),
-        (3, 9, 3),
-        binary_with("add", (3, 3, 3), "s8", "acb"),
-        dst=Tensor((3, 3, 3), "s8", "any"),
+        "Matmul", Tensor((2, 2, 3, 4), "u8"), (2, 2, 4, 5), binary_with("add", (2, 1, 3, 5), "f32", "abdc"), layout=None
     ),
     "matmul-run-time-depth": witness(
         "Matmul",
