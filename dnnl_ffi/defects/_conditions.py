@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 from dnnl_ffi._operation import Problem
@@ -32,12 +31,6 @@ def compares(operation: Any) -> bool:
 
 def is_int8(desc: MemoryDesc) -> bool:
     return desc.data_type in ("s8", "u8")
-
-
-def lies_in_order(desc: MemoryDesc, axes: Sequence[int]) -> bool:
-    """Whether these axes go from outer to inner. Those of size 1 may be anywhere."""
-    strides = [desc.strides[axis] for axis in axes if desc.dims[axis] > 1]
-    return strides == sorted(strides, reverse=True)
 
 
 def runs_on_gemm(problem: Problem) -> bool:

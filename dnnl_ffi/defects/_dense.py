@@ -11,7 +11,6 @@ from dnnl_ffi.defects._conditions import (
     compares_in_memory,
     is_int8,
     is_padded,
-    lies_in_order,
     post_ops_of,
     runs_on_gemm,
     vector_width,
@@ -119,7 +118,13 @@ def _int8_gemm_misreads(problem: Problem) -> bool:
     output, summed = (first, first + 1) if problem.family == "deconvolution" else (first + 1, first)
     order = [*range(first + 2, len(weights.dims)), output, *range(first), summed]
     channels_last = [*range(2, len(given.dims)), 1]
-    return is_int8(given) and not (lies_in_order(weights, order) and lies_in_order(given, channels_last))
+    return is_int8(given) and not (_lies_in_order(weights, order) and _lies_in_order(given, channels_last))
+
+
+def _lies_in_order(desc: MemoryDesc, axes: list[int]) -> bool:
+    """Whether these axes go from outer to inner. Those of size 1 may be anywhere."""
+    strides = [desc.strides[axis] for axis in axes if desc.dims[axis] > 1]
+    return strides == sorted(strides, reverse=True)
 
 
 def _has_column_major_src(problem: Problem) -> bool:
