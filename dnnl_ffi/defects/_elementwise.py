@@ -54,11 +54,16 @@ def innermost_run(dst: MemoryDesc) -> int:
     return int(math.prod(dst.dims[2:]) if dst.strides[-1] == 1 else dst.dims[-1])
 
 
+def _is_transposed(problem: Problem) -> bool:
+    """Whether src1 has the size of src0, and another layout."""
+    src0, src1 = problem.chosen["src0"], problem.chosen["src1"]
+    return bool(src0.dims == src1.dims and src0.strides != src1.strides)
+
+
 def _gathers_floats_for_bytes(problem: Problem) -> bool:
     src0, src1, dst = (problem.chosen[role] for role in ("src0", "src1", "dst"))
-    transposed = src0.dims == src1.dims and src0.strides != src1.strides
     fills_a_vector = 4 < vector_width(problem) <= innermost_run(dst)  # SSE4.1 has no instruction that gathers
-    return transposed and fills_a_vector and is_int8(src0) and is_int8(dst) and not is_int8(src1)
+    return _is_transposed(problem) and fills_a_vector and is_int8(src0) and is_int8(dst) and not is_int8(src1)
 
 
 def row_copies(problem: Problem) -> dict[int, int]:
@@ -207,6 +212,14 @@ DEFECTS = (
         "a binary operation misreads a post-op's row along the last axis, unless dst is row-major and not 8-bit",
         "run the post-op as a primitive of its own",
         lambda p: runs_on_jit(p, "binary") and _strays_from_its_row(p),
+        _since=(3, 11),
+    ),
+    Defect(
+        "binary-mixed-layouts-post-op",
+        "crash",
+        "a binary operation gathers src1 of another layout by no indices, if a post-op's tensor is a row",
+        "give src1 the layout of src0",
+        lambda p: runs_on_jit(p, "binary") and _is_transposed(p) and row_copies(p),
         _since=(3, 11),
     ),
     Defect(

@@ -154,16 +154,6 @@ DEFECTS = (
         _before=(3, 4),
     ),
     Defect(
-        "softmax-one-pixel-post-op",
-        "wrong",
-        "softmax along the channels of one row-major pixel reads one value a vector of a post-op's tensor",
-        "leave out the spatial axes, or use a channels-last layout",
-        lambda p: (
-            runs_on_jit(p, "softmax_forward") and {1} in broadcast_axes(p) and p.chosen["dst"].strides[1:3] == (1, 1)
-        ),
-        _since=(3, 4),
-    ),
-    Defect(
         "softmax-comparison-tail",
         "wrong",
         "with AVX2, a comparison post-op makes softmax leave unfinished what follows the last whole vector",

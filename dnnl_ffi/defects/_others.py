@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects._conditions import is_int8, post_ops_of, runs_on_gemm
+from dnnl_ffi.defects._conditions import broadcast_axes, is_int8, post_ops_of, runs_on_gemm
 from dnnl_ffi.defects._defect import Defect, runs_on
 
 
@@ -11,6 +11,16 @@ def _applies_reference_post_ops(problem: Problem) -> bool:
     """Off x86, GEMM kernels do so too."""
     is_x86 = problem.library.isa.startswith(("sse", "avx"))
     return runs_on(problem, "ref") or runs_on(problem, "conv:any") or (runs_on_gemm(problem) and not is_x86)
+
+
+def _takes_channels_for_pixels(problem: Problem) -> bool:
+    """Whether the kernel's vectors hold channels, and dst's strides tell its post-ops that they hold pixels."""
+    since = {"binary": (2,), "resampling_forward": (2,), "softmax_forward": (3, 4)}.get(problem.name)
+    if not since or problem.library.version < since or {1} not in broadcast_axes(problem):
+        return False
+    src, dst = problem.chosen.get("src0") or problem.chosen["src"], problem.chosen["dst"]
+    is_broadcast = dst.dims[0] > 1 or (problem.name == "binary" and problem.library.version < (2, 6))
+    return is_broadcast and src.strides[1] == 1 and dst.strides[1:3] == (1, 1)
 
 
 def _repeats_an_eltwise(problem: Problem) -> bool:
@@ -30,6 +40,13 @@ DEFECTS = (
         "give both the same axes",
         lambda p: len(set(post_ops_of(p, "Prelu"))) > 1 and _applies_reference_post_ops(p),
         _since=(3, 4),
+    ),
+    Defect(
+        "post-op-one-pixel",
+        "wrong",
+        "for row-major images of one pixel, kernels read one value a vector of a post-op's values for the channels",
+        "leave out the spatial axes, or use a channels-last layout",
+        lambda p: runs_on(p, "jit") and _takes_channels_for_pixels(p),
     ),
     Defect(
         "repeated-eltwise-post-op",

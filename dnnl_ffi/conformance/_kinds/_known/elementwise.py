@@ -162,6 +162,7 @@ MODELS: dict[str, Model] = {
 SIGNALS = {
     "binary-division-padding": ("dirty padding",),
     "binary-int8-tail": ("SIGSEGV",),
+    "binary-mixed-layouts-post-op": ("SIGSEGV",),
     "binary-narrow-block": ("dirty padding", "write out of bounds"),
     "binary-sse41-tail": ("dirty padding",),
     "binary-wide-block-padding": ("dirty padding", "write out of bounds"),
@@ -181,6 +182,9 @@ WITNESSES = {
     ),
     "binary-last-axis-post-op": _binary("add", Tensor((2, 8, 3), "f32", "acb"), binary_with("add", (1, 1, 3))),
     "binary-mixed-layouts": _binary("mul", Tensor((2, 31, 18), "u8", "abc"), src1=Tensor((2, 31, 18), "f32", "acb")),
+    "binary-mixed-layouts-post-op": _binary(
+        "add", Tensor((2, 3, 8)), binary_with("add", (1, 1, 8)), src1=Tensor((2, 3, 8), "f32", "acb")
+    ),
     "binary-narrow-block": _binary("le", Tensor((1, 11, 3), "f32", "aBc4b")),
     "binary-sse41-tail": _binary("le", Tensor((1, 11, 3), "f32", "aBc4b")),
     "binary-two-row-post-ops": _binary(

@@ -40,9 +40,10 @@ def _first_vector_of_each_block(reference: Reference, problem: Problem, inputs: 
 
 
 def _first_channels_again(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    src, channels = problem.chosen["src"], along(problem, 1)
-    lanes = resampling_width(problem) if src.inner_blocks or src.strides[1] == 1 else 1
-    return misreading_along(1, channels % lanes, reference, problem, inputs)
+    """It is one value for all, unless both layouts have the channels innermost."""
+    is_vector = all(problem.chosen[role].strides[-1] > 1 for role in ("src", "dst"))
+    lanes = resampling_width(problem) if is_vector else 1
+    return misreading_along(1, along(problem, 1) % lanes, reference, problem, inputs)
 
 
 def _every_fourth_byte(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:

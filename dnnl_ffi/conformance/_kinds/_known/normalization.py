@@ -99,11 +99,6 @@ def _lanes_as_channels(reference: Reference, problem: Problem, inputs: Arrays) -
     return misreading_along(1, along(problem, 1) + lanes, reference, problem, inputs)
 
 
-def _first_of_each_vector(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    channels = along(problem, 1)
-    return misreading_along(1, channels - channels % vector_width(problem), reference, problem, inputs)
-
-
 def _tail_unfinished(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """It is unwritten, cleared, or what the pass before left. An 8-bit one comes from unwritten scratch memory."""
     dst, run, src = problem.chosen["dst"], softmax_run(problem), inputs["src"]
@@ -145,7 +140,6 @@ MODELS: dict[str, Model] = {
     "softmax-channel-post-op": _lanes_as_channels,
     "softmax-column-major-post-op": _lanes_as_channels,
     "softmax-comparison-tail": _tail_unfinished,
-    "softmax-one-pixel-post-op": _first_of_each_vector,
     "softmax-one-row-post-op": _first_vector_again,
     "softmax-row-stride": _rows_by_another_stride,
     "softmax-unit-axis": _whole_strides_only,
@@ -200,7 +194,6 @@ WITNESSES = {
     "softmax-channel-post-op": _softmax(Tensor((2, 7, 3)), 2, binary_with("add", (1, 7, 1))),
     "softmax-column-major-post-op": _softmax(Tensor((3, 16), "f32", "ba"), 1, binary_with("add", (1, 16), "f32", "ba")),
     "softmax-comparison-tail": _softmax(Tensor((2, 19)), 1, binary_with("ge", (1, 19))),
-    "softmax-one-pixel-post-op": _softmax(Tensor((2, 7, 1)), 1, binary_with("add", (1, 7, 1))),
     "softmax-one-row-post-op": _softmax(Tensor((1, 32), "f32", "ba"), 1, binary_with("add", (1, 32))),
     "softmax-row-stride": _softmax(Tensor((5, 1, 9), "f32", "acb"), 2),
     "softmax-sse41-padding": _softmax(Tensor((2, 9, 3), "f32", "aBc4b"), 1),

@@ -6,12 +6,28 @@ from dnnl_ffi import post_ops
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Tensor
 from dnnl_ffi.conformance._kind import Arrays, Reference
-from dnnl_ffi.conformance._kinds._known.parts import Model, Outputs, addressing, eltwise, with_attributes, witness
+from dnnl_ffi.conformance._kinds._known.parts import (
+    Model,
+    Outputs,
+    addressing,
+    along,
+    binary_with,
+    eltwise,
+    misreading_along,
+    with_attributes,
+    witness,
+)
+from dnnl_ffi.defects._conditions import vector_width
 
 
 def _offsets_dropped(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     assumed = {role: desc._like(desc.layout) for role, desc in problem.chosen.items() if desc.offset}
     return addressing(reference, problem, inputs, assumed)
+
+
+def _first_of_each_vector(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    channels = along(problem, 1)
+    return misreading_along(1, channels - channels % vector_width(problem), reference, problem, inputs)
 
 
 def _first_parameters(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -24,6 +40,7 @@ def _first_parameters(reference: Reference, problem: Problem, inputs: Arrays) ->
 
 
 MODELS: dict[str, Model] = {
+    "post-op-one-pixel": _first_of_each_vector,
     "repeated-eltwise-post-op": _first_parameters,
     "submemory-offset": _offsets_dropped,
 }
@@ -33,6 +50,9 @@ SIGNALS = {
 }
 
 WITNESSES = {
+    "post-op-one-pixel": witness(
+        "Binary", binary_with("add", (1, 7, 1)), algorithm="add", src0=Tensor((2, 7, 1)), src1=Tensor((2, 7, 1))
+    ),
     "repeated-eltwise-post-op": witness(
         "Binary",
         eltwise("linear", 2, 0),
