@@ -19,7 +19,7 @@ from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops import Reorder
 from dnnl_ffi.primitive import Primitive, _in_layout
 
-_FENCE = 4096
+_PAGE = _FENCE = 4096
 _SCRATCHPAD_FENCE = 65536  # kernels that overrun one do so by whole rows, which must not reach the heap
 _POISON = 0xFF  # NaN in every float type, so that a read out of bounds shows too
 
@@ -28,7 +28,10 @@ class Fence:
     """Bytes between two fences. All start as poison."""
 
     def __init__(self, size: int, after: int = _FENCE) -> None:
-        whole = aligned_bytes(_FENCE + size + after)
+        # A scratchpad's parts are aligned to as much as a page. Just past a page's start, that leaves them the least
+        # slack to hide an overrun in, and the same in every run.
+        whole = aligned_bytes(_FENCE + size + after + _PAGE)
+        whole = whole[(64 - whole.ctypes.data) % _PAGE :][: _FENCE + size + after]
         whole[:] = _POISON
         self.bytes, self._fences = whole[_FENCE:-after], (whole[:_FENCE], whole[-after:])
         self._checksum: int | None = None

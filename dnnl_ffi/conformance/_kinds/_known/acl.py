@@ -114,11 +114,19 @@ def _overhang(failure: Failure, expected: Outputs) -> Outputs:
     taps = np.append(bordered, 0).take(wanted, mode="clip")  # the shim's margin holds zeros
     if problem.pool_type == "max" or not problem.quantized:
         return expected | {"dst": pooled(problem, taps)}
-    # Elements are summed as they are stored, with a zero point too many for each that is not counted, and may wrap.
-    uncounted = 1 - area(problem, not problem.exclude_padding)[..., None] / taps.shape[-1]
-    dst = pooled(problem, taps + neutral(problem) * uncounted)
-    lowest = np.iinfo(problem.data_type.dtype).min
-    return allowing({"dst": dst}, values=(dst.values - lowest + 1) % 256 + lowest - 1)
+    return _stored_average(problem, taps)
+
+
+def _stored_average(problem: Problem, taps: Array) -> Outputs:
+    """Elements are summed as they are stored, however few are counted. The average wraps before it is requantized."""
+    counted, lowest = area(problem, not problem.exclude_padding), np.iinfo(problem.data_type.dtype).min
+    average = taps.sum(-1) / counted
+
+    def wrapped(rounding: float) -> Expected:
+        value = average - (average + rounding - lowest) // 256 * 256
+        return pooled(problem, (neutral(problem) + (value - neutral(problem)) * counted)[..., None])
+
+    return allowing(allowing({"dst": wrapped(0.5)}, values=wrapped(0).values), values=wrapped(1.5).values)
 
 
 def _padding_as_element_zero(failure: Failure, expected: Outputs) -> Outputs:
@@ -134,7 +142,7 @@ def _wide_stride(failure: Failure, expected: Outputs) -> Outputs:
     steps, skipped = np.divmod(np.arange(problem.width.outputs), 17 - problem.width.size)
     clipped = (steps > 0) & ~inside(problem).all(-1)  # by one window's place, and read at another's
     values = np.where(skipped, failure.before["dst"], dst.values[..., steps])
-    moved = allowing({"dst": dst._replace(values=values, allowances=())}, clipped & (skipped == 0))
+    moved = allowing({"dst": dst._replace(values=values)}, clipped & (skipped == 0))
     return allowing(moved, (skipped == 0) & (failure.origins[1] > 0), dst.values)
 
 

@@ -157,7 +157,7 @@ SIGNALS: dict[str, str | tuple[str, ...]] = {
     "rnn-row-stride": ("SIGSEGV", "error"),
     "rnn-backward-src-layout": "SIGSEGV",
     "rnn-projection-transpose": "SIGSEGV",
-    "gru-backward-scratchpad": ("SIGSEGV", "write out of bounds"),
+    "gru-backward-scratchpad": ("SIGSEGV", "error", "write out of bounds"),  # it overwrites a table of pointers
 }
 WITNESSES = {
     "augru-attention-layout": with_attention(cell_case("Augru", (2, 2, 1, 1), weights="ldigo"), "ntc"),
