@@ -20,7 +20,7 @@ def _takes_channels_for_pixels(problem: Problem) -> bool:
         return False
     src, dst = problem.chosen.get("src0") or problem.chosen["src"], problem.chosen["dst"]
     is_broadcast = dst.dims[0] > 1 or (problem.name == "binary" and problem.library.version < (2, 6))
-    return is_broadcast and src.strides[1] == 1 and dst.strides[1:3] == (1, 1)
+    return bool(is_broadcast and src.strides[1] == 1 and dst.strides[1:3] == (1, 1))
 
 
 def _repeats_an_eltwise(problem: Problem) -> bool:
