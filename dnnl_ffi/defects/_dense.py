@@ -13,22 +13,26 @@ from dnnl_ffi.defects._conditions import (
     is_padded,
     post_ops_of,
     runs_on_gemm,
-    vector_width,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
 from dnnl_ffi.memory_desc import MemoryDesc
 
 
-def _group_inputs(problem: Problem) -> int:
-    """The input channels of one group of a convolution."""
-    return int(problem.weights.dims[1 - len(problem.src.dims)])
+def convolved(problem: Problem) -> tuple[str, int]:
+    """The role that a convolution's kernel takes as its src, and the axis of the weights for that tensor's channels.
+
+    The backward of a deconvolution runs on such kernels, with src and dst the other way round.
+    """
+    rank = len(problem.src.dims)
+    return ("src", 1 - rank) if problem.family == "convolution" else ("diff_dst", -rank)
 
 
 def _overreads_channels(problem: Problem) -> bool:
-    if problem.name != "convolution_forward" or problem.implementation != "jit:avx2":
+    if problem.name not in ("convolution_forward", "deconvolution_backward_data") or not runs_on(problem, "jit:avx2"):
         return False
-    blocks, tail = divmod(_group_inputs(problem), 8)
-    return bool(blocks and tail and problem.chosen["src"].strides[1] == 1 and problem.weights.dims[-1] >= 5)
+    role, axis = convolved(problem)
+    blocks, tail = divmod(problem.weights.dims[axis], 8)
+    return bool(blocks and tail and problem.chosen[role].strides[1] == 1 and problem.weights.dims[-1] >= 5)
 
 
 def _misplaces_post_op(problem: Problem) -> bool:
@@ -75,10 +79,11 @@ def _has_no_register_for_scale(problem: Problem) -> bool:
 
 def _outgrows_copy_of_src(problem: Problem) -> bool:
     """It gathers the pixels that a stride picks, and steps through its copy as if each filled a vector."""
-    if problem.name != "convolution_backward_weights" or not runs_on(problem, "jit_1x1:avx"):
+    if not problem.name.endswith("convolution_backward_weights") or not runs_on(problem, "jit_1x1:avx"):
         return False
-    src, vector = problem.chosen["src"], vector_width(problem)
-    return len(src.dims) < 5 and not src.inner_blocks and _group_inputs(problem) < vector and max(problem.strides) > 1
+    role, axis = convolved(problem)
+    src, narrow = problem.chosen[role], problem.weights.dims[axis] < (16 if runs_on(problem, "avx512") else 8)
+    return bool(narrow and len(src.dims) < 5 and not src.inner_blocks and max(problem.strides) > 1)
 
 
 def _skips_rows(problem: Problem, gap: int) -> bool:

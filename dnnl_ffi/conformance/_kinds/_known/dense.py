@@ -31,7 +31,7 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     witness,
 )
 from dnnl_ffi.conformance._kinds._post_ops import scale_of, zero_point_of
-from dnnl_ffi.defects._dense import assumed_strides, depthwise_tail
+from dnnl_ffi.defects._dense import assumed_strides, convolved, depthwise_tail
 from dnnl_ffi.memory_desc import MemoryDesc
 
 
@@ -56,13 +56,15 @@ def _before_post_op(problem: Problem, index: int) -> Problem:
 def _channels_miscounted(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """Columns clear of the padding read the last block of channels whole, and padded ones after them read only part
     of each block. The extra channels have weights of 0, so they matter only past the end of src, where they are NaN."""
-    src, axis = inputs["src"].copy(), 1 - len(problem.src.dims)
+    (role, axis), right = convolved(problem), reference(problem, inputs)
+    (output,) = right
+    src = inputs[role].copy()
     src.flat[-1] = np.nan
-    at_fence = np.isnan(reference(_before_post_op(problem, 0), inputs | {"src": src})["dst"].values)
+    at_fence = np.isnan(reference(_before_post_op(problem, 0), inputs | {role: src})[output].values)
     kept = np.indices(problem.weights.dims, sparse=True)[axis] % 8 < problem.weights.dims[axis] % 8
     too_few = reference(problem, inputs | {"weights": inputs["weights"] * kept})
-    outputs = either(reference(problem, inputs), too_few, where=problem.padding_r[-1] > 0)
-    return allowing(outputs, at_fence, None if problem.attributes.post_ops else np.nan)
+    one_of_two = either({"dst": right[output]}, {"dst": too_few[output]}, where=problem.padding_r[-1] > 0)["dst"]
+    return allowing({output: one_of_two}, at_fence, None if problem.attributes.post_ops else np.nan)
 
 
 def _operands_read_once_a_channel(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
@@ -94,8 +96,9 @@ def _weights_halved(reference: Reference, problem: Problem, inputs: Arrays) -> O
 
 def _pixels_mixed_in_a_race(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     """Threads write pixels of src over each other's copies and sums, so any of them may be in any product."""
-    largest, diff_dst = np.abs(inputs["src"]).max(), np.abs(inputs["diff_dst"])
-    error = (largest + 1) * (2 * diff_dst.sum((0, *range(2, diff_dst.ndim))).max() + problem.library._get_threads())
+    magnitudes = {role: np.abs(inputs[role]) for role in ("src", "diff_dst")}
+    largest, (factors,) = magnitudes.pop(convolved(problem)[0]).max(), magnitudes.values()
+    error = (largest + 1) * (2 * factors.sum((0, *range(2, factors.ndim))).max() + problem.library._get_threads())
     return {role: each._replace(error=error) for role, each in reference(problem, inputs).items()}
 
 
