@@ -33,6 +33,13 @@ def _loses_its_row(problem: Problem) -> bool:
     return not (strides[0] >= strides[1] >= strides[2] or strides[1] == 1) or strides[-2] % dims[-1] > 0
 
 
+def _pads_to_whole_turns(problem: Problem) -> bool:
+    """Whether padding completes the last turn of a loop that takes four vectors at a time, and has others."""
+    src, vector = problem.chosen.get("src") or problem.chosen["dst"], vector_width(problem)
+    size, padded = src.dims[problem.axis], src.padded_dims[problem.axis]
+    return bool(4 * vector < size < padded and padded % (4 * vector) == 0)
+
+
 def _has_odd_unit_axis(problem: Problem) -> bool:
     return problem.dst.dims[problem.axis] == 1 and math.prod(problem.dst.dims) % max(softmax_run(problem), 1) > 0
 
@@ -181,6 +188,14 @@ DEFECTS = (
         "use a row-major layout",
         lambda p: p.family == "softmax" and runs_on(p, "ref") and _steps_by_another_stride(p),
         _before=(3, 5),
+    ),
+    Defect(
+        "softmax-padded-loop",
+        "crash",
+        "softmax's unrolled loop takes a padded last block for a whole one, and then runs four blocks too far",
+        "use a layout without padding",
+        lambda p: p.family == "softmax" and runs_on(p, "jit") and _pads_to_whole_turns(p),
+        _before=(2, 6),
     ),
     Defect(
         "softmax-sse41-padding",

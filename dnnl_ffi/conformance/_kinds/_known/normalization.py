@@ -13,7 +13,7 @@ from dnnl_ffi.attributes import values_and_axes
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._formulas.bounded import Bounded
 from dnnl_ffi.conformance._formulas.elementwise import exp, sqrt
-from dnnl_ffi.conformance._formulas.normalization import standardize, statistics
+from dnnl_ffi.conformance._formulas.normalization import softmax, standardize, statistics
 from dnnl_ffi.conformance._kind import Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     Model,
@@ -118,6 +118,20 @@ def _rows_by_another_stride(reference: Reference, problem: Problem, inputs: Arra
     return allowing(unwritten(reference, problem, inputs, ~reached), reached & (stride < length))
 
 
+def _into_next_image(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    """The sum takes in the padding and the next image's first channels, which two threads then write.
+    What follows the last image is not the case's."""
+    if problem.prop_kind == "backward":  # no suite has such a case
+        return reference(problem, inputs)
+    src, desc = inputs["src"], problem.chosen["dst"]
+    padding = desc.padded_dims[1] - desc.dims[1]
+    turn = 4 * vector_width(problem)
+    following = np.concatenate([src[1:], np.full_like(src[:1], np.nan)])[:, : turn - padding]
+    longer = np.concatenate([src, np.zeros_like(src[:, :padding]), following], 1)
+    result = softmax(Bounded(longer), 1, problem.algorithm == "softmax_log").moved(lambda x: x[:, : desc.dims[1]])
+    return allowing({"dst": expect(result, desc)}, (along(problem, 0) > 0) & (along(problem, 1) < turn))
+
+
 def _whole_strides_only(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     dst = problem.chosen["dst"]
     size = math.prod(dst.dims)
@@ -141,6 +155,7 @@ MODELS: dict[str, Model] = {
     "softmax-column-major-post-op": _lanes_as_channels,
     "softmax-comparison-tail": _tail_unfinished,
     "softmax-one-row-post-op": _first_vector_again,
+    "softmax-padded-loop": _into_next_image,
     "softmax-row-stride": _rows_by_another_stride,
     "softmax-unit-axis": _whole_strides_only,
 }
@@ -152,6 +167,7 @@ SIGNALS = {
     "layer-normalization-strides": ("write out of bounds", "write between elements"),
     "lrn-backward-layout": ("write out of bounds", "write between elements"),
     "softmax-backward-padding": ("write out of bounds",),
+    "softmax-padded-loop": ("write out of bounds", "dirty padding", "SIGSEGV", "SIGABRT"),
     "softmax-row-stride": ("write out of bounds",),
     "softmax-sse41-padding": ("dirty padding",),
 }
@@ -195,6 +211,7 @@ WITNESSES = {
     "softmax-column-major-post-op": _softmax(Tensor((3, 16), "f32", "ba"), 1, binary_with("add", (1, 16), "f32", "ba")),
     "softmax-comparison-tail": _softmax(Tensor((2, 19)), 1, binary_with("ge", (1, 19))),
     "softmax-one-row-post-op": _softmax(Tensor((1, 32), "f32", "ba"), 1, binary_with("add", (1, 32))),
+    "softmax-padded-loop": _softmax(Tensor((3, 127, 1), "f32", "aBc8b"), 1),
     "softmax-row-stride": _softmax(Tensor((5, 1, 9), "f32", "acb"), 2),
     "softmax-sse41-padding": _softmax(Tensor((2, 9, 3), "f32", "aBc4b"), 1),
     "softmax-unit-axis": _softmax(Tensor((1, 8), "f32", (9, 1)), 0),
