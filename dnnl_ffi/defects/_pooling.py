@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from dnnl_ffi._operation import Problem
+from dnnl_ffi.defects._conditions import is_int8, post_ops_of
 from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
 
 
@@ -30,6 +31,12 @@ def _post_op_layout_differs(problem: Problem) -> bool:
         and desc != dst._like(dst.layout, data_type=desc.data_type)
         for role, desc in chosen.items()
     )
+
+
+def _loads_tail_of_bytes(problem: Problem) -> bool:
+    """Whether a post-op's 8-bit tensor has 2 or 3 channels after its last 4."""
+    operands = [post_op.src1 for post_op in post_ops_of(problem, "Binary")]
+    return any(is_int8(desc) and desc.dims[1] % 4 > 1 for desc in operands)
 
 
 def _unrolled(problem: Problem) -> int:
@@ -167,6 +174,14 @@ DEFECTS = (
         lambda p: p.family == "pooling" and runs_on(p, "jit") and _post_op_layout_differs(p),
         _since=(2, 5),
         _before=(3, 13),
+    ),
+    Defect(
+        "pooling-byte-post-op",
+        "wrong",
+        "pooling's AVX kernel loads the last channels of a post-op's 8-bit tensor as bytes that lie 4 apart",
+        "make that tensor f32",
+        lambda p: p.family == "pooling" and p.implementation == "jit:avx" and _loads_tail_of_bytes(p),
+        _before=(2, 6),
     ),
     Defect(
         "pooling-max-starts-at-dst",

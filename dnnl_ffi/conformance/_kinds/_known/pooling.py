@@ -16,15 +16,18 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     Model,
     Outputs,
     allowing,
+    along,
     binary_with,
     found_at,
     misreading,
+    operands,
     places,
     witness,
 )
 from dnnl_ffi.conformance._kinds._post_ops import finish
 from dnnl_ffi.conformance._kinds._windows import Tap, Windows, backward, forward, windows_of, winners
 from dnnl_ffi.conformance._kinds.reduction import reduced_axes, reduced_count
+from dnnl_ffi.defects._conditions import is_int8
 from dnnl_ffi.defects._pooling import wrong_steps
 from dnnl_ffi.memory_desc import MemoryDesc
 
@@ -51,6 +54,14 @@ def _operands_in_dst_layout(problem: Problem, inputs: Arrays) -> Arrays:
 
 def _post_op_in_dst_layout(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
     return misreading(reference, problem, inputs, _operands_in_dst_layout(problem, inputs))
+
+
+def _every_fourth_byte(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    channels, count = along(problem, 1), problem.dst.dims[1]
+    wanted = channels + (channels >= count - count % 4) * (channels % 4 * 3)
+    vectors = {role: desc for role, desc in operands(problem).items() if is_int8(desc) and desc.dims[1] > 1}
+    read = {role: found_at(wanted, desc, inputs[role]) for role, desc in vectors.items()}
+    return misreading(reference, problem, inputs, read)
 
 
 def _wrong_windows(problem: Problem) -> Windows:
@@ -129,6 +140,7 @@ MODELS: dict[str, Model] = {
     "pooling-wide-padding": _wrong_steps,
     "pooling-wide-window": _wrong_steps,
     "pooling-post-op-layout": _post_op_in_dst_layout,
+    "pooling-byte-post-op": _every_fourth_byte,
     "reduction-integer-wraps": _wrapped_reduction,
 }
 SIGNALS: dict[str, str | tuple[str, ...]] = {
@@ -150,6 +162,7 @@ def _pooling(src: Tensor, kernel: Any, *post_ops: dict[str, Any], **fields: Any)
 
 WITNESSES = {
     "next-impl-repeats": _pooling(Tensor((1, 8, 4), "f32", "nwc"), 2, fill=CACHED_WALK),
+    "pooling-byte-post-op": _pooling(Tensor((1, 7, 4), "f32", "nwc"), 2, binary_with("add", (1, 7, 1), "s8")),
     "pooling-empty-output": _pooling(Tensor((1, 2, 1), "f32", "nwc"), 2),
     "pooling-max-starts-at-dst": _pooling(
         Tensor((1, 1, 2), "s8"), 2, _ABS, dst=Tensor((1, 1, 1), "u8"), fill="negative"
