@@ -20,7 +20,7 @@ from dnnl_ffi.ops import Reorder
 from dnnl_ffi.primitive import Primitive, _in_layout
 
 _PAGE = _FENCE = 4096
-_SCRATCHPAD_FENCE = 65536  # kernels that overrun one do so by whole rows, which must not reach the heap
+_LONG_FENCE = 65536  # kernels that overrun a scratchpad do so by whole rows, which must not reach the heap
 _POISON = 0xFF  # NaN in every float type, so that a read out of bounds shows too
 
 
@@ -52,7 +52,7 @@ class Fenced(Fence):
     """A tensor in them. The gaps between its strides stay poisoned."""
 
     def __init__(self, desc: MemoryDesc) -> None:
-        super().__init__(desc.size)
+        super().__init__(desc.size, min(max(desc.size, _FENCE), _LONG_FENCE))  # larger tensors are overrun by more
         self.memory = Memory(desc, self.bytes)
 
     def write_input(self, role: str, values: Array, attributes: Attributes) -> None:
@@ -97,7 +97,7 @@ class Fenced(Fence):
 @contextlib.contextmanager
 def fenced_scratchpad(desc: MemoryDesc | None) -> Iterator[Fence]:
     """Make the next execution borrow this one."""
-    fence = Fence(desc.size if desc else 0, _SCRATCHPAD_FENCE)
+    fence = Fence(desc.size if desc else 0, _LONG_FENCE)
     scratch: Any = SimpleNamespace(size=fence.bytes.size, pointer=pointer(fence.bytes))
     _scratch._idle[:] = [scratch]
     try:
