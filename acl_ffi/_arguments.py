@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import ArgumentTypeError, ArgumentValueError
+from ._errors import ArgumentError, ArgumentTypeError
 
 Array = NDArray[Any]
 _T = TypeVar("_T")
@@ -19,7 +19,7 @@ _E = TypeVar("_E", bound=enum.Enum)
 MAX_EXTENT = 2**24  # ACL computes output sizes in float32, which is exact up to here.
 
 
-def shown(value: object) -> str:
+def brief(value: object) -> str:
     """Return a short repr, whatever the value's size."""
     try:
         return reprlib.repr(value)
@@ -33,21 +33,21 @@ def as_int(name: str, value: Any, low: int = 0, high: int = MAX_EXTENT) -> int:
             raise TypeError
         number = operator.index(value)
     except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer, not {shown(value)}") from None
+        raise ArgumentTypeError(f"{name} must be an integer, not {brief(value)}") from None
     if not low <= number <= high:
-        raise ArgumentValueError(f"{name} must be from {low} to {high}, not {shown(number)}")
+        raise ArgumentError(f"{name} must be from {low} to {high}, not {brief(number)}")
     return number
 
 
 def as_bool(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise ArgumentTypeError(f"{name} must be True or False, not {shown(value)}")
+        raise ArgumentTypeError(f"{name} must be True or False, not {brief(value)}")
     return bool(value)
 
 
 def as_instance(name: str, value: object, kind: type[_T]) -> _T:
     if not isinstance(value, kind):
-        raise ArgumentTypeError(f"{name} must be a {kind.__name__}, not {shown(value)}")
+        raise ArgumentTypeError(f"{name} must be a {kind.__name__}, not {brief(value)}")
     return value
 
 
@@ -55,8 +55,8 @@ def as_member(name: str, value: object, kind: type[_E]) -> _E:
     """Return the member of a string enum that `value` names, in any case."""
     if isinstance(value, str) and value.upper() in kind.__members__:
         return kind[value.upper()]
-    error = ArgumentValueError if isinstance(value, str) else ArgumentTypeError
-    raise error(f"{name} must be one of {', '.join(repr(member.value) for member in kind)}, not {shown(value)}")
+    error = ArgumentError if isinstance(value, str) else ArgumentTypeError
+    raise error(f"{name} must be one of {', '.join(repr(member.value) for member in kind)}, not {brief(value)}")
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -79,14 +79,14 @@ def as_operand(name: str, value: object, shape: tuple[int, ...], dtype: np.dtype
     if array.dtype.type is not dtype.type:
         raise ArgumentTypeError(f"{name} must have dtype {dtype}, not {array.dtype}")
     if array.shape != shape:
-        raise ArgumentValueError(f"{name} must have shape {shape}, not {array.shape}")
+        raise ArgumentError(f"{name} must have shape {shape}, not {array.shape}")
     return array
 
 
 def as_output(name: str, value: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     array = as_operand(name, value, shape, dtype)
     if any(stride == 0 and length > 1 for stride, length in zip(array.strides, shape, strict=True)):
-        raise ArgumentValueError(f"{name} is broadcast, so its elements share memory; pass a real array")
+        raise ArgumentError(f"{name} is broadcast, so its elements share memory; pass a real array")
     if not array.flags.writeable:
-        raise ArgumentValueError(f"{name} is read-only; pass a writable NumPy array")
+        raise ArgumentError(f"{name} is read-only; pass a writable NumPy array")
     return array

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._arguments import as_bool, as_int, as_member, shown
-from ._errors import ArgumentTypeError, ArgumentValueError
+from ._arguments import as_bool, as_int, as_member, brief
+from ._errors import ArgumentError, ArgumentTypeError
 from ._types import DataLayout, DimensionRoundingType, Padding2D, PoolingType, Size2D, as_layout
 
 _Sides = TypeVar("_Sides", Size2D, Padding2D)
@@ -24,8 +24,8 @@ def _as_sides(name: str, value: object, kind: type[_Sides]) -> _Sides:
         value = [value] * len(sides)
     if isinstance(value, tuple | list) and len(value) == len(sides):
         return kind(*(as_int(name, side) for side in value))
-    error = ArgumentValueError if isinstance(value, tuple | list) else ArgumentTypeError
-    raise error(f"{name} must be a {kind.__name__}, an integer or ({', '.join(sides)}), not {shown(value)}")
+    error = ArgumentError if isinstance(value, tuple | list) else ArgumentTypeError
+    raise error(f"{name} must be a {kind.__name__}, an integer or ({', '.join(sides)}), not {brief(value)}")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -46,12 +46,12 @@ class _Pooling:
         )
 
     def __repr__(self) -> str:
-        def brief(value: Any) -> str:
+        def short(value: Any) -> str:
             if isinstance(value, Size2D | Padding2D) and len(set(astuple(value))) == 1:
                 value = astuple(value)[0]
             return repr(value.value if isinstance(value, str) else value)  # type: ignore[attr-defined]
 
-        return f"{type(self).__name__}({', '.join(f'{name}={brief(value)}' for name, value in vars(self).items())})"
+        return f"{type(self).__name__}({', '.join(f'{name}={short(value)}' for name, value in vars(self).items())})"
 
     def _repr_html_(self) -> str:
         # Every value is a checked number or symbol, so none needs escaping. Colours are left to the page's theme.
@@ -166,5 +166,5 @@ class PoolingLayerInfo(_Pooling):
 
 def as_pooling(name: str, value: object) -> Pool2dAttributes | PoolingLayerInfo:
     if not isinstance(value, Pool2dAttributes | PoolingLayerInfo):
-        raise ArgumentTypeError(f"{name} must be a Pool2dAttributes or a PoolingLayerInfo, not {shown(value)}")
+        raise ArgumentTypeError(f"{name} must be a Pool2dAttributes or a PoolingLayerInfo, not {brief(value)}")
     return value

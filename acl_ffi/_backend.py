@@ -10,9 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from ._arguments import shown
+from ._arguments import brief
 from ._build import shim_path
-from ._errors import ArgumentTypeError, ArgumentValueError, BackendError
+from ._errors import ArgumentError, ArgumentTypeError, BackendError
 from ._native import Library, lock
 
 Choice = Literal["auto", "acl", "numpy"]
@@ -48,8 +48,8 @@ def backend(choice: Choice = "auto") -> Backend:
 def library(choice: object) -> Library | None:
     """Return the loaded ACL, or None for NumPy."""
     if not isinstance(choice, str) or choice not in ("auto", "acl", "numpy"):
-        error = ArgumentValueError if isinstance(choice, str) else ArgumentTypeError
-        raise error(f"backend must be 'auto', 'acl' or 'numpy', not {shown(choice)}")
+        error = ArgumentError if isinstance(choice, str) else ArgumentTypeError
+        raise error(f"backend must be 'auto', 'acl' or 'numpy', not {brief(choice)}")
     if choice == "numpy":
         return None
     with lock:

@@ -26,7 +26,7 @@ class BackendError(Error, RuntimeError):
     """
 
 
-class ArgumentValueError(Error, ValueError):
+class ArgumentError(Error, ValueError):
     """An argument has a value that is refused."""
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from . import _backend
-from ._arguments import as_instance, as_operand, as_output, shown
+from ._arguments import as_instance, as_operand, as_output, brief
 from ._attributes import Pool2dAttributes, PoolingLayerInfo, as_pooling
 from ._backend import Backend, Choice
-from ._errors import ArgumentTypeError, ArgumentValueError
+from ._errors import ArgumentError, ArgumentTypeError
 from ._plan import Plan, make_plan
 from ._problem import Problem, describe
 from ._types import DataType, Padding2D, Status, TensorInfo
@@ -57,7 +57,7 @@ class CpuPoolingKernel:
         _check_types(src, dst, pool_info, indices)
         try:
             kernel._prepare(src, dst, pool_info, indices)
-        except (ArgumentValueError, ArgumentTypeError) as refusal:
+        except (ArgumentError, ArgumentTypeError) as refusal:
             return Status(str(refusal))
         return Status()
 
@@ -83,13 +83,13 @@ class CpuPoolingKernel:
         self, src: TensorInfo, dst: TensorInfo, info: PoolingLayerInfo | Pool2dAttributes, indices: TensorInfo | None
     ) -> tuple[Problem, Plan]:
         if indices is dst:
-            raise ArgumentValueError("dst and indices must be two TensorInfo objects, not the same one")
+            raise ArgumentError("dst and indices must be two TensorInfo objects, not the same one")
         problem = describe(src, info, dst.quantization_info, indices is not None)
         for name, given, data_type in ("dst", dst, problem.data_type), ("indices", indices, DataType.U32):
             if given is not None and given.shape:
                 wanted = TensorInfo(problem.dst_shape, data_type, problem.layout, given.quantization_info)
                 if given != wanted:
-                    raise ArgumentValueError(f"{name} must be {wanted} or empty, not {given}")
+                    raise ArgumentError(f"{name} must be {wanted} or empty, not {given}")
         return problem, make_plan(problem, self._library, "kernel")
 
     def run_op(self, tensors: Mapping[str, Any], window: Window | None = None) -> None:
@@ -100,27 +100,27 @@ class CpuPoolingKernel:
         problem, plan = self._configured()
         names = {"src", "dst", "indices"} if problem.indices else {"src", "dst"}
         if not isinstance(tensors, Mapping):
-            raise ArgumentTypeError(f"tensors must be a dict with the keys {sorted(names)}, not {shown(tensors)}")
+            raise ArgumentTypeError(f"tensors must be a dict with the keys {sorted(names)}, not {brief(tensors)}")
         if set(tensors) != names:
-            raise ArgumentValueError(f"tensors must have the keys {sorted(names)}, not {shown(list(tensors))}")
+            raise ArgumentError(f"tensors must have the keys {sorted(names)}, not {brief(list(tensors))}")
         src = as_operand("src", tensors["src"], problem.src_shape, problem.data_type.dtype)
         dst = as_output("dst", tensors["dst"], problem.dst_shape, problem.data_type.dtype)
         indices = None
         if problem.indices:
             indices = as_output("indices", tensors["indices"], problem.dst_shape, DataType.U32.dtype)
             if np.shares_memory(dst, indices):
-                raise ArgumentValueError("dst and indices overlap; pass two separate arrays")
+                raise ArgumentError("dst and indices overlap; pass two separate arrays")
 
         whole = problem.window
         part = whole if window is None else as_instance("window", window, Window)
         if any(span.stop > limit.stop for span, limit in zip(part.dimensions, whole.dimensions, strict=True)):
-            raise ArgumentValueError(f"window must lie within {whole}, not {part}")
+            raise ArgumentError(f"window must lie within {whole}, not {part}")
         if all(part.dimensions):
             plan.execute(src, dst, indices, None if part == whole else part)
 
     def _configured(self) -> tuple[Problem, Plan]:
         if self._state is None:
-            raise ArgumentValueError("the kernel is not configured; call configure(src, dst, pool_info) first")
+            raise ArgumentError("the kernel is not configured; call configure(src, dst, pool_info) first")
         return self._state
 
     @property

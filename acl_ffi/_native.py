@@ -24,7 +24,7 @@ from typing import Any, Literal
 
 from ._arguments import Array, as_int
 from ._build import parse_version, source_digest
-from ._errors import ArgumentValueError, BackendError, OutOfMemoryError
+from ._errors import ArgumentError, BackendError, OutOfMemoryError
 from ._problem import Axis, Problem
 from ._types import DataLayout, DataType, Padding2D, PoolingType
 from ._window import Window
@@ -143,7 +143,7 @@ class Pooling:
         handle, about = ffi.new("acl_ffi_pooling **"), ffi.new("acl_ffi_description *")
         library.check(library.c.acl_ffi_set_num_threads(_num_threads))
         if refusal := library.c.acl_ffi_create(library.marshal(self.problem, self.route), handle, about):
-            raise ArgumentValueError(f"ACL {library.version} refuses this pooling: {library.text(refusal)}")
+            raise ArgumentError(f"ACL {library.version} refuses this pooling: {library.text(refusal)}")
         self._handle = ffi.gc(handle[0], library.c.acl_ffi_destroy)
         self._num_threads = _num_threads
         self.name = library.text(about.name)
@@ -159,7 +159,7 @@ class Pooling:
         library, ffi = self.library, self.library.ffi
         arrays = [src, dst] if indices is None else [src, dst, indices]
         if [(array.shape, array.dtype) for array in arrays] != self._operands:
-            raise ArgumentValueError(f"the arrays must have the shapes and types {self._operands}")
+            raise ArgumentError(f"the arrays must have the shapes and types {self._operands}")
         buffers = [ffi.from_buffer(array, require_writable=i > 0) for i, array in enumerate(arrays)] + [ffi.NULL]
         part = ffi.NULL
         if window is not None:

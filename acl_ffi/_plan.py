@@ -12,7 +12,7 @@ import numpy as np
 from . import _fallback
 from ._arguments import Array
 from ._defects import Case, Remedy, guards
-from ._errors import ArgumentValueError, reporting_memory
+from ._errors import ArgumentError, reporting_memory
 from ._native import Library, Pooling, Route
 from ._problem import Axis, Problem, check_bytes
 from ._types import DataLayout, DataType, PoolingType, QuantizationInfo
@@ -49,7 +49,7 @@ class Plan:
 def make_plan(problem: Problem, library: Library | None, route: Route) -> Plan:
     """Return the plan for a problem that `describe` has passed, or raise if a defect rules it out."""
     for defect in guards(None, Case(problem, route)):
-        raise ArgumentValueError(f"{defect.effect} ({defect.id}); {defect.advice}")
+        raise ArgumentError(f"{defect.effect} ({defect.id}); {defect.advice}")
     if library is None:
         return Plan(functools.partial(_fallback.run, problem))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._arguments import MAX_EXTENT, Array
 from ._attributes import Pool2dAttributes, PoolingLayerInfo
-from ._errors import ArgumentTypeError, ArgumentValueError
+from ._errors import ArgumentError, ArgumentTypeError
 from ._types import DataLayout, DataType, DimensionRoundingType, PoolingType, QuantizationInfo, TensorInfo
 from ._window import Window
 
@@ -126,11 +126,11 @@ def describe(
     """Return the problem, or raise if ACL's rules or our size limits refuse it. Known defects are not looked at."""
     info = pooling.to_pooling_layer_info() if isinstance(pooling, Pool2dAttributes) else pooling
     if not src.shape or 0 in src.shape:
-        raise ArgumentValueError(f"the source must have 4 axes, none of them empty, not shape {src.shape}")
+        raise ArgumentError(f"the source must have 4 axes, none of them empty, not shape {src.shape}")
     if src.data_type is DataType.U32:
         raise ArgumentTypeError("the source must be float32, float16, uint8 or int8; uint32 is only for indices")
     if info.data_layout not in (None, src.data_layout):
-        raise ArgumentValueError(f"the pooling's data_layout is {info.data_layout}, but the source's {src.data_layout}")
+        raise ArgumentError(f"the pooling's data_layout is {info.data_layout}, but the source's {src.data_layout}")
 
     batch, channels, height, width = (src.shape[src.data_layout.index(letter)] for letter in "NCHW")
     size = (height, width) if info.is_global_pooling else (info.pool_size.height, info.pool_size.width)
@@ -150,7 +150,7 @@ def describe(
         dst_quantization or src_quantization,
     )
     if not problem.quantized and (src.quantization_info or dst_quantization):
-        raise ArgumentValueError(f"quantization is for uint8 and int8; leave it out for {src.data_type.dtype}")
+        raise ArgumentError(f"quantization is for uint8 and int8; leave it out for {src.data_type.dtype}")
     _check_axis("height", problem.height)
     _check_axis("width", problem.width)
     _check_support(problem)
@@ -160,13 +160,13 @@ def describe(
 
 def _check_axis(name: str, axis: Axis) -> None:
     if axis.size < 1 or axis.stride < 1:
-        raise ArgumentValueError(f"{'pool_size' if axis.size < 1 else 'stride'}.{name} must be at least 1, not 0")
+        raise ArgumentError(f"{'pool_size' if axis.size < 1 else 'stride'}.{name} must be at least 1, not 0")
     if max(axis.before, axis.after) > MAX_PAD:
-        raise ArgumentValueError(f"pad must be at most {MAX_PAD} a side, not {max(axis.before, axis.after)}")
+        raise ArgumentError(f"pad must be at most {MAX_PAD} a side, not {max(axis.before, axis.after)}")
     if axis.padded + axis.overhang > MAX_EXTENT:
-        raise ArgumentValueError(f"the padded {name} must be at most {MAX_EXTENT}, not {axis.padded + axis.overhang}")
+        raise ArgumentError(f"the padded {name} must be at most {MAX_EXTENT}, not {axis.padded + axis.overhang}")
     if axis.outputs < 1 or axis.size > axis.padded + MAX_PAD:  # ACL visits every position, real or not.
-        raise ArgumentValueError(
+        raise ArgumentError(
             f"pool_size.{name} is {axis.size}, but the source's {name} is only {axis.padded} with its padding; "
             "use a smaller window, or check the layout"
         )
@@ -174,15 +174,15 @@ def _check_axis(name: str, axis: Axis) -> None:
 
 def _check_support(problem: Problem) -> None:
     if problem.quantized and problem.pool_type is PoolingType.L2:
-        raise ArgumentValueError("ACL has no L2 pooling of quantized types; convert to float32")
+        raise ArgumentError("ACL has no L2 pooling of quantized types; convert to float32")
     if problem.quantized and problem.layout is DataLayout.NHWC and problem.averages_padding:
-        raise ArgumentValueError(
+        raise ArgumentError(
             "ACL has no quantized NHWC average that counts padding; set exclude_padding=True, or use NCHW"
         )
     if problem.indices and (
         problem.quantized or problem.pool_type is not PoolingType.MAX or problem.pool_size != (2, 2)
     ):
-        raise ArgumentValueError("ACL gives indices only for 2x2 max pooling of float32 or float16")
+        raise ArgumentError("ACL gives indices only for 2x2 max pooling of float32 or float16")
 
 
 def check_bytes(problem: Problem) -> None:
@@ -192,7 +192,7 @@ def check_bytes(problem: Problem) -> None:
         ("result", problem.dst_shape, 4 if problem.indices else itemsize),
     ]:
         if math.prod(shape) * size > MAX_BYTES:
-            raise ArgumentValueError(
+            raise ArgumentError(
                 f"the {name}, of shape {shape} at {size} bytes an element, is past ACL's limit of 2 GiB; "
                 "split the batch"
             )

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments import as_instance, as_int, as_member, shown
-from ._errors import ArgumentTypeError, ArgumentValueError
+from ._arguments import as_instance, as_int, as_member, brief
+from ._errors import ArgumentError, ArgumentTypeError
 
 
 class _SymbolType(enum.EnumMeta):
@@ -103,7 +103,7 @@ def as_data_type(name: str, value: object) -> DataType:
     if isinstance(value, np.dtype) and value.char in _DATA_TYPES:
         return _DATA_TYPES[value.char]
     raise ArgumentTypeError(
-        f"{name} must be float32, float16, uint8 or int8, not {shown(value)}; convert with .astype(numpy.float32)"
+        f"{name} must be float32, float16, uint8 or int8, not {brief(value)}; convert with .astype(numpy.float32)"
     )
 
 
@@ -153,10 +153,10 @@ class QuantizationInfo:
     def __post_init__(self) -> None:
         scale: Any = self.scale
         if isinstance(scale, bool) or not isinstance(scale, numbers.Real):
-            raise ArgumentTypeError(f"scale must be a number, not {shown(scale)}")
+            raise ArgumentTypeError(f"scale must be a number, not {brief(scale)}")
         number: Any = scale.item() if isinstance(scale, np.generic) else scale
         if not 1e-30 <= number <= 1e30:
-            raise ArgumentValueError(f"scale must be from 1e-30 to 1e30, not {shown(scale)}")
+            raise ArgumentError(f"scale must be from 1e-30 to 1e30, not {brief(scale)}")
         vars(self).update(scale=float(number), offset=as_int("offset", self.offset, -(2**15), 2**15))
 
 
@@ -179,7 +179,7 @@ class Status:
     def throw_if_error(self) -> None:
         """Raise the reason, if there is one, as an `Error` that is also a ValueError."""
         if not self:
-            raise ArgumentValueError(self.error_description)
+            raise ArgumentError(self.error_description)
 
 
 @dataclass(init=False)
@@ -220,9 +220,9 @@ class TensorInfo:
 
 def as_shape(name: str, value: object) -> tuple[int, ...]:
     if not isinstance(value, tuple | list):
-        raise ArgumentTypeError(f"{name} must be a tuple of 4 integers, not {shown(value)}")
+        raise ArgumentTypeError(f"{name} must be a tuple of 4 integers, not {brief(value)}")
     if len(value) not in (0, 4):
-        raise ArgumentValueError(f"{name} must have 4 axes, not {len(value)}; add or merge batch and channel axes")
+        raise ArgumentError(f"{name} must have 4 axes, not {len(value)}; add or merge batch and channel axes")
     return tuple(as_int(f"each axis of {name}", length) for length in value)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ._arguments import MAX_EXTENT, as_instance, as_int, shown
-from ._errors import ArgumentValueError
+from ._arguments import MAX_EXTENT, as_instance, as_int, brief
+from ._errors import ArgumentError
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Window:
     def __post_init__(self) -> None:
         for name, span in vars(self).items():
             if as_instance(name, span, range).step != 1 or not 0 <= span.start <= span.stop <= MAX_EXTENT:
-                raise ArgumentValueError(f"{name} must count up by 1 within 0 to {MAX_EXTENT}, not {shown(span)}")
+                raise ArgumentError(f"{name} must count up by 1 within 0 to {MAX_EXTENT}, not {brief(span)}")
 
     @property
     def dimensions(self) -> tuple[range, ...]:

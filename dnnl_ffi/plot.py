@@ -225,7 +225,7 @@ def _new_figure(width: float, height: float) -> Figure:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise _MissingExtraError("dnnl_ffi.plot needs matplotlib: pip install 'dnnl-ffi[plot]'") from None
+        raise _MissingExtraError("dnnl_ffi.plot needs the plot extra: pip install matplotlib") from None
     figure = Figure((width, height), layout="constrained")
 
     def png() -> bytes:

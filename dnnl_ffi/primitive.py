@@ -91,7 +91,7 @@ class Primitive:
         self._require_known(inputs, [*self.desc.inputs, *(["dst"] if self._accumulates else [])])
         wanted = self._wanted(inputs)
         attributes = self.desc.attributes
-        ready = {role: _in_layout(role, inputs[role], wanted[role], attributes, role == "dst") for role in inputs}
+        ready = {role: in_layout(role, inputs[role], wanted[role], attributes, role == "dst") for role in inputs}
         return {role: out if role == "workspace" else _to_array(out) for role, out in self.execute(**ready).items()}
 
     def hold(self, /, **inputs: Any) -> Primitive:
@@ -107,7 +107,7 @@ class Primitive:
         holder = copy.copy(self)
         attributes = self.desc.attributes
         holder._held = self._held | {
-            role: _in_layout(role, value, wanted[role], attributes, always_copy=True) for role, value in inputs.items()
+            role: in_layout(role, value, wanted[role], attributes, always_copy=True) for role, value in inputs.items()
         }
         return holder
 
@@ -301,7 +301,7 @@ def _reordered(memory: Memory, desc: MemoryDesc, attributes: Attributes | None =
     return _reorder(memory.desc, desc, attributes, desc.library._get_threads()).execute(src=memory)["dst"]
 
 
-def _in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes, always_copy: bool) -> Memory:
+def in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes, always_copy: bool) -> Memory:
     if not isinstance(value, Memory):
         value = as_array(role, value)
         dense = value.flags.c_contiguous or value.transpose(np.argsort(value.strides)[::-1]).flags.c_contiguous

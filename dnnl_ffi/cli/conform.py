@@ -8,7 +8,7 @@ import re
 import shlex
 import signal
 
-from dnnl_ffi.cli.report import add_outputs, deliver, require_outputs
+from dnnl_ffi.cli._outputs import INTERRUPTED, add_outputs, deliver, require_outputs
 from dnnl_ffi.conformance import _run
 from dnnl_ffi.conformance._case import CACHED_WALK, Case
 from dnnl_ffi.conformance._kind import SUITES
@@ -16,8 +16,6 @@ from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.conformance._suites import find_case, primitive_names, suite_cases
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.replay import benchdnn
-
-_INTERRUPTED = 130
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +76,7 @@ def run(options: argparse.Namespace) -> int:
         for text, primitive, reason in skipped[number - 1 :: shards]
     ]
     status = deliver(results, options)
-    return status if results.complete else _INTERRUPTED
+    return status if results.complete else INTERRUPTED
 
 
 def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[str, str, str]]]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 from pathlib import Path
 
 from dnnl_ffi._checks import as_int
-from dnnl_ffi.cli.report import require_outputs
+from dnnl_ffi.cli._outputs import INTERRUPTED, require_outputs, show
 from dnnl_ffi.conformance._run import TIMEOUT
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats._text import decoded
@@ -16,7 +15,6 @@ from dnnl_ffi.replay import report
 from dnnl_ffi.replay.run import replay
 
 _LISTED = 20
-_INTERRUPTED = 130
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", metavar="S", type=float, default=TIMEOUT, help="seconds for one problem; %(default)g by default")
     add("--json", metavar="FILE", help="write every problem as JSON")
     add("--html", metavar="FILE", help="write one self-contained page")
-    parser.set_defaults(junit=None)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -44,15 +41,14 @@ def run(options: argparse.Namespace) -> int:
         with open(0 if from_stdin else options.log, "rb", closefd=not from_stdin) as file:
             result = replay(decoded(file), options.library, check=options.check, top=top, timeout=options.timeout)
     except KeyboardInterrupt:  # while the log was being read
-        return _INTERRUPTED
+        return INTERRUPTED
     try:
         if options.json:
             Path(options.json).write_text(json.dumps(result, indent=1) + "\n", "utf-8")
         if options.html:
             Path(options.html).write_text(report.as_html(result), "utf-8")
     finally:
-        encoding = sys.stdout.encoding or "utf-8"
-        print(report.as_text(result, top or _LISTED).encode(encoding, "replace").decode(encoding))
+        show(report.as_text(result, top or _LISTED))
     if not result["problems"]:
         raise ArgumentError("no line of the log could be read: see the reasons above")
-    return int(report.has_objection(result)) if result["complete"] else _INTERRUPTED
+    return int(report.has_objection(result)) if result["complete"] else INTERRUPTED

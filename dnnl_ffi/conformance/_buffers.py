@@ -17,7 +17,7 @@ from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops import Reorder
-from dnnl_ffi.primitive import Primitive, _in_layout
+from dnnl_ffi.primitive import Primitive, in_layout
 
 _PAGE = _FENCE = 4096
 _LONG_FENCE = 65536  # kernels that overrun a scratchpad do so by whole rows, which must not reach the heap
@@ -59,7 +59,7 @@ class Fenced(Fence):
         desc = self.memory.desc
         dtype = given_dtype(role, desc, attributes)
         if _only_the_library_can_write(desc):
-            self.bytes[:] = _in_layout(role, values.astype(dtype), desc, attributes, always_copy=False).bytes
+            self.bytes[:] = in_layout(role, values.astype(dtype), desc, attributes, always_copy=False).bytes
             self.memory._packed = True
         elif desc.inner_blocks:
             self.memory.write(values.astype(dtype))

@@ -107,7 +107,7 @@ def run_work(
         complete = True
     order = {build["target"]: number for number, build in enumerate(builds)}
     found.sort(key=lambda result: (order[result["target"]], result["case"]))
-    return Results(found, builds, _machine(), complete=complete)
+    return Results(found, builds, machine(), complete=complete)
 
 
 def judge(pool: Pool, cases: Iterable[Case], **options: bool) -> Iterator[tuple[Case, list[Result]]]:
@@ -179,7 +179,7 @@ def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
     return builds
 
 
-def _machine() -> dict[str, Any]:
+def machine() -> dict[str, Any]:
     cpu = platform.machine()
     with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
         cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), cpu)

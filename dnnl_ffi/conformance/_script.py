@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from dnnl_ffi import __version__
 from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
 from dnnl_ffi.conformance._pool import Target
 from dnnl_ffi.conformance._summary import Result
@@ -100,7 +101,7 @@ def script(target: Target, build: Mapping[str, Any], case: Case, result: Result)
         f"# {build['vendor']} {build['version']} on {build['isa']}, {result['implementation'] or 'creation'}: {what}"
     )
     body = _acl(target, case, result) if target.acl else _onednn(target, build["path"], case, result)
-    return "\n".join([title, "# pip install dnnl-ffi", *(part.rstrip("\n") for part in body)])
+    return "\n".join([title, f"# It needs dnnl-ffi {__version__}.", *(part.rstrip("\n") for part in body)])
 
 
 def _onednn(target: Target, path: str, case: Case, result: Result) -> Iterator[str]:

@@ -17,7 +17,7 @@ from dnnl_ffi.errors import DefectWarning, Error
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
-from dnnl_ffi.primitive import Primitive, _in_layout
+from dnnl_ffi.primitive import Primitive, in_layout
 from dnnl_ffi.primitive_desc import PrimitiveDesc
 from dnnl_ffi.replay._room import require_room
 from dnnl_ffi.replay._tensors import UnsupportedError
@@ -58,7 +58,7 @@ def _filled(role: str, tensor: MemoryDesc, desc: PrimitiveDesc) -> Memory:
     if tensor.format_kind != "blocked" and role != "workspace":  # only the library can pack
         quantized = desc.attributes.rnn_weights_qparams or tensor.data_type != "s8"
         values = np.resize(_pattern(role, "f32" if quantized else "s8"), tensor.dims)
-        return _in_layout(role, values, tensor, desc.attributes, always_copy=False)
+        return in_layout(role, values, tensor, desc.attributes, always_copy=False)
     memory = Memory(tensor)
     if role != "workspace":  # zeros are valid in every workspace
         pattern, target = _pattern(role, tensor.data_type).view(np.uint8), memory.bytes

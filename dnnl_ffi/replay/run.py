@@ -57,7 +57,7 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
         "format": _FORMAT,
         "complete": complete,
         "checked": check,
-        "machine": conformance._machine(),
+        "machine": conformance.machine(),
         "builds": [build.facts for build in builds],
         "log": {**workload.header, "other_lines": dict(workload.remarks), "unreadable": unreadable},
         "problems": problems,

@@ -106,6 +106,6 @@ def test_bad_arguments(call, named):
 
 def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(dnnl.Error, match=re.escape("dnnl-ffi[plot]")) as caught:
+    with pytest.raises(dnnl.Error, match="pip install matplotlib") as caught:
         plot.layout(MemoryDesc((2, 3)))
     assert isinstance(caught.value, ImportError)
