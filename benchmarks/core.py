@@ -44,7 +44,7 @@ def _first_result() -> Case:
     def process(code: str):
         return lambda: float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
 
-    ours = "import dnnl_ffi, numpy; print(dnnl_ffi.max_pool(numpy.ones((1, 8, 8, 8), 'f4'), 2).sum())"
+    ours = "import dnnl_ffi as d; d.load(); import numpy; print(d.max_pool(numpy.ones((1, 8, 8, 8), 'f4'), 2).sum())"
     theirs = "import torch; print(torch.nn.functional.max_pool2d(torch.ones(1, 8, 8, 8), 2).sum().item())"
     return Case("process start to first result", {OURS: process(ours), TORCH: process(theirs)})
 

@@ -216,7 +216,9 @@ class SumOfSquares(Fold):
         )
         if not self.program.is_jit(op):
             return None
-        return Step(length // chain, lambda source, target: self.program.add(op, source, source, target))
+        return Step(
+            length // chain, lambda source, target: self.program.add(op, source, source, target, purpose="squares:")
+        )
 
 
 class Max(Fold):

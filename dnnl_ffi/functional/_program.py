@@ -97,8 +97,9 @@ class Program:
         found = self.find(op)
         return found is not None and found.is_jit
 
-    def add(self, op: Operation, *places: Place, attributes: Attributes | None = None) -> None:
+    def add(self, op: Operation, *places: Place, attributes: Attributes | None = None, purpose: str = "") -> None:
         chosen = self.find(op, attributes) or kernel(op, attributes, harmless=_HARMLESS)  # the second says why not
+        chosen.purpose = purpose
         chosen.warn_if_slow()
         self._steps.append((chosen, places))
 
@@ -160,8 +161,7 @@ class Program:
         for dims, start in [((rows, length), 0), ((1, rest), count - rest)]:
             if 0 not in dims:
                 op = Matmul(src=self.desc(dims), weights=self.desc((dims[1], 1)))
-                self.add(op, place.after(start), _FOURS, _PROBES.after(self._probes))
-                self._steps[-1][0].purpose = "look for NaN:"
+                self.add(op, place.after(start), _FOURS, _PROBES.after(self._probes), purpose="look for NaN:")
                 self._probes += dims[0]
 
     def run(self, source: Array, result: Array, extra: Array | None = None) -> bool:
