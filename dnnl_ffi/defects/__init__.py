@@ -11,10 +11,19 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects import _dense, _elementwise, _movement, _normalization, _others, _pooling, _recurrent
+from dnnl_ffi.defects import (
+    _convolution,
+    _elementwise,
+    _linear,
+    _movement,
+    _normalization,
+    _others,
+    _pooling,
+    _recurrent,
+)
 from dnnl_ffi.defects._defect import Defect as Defect
 
-_TABLES = (_recurrent, _pooling, _dense, _elementwise, _normalization, _movement, _others)
+_TABLES = (_recurrent, _pooling, _convolution, _linear, _elementwise, _normalization, _movement, _others)
 DEFECTS: tuple[Defect, ...] = tuple(defect for table in _TABLES for defect in table.DEFECTS)
 
 _guarded = ContextVar("guarded", default=True)

@@ -128,6 +128,24 @@ def with_attributes(problem: Problem, **changes: Any) -> Problem:
     return problem.but(attributes=dataclasses.replace(problem.attributes, **changes))
 
 
+def misread(values: Array, desc: MemoryDesc, strides: Sequence[int], dims: Sequence[int] = ()) -> Array:
+    """What a kernel finds if it takes `desc` for these `dims` and `strides`."""
+    return found_at(np.tensordot(strides, np.indices(dims or desc.dims), 1), desc, values)
+
+
+def operand_values(inputs: Arrays) -> Arrays:
+    """The inputs of binary and PReLU post-ops."""
+    return {role: values for role, values in inputs.items() if role.startswith("post_op_")}
+
+
+def before_post_op(problem: Problem, index: int) -> Problem:
+    """The problem whose result is what that post-op gets."""
+    attributes = problem.attributes
+    scales = {role: scale for role, scale in attributes.scales.items() if role != "dst"}
+    points = {role: point for role, point in attributes.zero_points.items() if role != "dst"}
+    return with_attributes(problem, post_ops=attributes.post_ops[:index], scales=scales, zero_points=points)
+
+
 SUM = {"kind": "Sum"}
 
 
@@ -137,6 +155,13 @@ def witness(op: str, *post_ops: dict[str, Any], **fields: Any) -> Case:
     attributes = given(post_ops=post_ops, scales=fields.pop("scales", {}), zero_points=fields.pop("zero_points", {}))
     others = {name: fields.pop(name) for name in list(fields) if name in Case.__dataclass_fields__}
     return Case(op, tensors, fields, attributes, **others)
+
+
+def weighted_witness(
+    op: str, src: Tensor, weights: Sequence[int], *chain: dict[str, Any], layout: str | None = "any", **fields: Any
+) -> Case:
+    data_type = "f32" if src.data_type == "f32" else "s8"
+    return witness(op, *chain, src=src, weights=Tensor(weights, data_type, layout), **fields)
 
 
 def eltwise(algorithm: str, alpha: float, beta: float) -> dict[str, Any]:

@@ -1,14 +1,12 @@
-"""Defects of convolution, deconvolution, inner product and matmul."""
+"""Defects of convolution and deconvolution."""
 
 from __future__ import annotations
 
-import itertools
 import math
 
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
-    compares_in_memory,
     is_int8,
     is_padded,
     post_ops_of,
@@ -132,91 +130,6 @@ def _lies_in_order(desc: MemoryDesc, axes: list[int]) -> bool:
     return strides == sorted(strides, reverse=True)
 
 
-def _has_column_major_src(problem: Problem) -> bool:
-    """Whether a GEMM inner product has src, or its gradient, with the batch innermost."""
-    if problem.family != "inner_product" or not runs_on_gemm(problem):
-        return False
-    src = problem.chosen["diff_src" if problem.name.endswith("data") else "src"]
-    return bool(src.strides[:1] == (1,) and math.prod(src.dims[1:]) > 1)
-
-
-def _transposes_gradient_wrongly(problem: Problem) -> bool:
-    if problem.prop_kind != "backward" or not _has_column_major_src(problem):
-        return False
-    if runs_on(problem, "f32"):  # that name is of the kernel built on matmul
-        return False
-    if problem.name.endswith("weights"):
-        return bool(problem.chosen["diff_weights"].strides[0] != 1)
-    rows, outputs = problem.dst.dims
-    return bool(problem.chosen["weights"].strides[0] != 1 or rows != outputs)
-
-
-def _mixes_feature_orders(problem: Problem) -> bool:
-    if problem.name != "inner_product_forward" or not str(problem.implementation).startswith(("gemm:", "brg_matmul")):
-        return False
-    weights = problem.chosen["weights"]
-    letters = "bcde"[: len(weights.dims) - 1]
-    return min(weights.dims[1], math.prod(weights.dims[2:])) > 1 and weights == weights._like(f"{letters}a")
-
-
-def assumed_strides(problem: Problem, operand: MemoryDesc) -> list[int]:
-    """Matmul's strides for a post-op's tensor: dst's, less its broadcast axes. If it has rows, they get dst's gaps."""
-    dst = problem.chosen["dst"]
-    keeps_gaps = operand.dims[-1] > 1 and problem.library.version >= (2, 6)
-    strides = []
-    for axis, stride in enumerate(dst.strides):
-        inner = dst._order[dst._order.index(axis) + 1 :]
-        own, whole = (math.prod(desc.dims[each] for each in inner) for desc in (operand, dst))
-        strides.append(stride * own // whole if keeps_gaps else own)
-    return strides
-
-
-def _misreads_operand(problem: Problem) -> bool:
-    if problem.name != "matmul" or not (runs_on_gemm(problem) or runs_on(problem, "brg")):
-        return False
-    if not all(problem.chosen["dst"].dims):  # empty, or sized at run time
-        return False
-    operands = (desc for role, desc in problem.chosen.items() if role.startswith("post_op_"))
-    axes = (zip(desc.dims, desc.strides, assumed_strides(problem, desc), strict=True) for desc in operands)
-    return any(size > 1 and true != assumed for size, true, assumed in itertools.chain(*axes))
-
-
-def _divides_by_stride_0(problem: Problem) -> bool:
-    if problem.family != "inner_product":
-        return False
-    return any(desc and 0 in desc.strides[1:] and 0 not in desc.dims for desc in (problem.src, problem.diff_src))
-
-
-def _sums_src_as_signed(problem: Problem) -> bool:
-    """It sums src itself, for the zero point of the weights, only if a zero point does not fit its tensor's type."""
-    if problem.name != "matmul" or not runs_on_gemm(problem) or problem.src.data_type != "u8":
-        return False
-    src, weights = (problem.attributes.zero_points.get(role, 0) for role in ("src", "weights"))
-    return weights != 0 and not (src in range(256) and weights in range(-128, 128))
-
-
-def _loses_tail_mask(problem: Problem) -> bool:
-    """Register 0 holds the mask. Binary post-ops take it for their own once a row's vectors fill all the others."""
-    if problem.name not in ("matmul", "inner_product_forward") or not runs_on_gemm(problem):
-        return False
-    if not problem.library.isa.startswith("avx2") or problem.bias or post_ops_of(problem, "Sum"):
-        return False
-    dst, scales, old = problem.dst, problem.attributes.scales, problem.library.version < (3,)
-    constants = [
-        "src" in scales or "weights" in scales,
-        "dst" in scales and not old,
-        "dst" in problem.attributes.zero_points,
-        dst.data_type != "f32",
-        dst.data_type == "u8",
-    ]
-    free, columns = 15 - sum(constants), dst.dims[-1] or 0
-    if free > 13 or columns % 8 == 0 or set(dst.dims[:-1]) == {1}:  # at most 13 vectors are taken at once
-        return False
-    if old:  # only a row that just fits takes so many, and bytes are stored without the mask
-        return bool(post_ops_of(problem, "Binary")) and math.ceil(columns / 8) == free and not is_int8(dst)
-    return columns > 8 * free and compares_in_memory(problem)
-
-
 DEFECTS = (
     Defect(
         "convolution-backward-halved",
@@ -337,116 +250,11 @@ DEFECTS = (
         _before=(3, 1),
     ),
     Defect(
-        "gemm-post-op-tail",
-        "wrong",
-        "after a wide GEMM, a binary post-op may lose the columns after the last whole vector",
-        "use a multiple of 8 columns",
-        _loses_tail_mask,
-    ),
-    Defect(
-        "inner-product-backward-column-major",
-        "crash",
-        "the backward GEMM inner product mixes up its sizes if src is column-major, and fails or reads out of bounds",
-        "give src the layout ab",
-        _transposes_gradient_wrongly,
-        _since=(2, 5),
-    ),
-    Defect(
-        "inner-product-broadcast",
-        "crash",
-        "an inner product divides by the strides of src's features, which may be 0",
-        "pass a dense copy",
-        _divides_by_stride_0,
-    ),
-    Defect(
-        "inner-product-column-major",
-        "wrong",
-        "the GEMM inner product takes a column-major src, or its gradient, for a row-major one",
-        "give src the layout ab",
-        lambda p: _has_column_major_src(p) and p.src.dims[0] > 1,
-        _before=(2, 5),
-    ),
-    Defect(
-        "inner-product-feature-order",
-        "wrong",
-        "an inner product on matmul pairs a channels-last src with channels-first weights",
-        "give the weights the channels-last layout of src",
-        _mixes_feature_orders,
-        _since=(3, 12),
-    ),
-    Defect(
         "int8-gemm-backward-layout",
         "crash",
         "the int8 GEMM kernel of deconvolution, and of convolution's backward, takes row-major data for channels-last",
         "give src and dst the layout 'any'",
         _int8_gemm_misreads,
         _since=(3, 7),
-    ),
-    Defect(
-        "matmul-column-gaps",
-        "wrong",
-        "int8 GEMM matmul writes a dst of one column densely, whatever the stride of its rows",
-        "give dst a dense layout",
-        lambda p: (
-            p.name == "matmul"
-            and p.implementation == "gemm:jit"
-            and is_int8(p.src)
-            and p.dst.dims[1:] == (1,)
-            and None not in p.dst.dims
-            and not p.chosen["dst"]._is_dense
-        ),
-        _since=(3, 7),
-    ),
-    Defect(
-        "matmul-empty-batch",
-        "crash",
-        "a batched or int8 matmul divides by zero when its result is empty",
-        "skip the call",
-        lambda p: p.name == "matmul" and 0 in p.dst.dims and (len(p.dst.dims) > 2 or p.src.data_type in ("s8", "u8")),
-        _before=(3,),
-    ),
-    Defect(
-        "matmul-empty-sum",
-        "wrong",
-        "matmul leaves dst as it was when K is 0",
-        "skip the call, and fill dst with the bias or with 0",
-        lambda p: (
-            p.name == "matmul"
-            and p.src.dims[-1] == 0
-            and 0 not in p.dst.dims
-            and (runs_on_gemm(p) or p.library.version >= (3,))
-        ),
-    ),
-    Defect(
-        "matmul-post-op-layout",
-        "wrong",
-        "matmul's fast kernels may read a post-op's tensor as if it had the layout of dst, gaps included",
-        "give dst and the tensor dense layouts with one order of axes",
-        _misreads_operand,
-    ),
-    Defect(
-        "matmul-run-time-depth",
-        "crash",
-        "a batched GEMM matmul sizes its sums for one matrix, then adds up all, if only K is left to run time",
-        "give K, or leave M to run time too",
-        lambda p: (
-            p.name == "matmul"
-            and runs_on_gemm(p)
-            and None in p.chosen["src"].dims
-            and None not in p.chosen["dst"].dims
-            and math.prod(p.dst.dims[:-2]) > 1
-            and math.prod(p.weights.dims[:-2]) == 1
-            and (p.dst.data_type not in ("f32", "s32") or post_ops_of(p, "Sum"))
-        ),
-        _before=(2, 7, 3),
-    ),
-    Defect(
-        "matmul-zero-point-range",
-        "wrong",
-        "GEMM matmul takes a u8 src for s8 where the weights' zero point meets it, if a zero point is out of range",
-        "keep each zero point within its tensor's data type",
-        _sums_src_as_signed,
-        _since=(2, 5),
-        _before=(3, 2),
     ),
 )
