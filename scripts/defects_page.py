@@ -1,4 +1,4 @@
-"""Rewrite the tables of docs/defects.md from the defect table and from conformance reports of every build."""
+"""Rewrite the tables of docs/defects.md from the defect tables and from conformance reports of every build."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+from acl_ffi._defects import DEFECTS as ACL_DEFECTS
 from dnnl_ffi import conformance
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.conformance._suites import suite_cases
@@ -14,35 +15,43 @@ from dnnl_ffi.defects import DEFECTS
 
 PAGE = Path(__file__).parent.parent / "docs/defects.md"
 DOCUMENTED = {name for kind in KINDS.values() for name in kind.documented}
+HEADER = ["| id | what goes wrong | builds | case |", "| --- | --- | --- | --- |"]
 
 
-def tables(results: conformance.Results) -> list[list[str]]:
-    versions = {build["target"]: build["version"] for build in results.builds}
+def sightings(results: conformance.Results) -> dict[str, str]:
+    """For each defect, the builds that show it and the smallest case that shows it on most, as cells of a table."""
+    builds = {build["target"]: build for build in results.builds}
     found: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by defect and case, the builds
-    sizes = {}
+    sizes: dict[str, int] = defaultdict(int)
     for result in results.results:
+        build = builds[result["target"]]
+        case = result["case"] + (f" --isa {build['isa']}" if build["isa"] in build["target"] else "")
         allowed = re.findall(r"\(([a-z0-9-]+)\)$", "\n".join(result.get("differences", ())), re.MULTILINE)
-        sizes[result["case"]] = max(result.get("elements", 0), sizes.get(result["case"], 0))
+        sizes[case] = max(result.get("elements", 0), sizes[case])
         for name in filter(None, [result["defect"], *allowed]):
-            found[name][result["case"]].add(versions[result["target"]])
-    smoke = {case.id for case in suite_cases("smoke")}
-    failures = ["| id | what goes wrong | builds | case |", "| --- | --- | --- | --- |"]
-    documented, guarded = failures.copy(), ["| id | what goes wrong | how to avoid it |", "| --- | --- | --- |"]
-    for defect in sorted(DEFECTS, key=lambda defect: defect.id):
-        cases = found[defect.id]
-        if not cases:
-            guarded.append(f"| `{defect.id}` | {defect.summary} | {defect.cure} |")
-            continue
-        case = min(cases, key=lambda case: (-len(cases[case]), case not in smoke, sizes[case], case))
-        builds = sorted(set().union(*cases.values()), key=lambda version: [*map(int, version.split("."))])
-        marked = ", ".join(version if version in cases[case] else f"({version})" for version in builds)
-        row = f"| `{defect.id}` | {defect.summary} | {marked} | `{case}` |"
-        (documented if defect.id in DOCUMENTED else failures).append(row)
-    return [failures, documented, guarded]
+            found[name][case].add(build["version"])
+    smoke = {case.id for acl in (False, True) for case in suite_cases("smoke", acl=acl)}
+    cells = {}
+    for name, cases in found.items():
+        case = min(cases, key=lambda case: (-len(cases[case]), "--isa" in case, case not in smoke, sizes[case], case))
+        versions = sorted(set().union(*cases.values()), key=lambda version: [*map(int, version.split("."))])
+        cells[name] = f"{', '.join(each if each in cases[case] else f'({each})' for each in versions)} | `{case}`"
+    return cells
+
+
+def tables(cells: dict[str, str]) -> list[list[str]]:
+    summaries = [
+        {defect.id: defect.summary for defect in DEFECTS if defect.id not in DOCUMENTED},
+        {defect.id: defect.summary for defect in DEFECTS if defect.id in DOCUMENTED},
+        {defect.id: defect.effect for defect in ACL_DEFECTS},
+    ]
+    if unseen := [name for some in summaries for name in some if name not in cells]:
+        sys.exit(f"no report shows {', '.join(unseen)}: add a report of a build that does")
+    return [[*HEADER, *(f"| `{name}` | {some[name]} | {cells[name]} |" for name in sorted(some))] for some in summaries]
 
 
 def main() -> None:
-    fresh = iter(tables(conformance.load(*sys.argv[1:])))
+    fresh = iter(tables(sightings(conformance.load(*sys.argv[1:]))))
     text = re.sub(r"(?m)^\| id \|.*\n(\|.*\n)*", lambda _: "\n".join(next(fresh)) + "\n", PAGE.read_text("utf-8"))
     PAGE.write_text(text, "utf-8")
 

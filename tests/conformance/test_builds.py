@@ -13,8 +13,8 @@ from dnnl_ffi.defects import DEFECTS
 from tests.conformance.conftest import ROOT, labels
 
 PAGE = (ROOT / "docs/defects.md").read_text(encoding="utf-8")
-# Id, builds and case.
-ROWS = re.findall(r"^\| `(\S+)` \| .* \| ([0-9.,() ]+) \| `(\S+)` \|$", PAGE, re.MULTILINE)
+# Id, builds, case, and the instruction set that it needs.
+ROWS = re.findall(r"^\| `(\S+)` \| .* \| ([0-9.,() ]+) \| `(\S+?)( --isa \w+)?` \|$", PAGE, re.MULTILINE)
 
 
 def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
@@ -24,16 +24,19 @@ def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
     if library.isa == "avx2":  # other CPUs get other kernels
         cases = {each["case"] for each in results.results}
         seen = {(name, each["case"]) for each in results.results for name in labels(each)}
-        listed = {(name, case) for name, builds, case in ROWS if str(library.version) in builds.split(", ")}
+        listed = {
+            (name, case) for name, builds, case, isa in ROWS if str(library.version) in builds.split(", ") and not isa
+        }
         assert {(name, case) for name, case in listed if case in cases} <= seen
 
 
 def test_the_manual_lists_every_defect_with_a_case_that_exists():
     cure = "run python -m scripts.defects_page on reports of every build"
-    assert sorted(re.findall(r"^\| `(\S+)` \|", PAGE, re.MULTILINE)) == sorted(each.id for each in DEFECTS), cure
-    assert all(f"| `{each.id}` | {each.summary} |" in PAGE for each in DEFECTS), cure
+    summaries = {each.id: each.summary for each in DEFECTS} | {each.id: each.effect for each in acl_defects.DEFECTS}
+    assert sorted(name for name, *_ in ROWS) == sorted(summaries), cure
+    assert all(f"| `{name}` | {summary} |" in PAGE for name, summary in summaries.items()), cure
     smoke = {case.id for case in suite_cases("smoke")}
-    assert ROWS and all(case in smoke or find_case(case) for _, _, case in ROWS)
+    assert all(case in smoke or find_case(case) for _, _, case, _ in ROWS)
 
 
 @pytest.mark.parametrize("version", acl_defects.TESTED_BUILDS)
