@@ -1,20 +1,19 @@
 """The benchmark runs, and notices a wrong result. Nothing here judges a time."""
 
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.harness import Case, measure
+from tests.processes import run
 
 
 def test_the_command_times_each_contender(torch, tmp_path):
     pytest.importorskip("onnxruntime", reason="the peers are optional: pip install '.[peers]'")
     chart = tmp_path / "chart.svg"
     command = [sys.executable, "-m", "benchmarks", "core", "--only=A small call", "--rounds=1", f"--chart={chart}"]
-    printed = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True).stdout
+    printed = run(*command)
     assert all(name in printed for name in ("dnnl-ffi", "PyTorch", "ONNX Runtime", "read once", "target"))
     assert "A small call" in chart.read_text()
 

@@ -14,8 +14,8 @@ import pytest
 
 import acl_ffi as acl
 import dnnl_ffi as dnnl
+from tests.processes import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 MODULES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")

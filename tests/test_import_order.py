@@ -5,11 +5,11 @@ import graphlib
 import importlib.util
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.processes import ROOT
+
 # Highest first. A module may import from its own layer and those below. A private module has no layer: whatever
 # imports it answers for its imports.
 LAYERS = [

@@ -8,14 +8,25 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import dnnl_ffi as dnnl
 from tests.misuse.functions import CASES
+from tests.processes import ROOT
 
 CALLS = int(os.environ.get("MISUSE_CALLS", "1500"))
 # Records that only the package makes, and enums, which answer as Python's do.
-NOT_CALLED = {"Defect", "Plan", "Step", "Version", "enums"}
+NOT_CALLED = {
+    "Defect",
+    "Plan",
+    "Step",
+    "Timing",
+    "Timings",
+    "UnreadableLine",
+    "VerboseLog",
+    "VerboseRecord",
+    "Version",
+    "enums",
+}
 
 
 def is_method(member):
@@ -42,7 +53,7 @@ def test_misuse_gives_a_result_or_our_error(library):
     # The crashes that are guarded were found on kernels up to AVX2. Set the variable to search wider ones.
     environment = {"ONEDNN_MAX_CPU_ISA": "AVX2", "DNNL_MAX_CPU_ISA": "AVX2", **os.environ, "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-m", "tests.misuse", library.path, str(first), str(CALLS)]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     tally = re.fullmatch(r"(?:onednn_verbose,.*\n)*(\d+) results, (\d+) refusals\n", done.stdout)
     assert tally, done.stdout + done.stderr
     results, refusals = map(int, tally.groups())

@@ -110,8 +110,7 @@ class _Trial:
         """The known defect behind each effect that may be seen."""
         known: dict[str, str] = {}
         for defect in defects.find(problem):
-            effects = _known.SIGNALS.get(defect.id, ())
-            known = dict.fromkeys([effects] if isinstance(effects, str) else effects, defect.id) | known
+            known = dict.fromkeys(_known.SIGNALS.get(defect.id, ()), defect.id) | known
         return known
 
     def _problem(self, desc: PrimitiveDesc) -> Problem:

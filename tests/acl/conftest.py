@@ -3,14 +3,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import acl_ffi as acl
 from acl_ffi import _backend
-
-ROOT = Path(__file__).parents[2]
+from tests.processes import ROOT
 
 # scripts/arm-python names a shim, and a named shim that does not load raises: there, nothing can be left out.
 HAS_ACL = acl.backend().name == "acl"

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import mmap
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import acl_ffi as acl
 from acl_ffi import PoolingLayerInfo, QuantizationInfo, _backend, _defects, _native
 from acl_ffi._problem import describe
 from tests.acl.cases import Sample, accepted, acl_tolerance, assert_close, reference
+from tests.processes import ROOT
 
 RNG = np.random.default_rng(0)
 BYTES = RNG.integers(0, 256, (1, 8, 12, 40), np.uint8)
@@ -130,7 +130,7 @@ def test_a_huge_window_overflows_only_the_bare_librarys_stack(library, python):
 
 
 def test_the_manual_lists_every_defect():
-    manual = (Path(__file__).parents[2] / "docs/acl.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/acl.md").read_text(encoding="utf-8")
     for defect in _defects.DEFECTS:
         assert f"| `{defect.id}` | {', '.join(defect.builds)} | {defect.effect} | {defect.remedy.value} |" in manual
 

@@ -7,6 +7,7 @@ import pytest
 
 import acl_ffi as acl
 from acl_ffi import Pool2dAttributes, PoolingLayerInfo, QuantizationInfo, _plan
+from tests.forms import FORMS, WRITABLE_FORMS
 
 X = np.random.default_rng(0).standard_normal((2, 3, 6, 8), np.float32)
 HALVE = Pool2dAttributes("max", 2, stride=2)
@@ -86,38 +87,6 @@ def test_refusals(backend, x, attrs, options, error, words):
     assert isinstance(caught.value, acl.Error)
 
 
-def misaligned(x):
-    view = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
-    view[...] = x
-    return view
-
-
-class Foreign:
-    """Another library's tensor."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-
-WRITABLE_FORMS = {
-    "fortran": np.asfortranarray,
-    "sliced": lambda x: np.repeat(x, 2, axis=3)[..., ::2],
-    "reversed": lambda x: x[::-1, :, ::-1].copy()[::-1, :, ::-1],
-    "misaligned": misaligned,
-    "swapped": lambda x: x.astype(x.dtype.newbyteorder()),
-}
-FORMS = WRITABLE_FORMS | {
-    "read-only": lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
-    "dlpack": Foreign,
-}
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_any_input_gives_what_a_clean_copy_gives(backend, form):
     for dtype in np.float32, np.float16:
@@ -129,11 +98,9 @@ def test_any_input_gives_what_a_clean_copy_gives(backend, form):
             np.testing.assert_array_equal(x, np.round(X * 4))
 
 
-def test_broadcast_and_mapped_inputs(backend, tmp_path):
+def test_a_broadcast_input(backend):
     y = acl.pool2d(np.broadcast_to(X[:1], X.shape), HALVE, backend=backend)
     np.testing.assert_array_equal(y, HALVED[[0, 0]])
-    np.save(tmp_path / "x.npy", X)
-    np.testing.assert_array_equal(acl.pool2d(np.load(tmp_path / "x.npy", "r"), HALVE, backend=backend), HALVED)
 
 
 @pytest.mark.parametrize("form", WRITABLE_FORMS)

@@ -10,7 +10,8 @@ from acl_ffi import _defects as acl_defects
 from dnnl_ffi import conformance
 from dnnl_ffi.conformance._suites import find_case, suite_cases
 from dnnl_ffi.defects import DEFECTS
-from tests.conformance.conftest import ROOT, labels
+from tests.conformance.conftest import labels
+from tests.processes import ROOT
 
 PAGE = (ROOT / "docs/defects.md").read_text(encoding="utf-8")
 # Id, builds, case, and the instruction set that it needs.

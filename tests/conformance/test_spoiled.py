@@ -12,7 +12,7 @@ from dnnl_ffi.conformance import _run
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kinds.recurrent import cell_case
 from dnnl_ffi.conformance._pool import Target
-from tests.conformance.conftest import ROOT
+from tests.processes import ROOT
 
 
 def pooling(dims, layout, strides=2, **more):

@@ -7,7 +7,7 @@ import pytest
 
 import dnnl_ffi as dnnl
 from dnnl_ffi.functional import _kernel
-from tests.functional.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
+from tests.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
 
 SHAPE = (2, 5, 30, 31)
 GRAD = normal(1, 2, 5, 15, 16).round()

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from tests.functional.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
+from tests.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
 
 assert_close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-4)
 X, WEIGHT, BIAS = normal(0, 2, 6, 7, 5), normal(1, 6, 6, 3, 3), normal(2, 6)

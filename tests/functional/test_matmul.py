@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import dnnl_ffi as dnnl
-from tests.functional.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
+from tests.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
 
 A, B = normal(0, 2, 5, 5), normal(1, 2, 5, 5)
 

@@ -1,13 +1,11 @@
 import re
-import subprocess
 import sys
-from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "photo.py"
+from tests.processes import run
 
 
 def test_the_example_agrees_with_its_references():
-    printed = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, check=True).stdout
+    printed = run(sys.executable, "examples/photo.py")
     pooling, mean, norm, augru = map(float, re.findall(r"error +(\S+)", printed))
     assert pooling == 0
     assert mean < 1e-5 * 0.3  # each is 1e-5 of the result, or of 1 for the states

@@ -14,7 +14,7 @@ import dnnl_ffi as dnnl
 from dnnl_ffi.functional import _cell
 from tests import references
 from tests.conftest import build_names
-from tests.functional.forms import FORMS, assert_threads_agree, normal
+from tests.forms import FORMS, assert_threads_agree, normal
 
 KINDS = ["augru", "lbr_augru", "gru", "lbr_gru", "lstm"]
 DIRECTIONS = ["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"]

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from tests.functional.forms import normal
+from tests.forms import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 

@@ -3,7 +3,6 @@
 import os
 import sys
 import textwrap
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -11,8 +10,8 @@ from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 
 import dnnl_ffi as dnnl
+from tests.processes import ROOT
 
-ROOT = Path(__file__).parents[2]
 NOTEBOOKS = ["augru", "layouts", "two_builds"]
 
 

@@ -1,10 +1,10 @@
-"""Known defects of submemories and post-ops, whatever the primitive."""
+"""Known defects that belong to no one primitive."""
 
 from __future__ import annotations
 
 from dnnl_ffi import post_ops
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Tensor
+from dnnl_ffi.conformance._case import CACHED_WALK, Tensor
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     Model,
@@ -46,10 +46,14 @@ MODELS: dict[str, Model] = {
 }
 
 SIGNALS = {
+    "next-impl-repeats": ("repeated kernel",),
     "submemory-offset": ("write between elements",),
 }
 
 WITNESSES = {
+    "next-impl-repeats": witness(
+        "PoolingForward", algorithm="max", src=Tensor((1, 8, 4), "f32", "nwc"), kernel=2, strides=1, fill=CACHED_WALK
+    ),
     "post-op-one-pixel": witness(
         "Binary", binary_with("add", (1, 7, 1)), algorithm="add", src0=Tensor((2, 7, 1)), src1=Tensor((2, 7, 1))
     ),

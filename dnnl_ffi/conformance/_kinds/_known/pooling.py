@@ -9,7 +9,7 @@ import numpy as np
 
 from dnnl_ffi._arrays import Array
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
+from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._compare import stored
 from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
@@ -143,14 +143,14 @@ MODELS: dict[str, Model] = {
     "pooling-byte-post-op": _every_fourth_byte,
     "reduction-integer-wraps": _wrapped_reduction,
 }
-SIGNALS: dict[str, str | tuple[str, ...]] = {
-    "pooling-empty-output": "SIGFPE",
-    "pooling-offset-overflow": "SIGSEGV",
+
+SIGNALS = {
+    "pooling-empty-output": ("SIGFPE",),
+    "pooling-offset-overflow": ("SIGSEGV",),
     "pooling-wide-padding": ("write out of bounds", "dirty padding"),
-    "pooling-wide-window": "dirty padding",
-    "pooling-sse41-post-ops": "SIGSEGV",
-    "reduction-broadcast-dst": "overlapping elements",
-    "next-impl-repeats": "repeated kernel",
+    "pooling-wide-window": ("dirty padding",),
+    "pooling-sse41-post-ops": ("SIGSEGV",),
+    "reduction-broadcast-dst": ("overlapping elements",),
 }
 
 _ABS = {"kind": "Eltwise", "algorithm": "abs"}
@@ -161,7 +161,6 @@ def _pooling(src: Tensor, kernel: Any, *post_ops: dict[str, Any], **fields: Any)
 
 
 WITNESSES = {
-    "next-impl-repeats": _pooling(Tensor((1, 8, 4), "f32", "nwc"), 2, fill=CACHED_WALK),
     "pooling-byte-post-op": _pooling(Tensor((1, 7, 4), "f32", "nwc"), 2, binary_with("add", (1, 7, 1), "s8")),
     "pooling-empty-output": _pooling(Tensor((1, 2, 1), "f32", "nwc"), 2),
     "pooling-max-starts-at-dst": _pooling(

@@ -150,15 +150,17 @@ MODELS: dict[str, Model] = {
     "rnn-backward-src-layout": _src_from_the_fence,
     "rnn-row-stride": _stopped_early,
 }
-SIGNALS: dict[str, str | tuple[str, ...]] = {
-    "lbr-augru-empty": "SIGFPE",
-    "rnn-empty": "SIGFPE",
+
+SIGNALS = {
+    "lbr-augru-empty": ("SIGFPE",),
+    "rnn-empty": ("SIGFPE",),
     "rnn-fpmath-isa": ("SIGSEGV", "SIGILL"),
     "rnn-row-stride": ("SIGSEGV", "error"),
-    "rnn-backward-src-layout": "SIGSEGV",
-    "rnn-projection-transpose": "SIGSEGV",
+    "rnn-backward-src-layout": ("SIGSEGV",),
+    "rnn-projection-transpose": ("SIGSEGV",),
     "gru-backward-scratchpad": ("SIGSEGV", "error", "write out of bounds"),  # it overwrites a table of pointers
 }
+
 WITNESSES = {
     "augru-attention-layout": with_attention(cell_case("Augru", (2, 2, 1, 1), weights="ldigo"), "ntc"),
     "augru-backward-gradient": cell_case("Augru", (1, 1, 1, 1), backward=True),
