@@ -114,11 +114,14 @@ class PoolingPlan(Program):
     def _strip_width(self) -> int:
         """The kernel walks a whole row for each 32 channels, in jumps that the caches cannot follow through memory.
 
-        With such strips of channels as one more spatial axis, it finishes each position before the next.
+        With such strips of channels as one more spatial axis, it finishes each position before the next. That takes
+        a call for each position, which fewer than four strips repay only when the arrays outgrow the cache.
         """
         problem = self._problem
-        is_large = problem.data_type == "f32" and 4 * problem.units * problem.width * problem.plane > STAGED_BYTES
-        if not (self._direct and is_large) or self._job == "backward" or problem.width < 64 or len(problem.axes) == 3:
+        if not self._direct or problem.data_type != "f32" or self._job == "backward" or len(problem.axes) == 3:
+            return 0
+        size = 4 * problem.units * problem.width * (problem.plane + math.prod(axis.outputs for axis in problem.axes))
+        if problem.width < 64 or size <= (1 if problem.width >= 128 else 4) * STAGED_BYTES:
             return 0
         return next((width for width in (32, 16, 8) if problem.width % width == 0), 0)
 
