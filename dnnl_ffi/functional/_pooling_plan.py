@@ -35,6 +35,7 @@ from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
 from dnnl_ffi.primitive import Reorder
 
 _SMALL_WORK = 1 << 12  # taps in all, for which the reorders would cost more than a slow kernel does
+_STRIPS_BYTES = 4 << 20  # of input and output, from which strips are faster with 256 channels
 _ACCUMULATE = Attributes(post_ops=[post_ops.Sum()])
 
 
@@ -115,13 +116,13 @@ class PoolingPlan(Program):
         """The kernel walks a whole row for each 32 channels, in jumps that the caches cannot follow through memory.
 
         With such strips of channels as one more spatial axis, it finishes each position before the next. That takes
-        a call for each position, which fewer than four strips repay only when the arrays outgrow the cache.
+        a call for each position, so the fewer the channels, the larger the arrays have to be to gain.
         """
         problem = self._problem
         if not self._direct or problem.data_type != "f32" or self._job == "backward" or len(problem.axes) == 3:
             return 0
         size = 4 * problem.units * problem.width * (problem.plane + math.prod(axis.outputs for axis in problem.axes))
-        if problem.width < 64 or size <= (1 if problem.width >= 128 else 4) * STAGED_BYTES:
+        if problem.width < 64 or size * problem.width < 256 * _STRIPS_BYTES:
             return 0
         return next((width for width in (32, 16, 8) if problem.width % width == 0), 0)
 

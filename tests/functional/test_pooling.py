@@ -240,8 +240,9 @@ def test_large_plain_arrays_get_the_best_kernel_that_the_build_has(library, dila
 @pytest.mark.parametrize(
     ("shape", "window", "arrange"),
     [
-        ((3, 160, 51, 47), (3, 2, 1), to_channels_last),  # strips of channels, as one more axis
-        ((3, 136, 3001), (3, 1, 1), to_channels_last),
+        ((3, 320, 41, 37), (3, 2, 1), to_channels_last),  # strips of channels, as one more axis
+        ((3, 264, 1001), (3, 1, 1), to_channels_last),
+        ((5, 2064, 7, 7), (7, 7, 0), to_channels_last),
         ((2, 37, 61, 59), (3, 2, 1), np.asarray),  # a last block of planes that overlaps the one before
         ((1, 2, 1201, 1103), (3, 2, 1, 3), np.asarray),  # shifted copies, in bands
         ((1, 3, 701, 503), (3, 1, 1), to_channels_last),
