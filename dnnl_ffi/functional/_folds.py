@@ -7,6 +7,7 @@ own, each of which leaves fewer rows, and repeats them until one is left.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
@@ -227,14 +228,21 @@ class Max(Fold):
     algorithm = "max"
 
     def _step(self, outer: int, length: int, inner: int) -> Step:
+        is_bytes = self.item == 1
+        if is_bytes and inner == 1 and _VECTOR <= length < THIN and (step := self._by_reduction(outer, length)):
+            return step  # bytes are slow to transpose
         wide = 128 if length * inner * self.item >= 1 << 14 else 64
+        wide = min(wide, math.lcm(inner, _VECTOR)) if is_bytes else wide  # their kernel takes one vector at a time
         step = self._turned_if_thin(outer, length, inner) or self._joined(outer, length, inner, wide)
         if step := step or (self._by_reduction(outer, length) if inner == 1 else None):
             return step
         # The kernel walks down a narrow strip of all its rows, so wide rows are streams of their own.
-        rows = pieces(length, MOST_STREAMS if inner * self.item > 1024 else 512)
-        window, padding = (rows[0][1], 1), (rows[0][1] - rows[-1][1], 0)
-        src = self.program.desc((outer, inner, length, 1), "nhwc", self.data_type)
+        is_wide = inner * self.item > 1024
+        rows = pieces(length, MOST_STREAMS if is_wide else 512)
+        # The last axis is the kernel's tightest loop. For floats it is unrolled, so a long window goes before it.
+        more = () if is_bytes and not is_wide else (1,)
+        window, padding = (rows[0][1], *more), (rows[0][1] - rows[-1][1], *[0] * len(more))
+        src = self.program.desc((outer, inner, length, *more), "nhwc" if more else "nwc", self.data_type)
         op = PoolingForward(algorithm="max", src=src, kernel=window, strides=window, padding_r=padding)
         return Step(len(rows), functools.partial(self.program.add, op))
 
