@@ -25,10 +25,13 @@ def _mapped(array):
 
 class _Dlpack:
     def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+        self._array = array
 
-    def __dlpack__(self):
-        """NumPy 1 looks for the method on the type."""
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
 
 
 WRITABLE_FORMS = {
