@@ -75,8 +75,7 @@ class Queries:
     @property
     def implementation(self) -> str:
         """The kernel's name, such as `jit:avx2` or `ref:any`."""
-        abi = self.library._abi
-        return str(abi.ffi.string(abi.query(self.handle, "impl_info_str", "char *")).decode())
+        return self.library._abi.implementation(self.handle)
 
     @property
     def kind(self) -> PrimitiveKind:

@@ -57,7 +57,6 @@ class Primitive:
         elif attributes is not None:
             raise ArgumentError("attributes go with an operation: this PrimitiveDesc already has its own")
         library = desc.library
-        abi = library._abi
         desc._require_runnable()
         if defects.guarded():
             found = desc.defects
@@ -68,11 +67,7 @@ class Primitive:
                 if output._is_broadcast:
                     raise ArgumentError(f"{role} has a stride of 0, so its elements overlap: give it a dense layout")
         self.desc = desc
-        # The cache does not tell apart the workspaces of two forward kernels, and would return the other's backward.
-        mistakable = desc._problem.name == "batch_normalization_backward" and desc.workspace_desc is not None
-        # Kernels are generated for the thread count of the moment, which has to be the descriptor's.
-        with num_threads(desc._threads, library=library), abi.without_cache() if mistakable else creation_lock:
-            self.handle = abi.make("primitive", abi.c.dnnl_primitive_create, desc.handle, doing=f"compile {desc!r}")
+        self.handle = _compile(desc)
         self._stream = Stream(desc.engine)
         self._idle: list[Launch] = []  # pop and append are atomic, so threads need no lock
         self._held = {role: Memory(desc.inputs[role]) for role in desc._problem.zeros or ()}
@@ -284,6 +279,27 @@ class Reorder(Operation):
         problem.expect("dst", *problem.src.dims)
 
 
+def _compile(desc: PrimitiveDesc) -> Any:
+    """The library's cache may answer with another descriptor's kernel, which needs another scratchpad or workspace.
+
+    It overlooks the strides of axes of size 1, which can decide the kernel, and which forward made a workspace.
+    """
+    abi = desc.library._abi
+    create = functools.partial(
+        abi.make, "primitive", abi.c.dnnl_primitive_create, desc.handle, doing=f"compile {desc!r}"
+    )
+    # Kernels are generated for the thread count of the moment, which has to be the descriptor's.
+    with num_threads(desc._threads, library=desc.library):
+        if desc._problem.name != "batch_normalization_backward" or desc.workspace_desc is None:
+            with creation_lock:
+                handle = create()
+            its_desc = abi.get("const_dnnl_primitive_desc_t", abi.c.dnnl_primitive_get_primitive_desc, handle)
+            if abi.implementation(its_desc) == desc.implementation:
+                return handle
+        with abi.without_cache():
+            return create()
+
+
 def _sized(role: str, desc: MemoryDesc, dims: tuple[int, ...], problem: Problem) -> MemoryDesc:
     if len(dims) != len(desc.dims) or any(
         fixed not in (None, size) for fixed, size in zip(desc.dims, dims, strict=True)
@@ -305,7 +321,8 @@ def in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes,
     if not isinstance(value, Memory):
         value = as_array(role, value)
         dense = value.flags.c_contiguous or value.transpose(np.argsort(value.strides)[::-1]).flags.c_contiguous
-        if value.shape == wanted.dims and not (dense and value.flags.aligned and value.dtype.isnative):
+        usable = (dense or wanted._is_broadcast) and value.flags.aligned and value.dtype.isnative
+        if value.shape == wanted.dims and not usable:
             value = np.array(value, value.dtype.newbyteorder("="), order="C")
     packed = isinstance(value, Memory) and value.desc == wanted
     if attributes.rnn_weights_qparams and role.startswith("weights_") and wanted.data_type == "s8" and not packed:

@@ -155,6 +155,9 @@ class PrimitiveDesc(Queries):
             if not explain:  # the library's statuses do not tell bad from missing, and what is bad was refused above
                 raise UnimplementedError(*error.args) from None
             raise explain_refusal(error, problem, attributes, _try) from None
+        for role, argument in self._arguments.items():
+            if argument.desc.format_kind == "any":  # 2.4 takes it where it has nothing to choose a layout by
+                raise UnimplementedError(f"{role} needs a definite layout: oneDNN {library.version} chooses none")
 
     def _operation_name(self) -> str:
         family: str = self.cell_kind or self.kind

@@ -36,6 +36,7 @@ class _Dlpack:
 
 WRITABLE_FORMS = {
     "sliced": lambda array: np.repeat(array, 2, axis=-1)[..., ::2],
+    "every-other": lambda array: np.repeat(array, 2, axis=0)[::2],
     "reversed": lambda array: np.flip(np.flip(array).copy()),
     "fortran": np.asfortranarray,
     "transposed": lambda array: array.swapaxes(-1, array.ndim - 2).copy().swapaxes(-1, array.ndim - 2),

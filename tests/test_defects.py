@@ -142,6 +142,49 @@ def test_each_forward_kernel_gets_its_own_backward_despite_the_cache(library):
     np.testing.assert_allclose(gradients, [gradients[0]] * len(gradients), atol=1e-4)
 
 
+def test_strides_that_compare_equal_keep_their_own_kernels_despite_the_cache(build):
+    library = build("3.13")
+    x, md = np.zeros((2, 8, 3, 3), np.float32), describer(library)
+    op, shift = ops.SoftmaxForward(src=md(x.shape, "f32", "nhwc"), axis=1), np.ones((1, 8, 1, 1), np.float32)
+    attributes = [
+        dnnl.Attributes(post_ops=[dnnl.post_ops.Binary("add", md(shift.shape, "f32", strides))])
+        for strides in [(0, 1, 1, 1), (8, 1, 1, 1)]
+    ]
+    for desc in [dnnl.PrimitiveDesc(op, each) for each in attributes]:
+        np.testing.assert_array_equal(dnnl.Primitive(desc)(src=x, post_op_0=shift)["dst"], x + 1.125)
+
+
+@pytest.mark.parametrize("strides", [(1, 0), (0, 1), (1, 5)])
+def test_binary_of_one_element_with_any_strides(library, strides):
+    src0, src1 = (dnnl.MemoryDesc((1,), "f32", (stride,), library=library) for stride in strides)
+    x = np.float32([3])
+    assert dnnl.Primitive(ops.Binary(algorithm="mul", src0=src0, src1=src1))(src0=x, src1=x)["dst"] == [9]
+
+
+def test_a_layout_that_the_build_chooses_is_guarded_too(library):
+    md = describer(library)
+    forward = dnnl.PrimitiveDesc(ops.PreluForward(src=md((2, 3, 4)), weights=md((1, 3, 4), "f32", "acb"), **TRAINING))
+    desc = dnnl.PrimitiveDesc(ops.PreluBackward(forward=forward, diff_weights=md((1, 3, 4), "f32", "any")))
+    assert bool(desc.defects) == (desc.inputs["weights"] != desc.outputs["diff_weights"])
+
+
+@pytest.mark.parametrize("data_type", ["s4", "u4", "e8m0"])
+def test_resampling_refuses_the_types_that_it_cannot_write(build, data_type):
+    md = describer(build("3.13"))
+    narrow, wide = md((1, 2, 2), data_type), md((1, 2, 4))
+    with pytest.raises(dnnl.UnimplementedError, match=f"^dst is {data_type}"):
+        dnnl.PrimitiveDesc(ops.ResamplingForward(algorithm="nearest", src=wide, dst=narrow))
+    forward = dnnl.PrimitiveDesc(ops.ResamplingForward(algorithm="nearest", src=narrow, dst=wide, **TRAINING))
+    with pytest.raises(dnnl.UnimplementedError, match=f"^diff_src is {data_type}"):
+        dnnl.PrimitiveDesc(ops.ResamplingBackward(forward=forward))
+
+
+def test_int8_deconvolution_of_an_empty_batch_is_refused(library):
+    md = describer(library)
+    with pytest.raises(dnnl.DefectError, match="deconvolution-empty"):
+        dnnl.PrimitiveDesc(ops.DeconvolutionForward(src=md((0, 8, 2), "u8"), weights=md((8, 8, 1), "s8", "any")))
+
+
 @pytest.mark.parametrize("layouts", [("nchw", "nhwc"), ("nchw", "any"), ("nhwc", "nchw")])
 def test_resampling_one_pixel(library, layouts):
     x, md = np.arange(6, dtype=np.float32).reshape(2, 3, 1, 1), describer(library)

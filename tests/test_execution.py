@@ -64,6 +64,12 @@ def test_calling_takes_arrays_as_they_come(matmul):
         assert matmul(src=x, weights=W)["dst"].tolist() == (x @ W).tolist()
 
 
+def test_calling_takes_the_broadcast_array_that_it_was_made_for(library):
+    x = np.broadcast_to(np.float32([1, -2, 3]), (2, 3))
+    src, dst = dnnl.MemoryDesc.from_array(x, library=library), dnnl.MemoryDesc(x.shape, library=library)
+    np.testing.assert_array_equal(dnnl.Primitive(ops.Reorder(src=src, dst=dst))(src=x)["dst"], x)
+
+
 def test_in_place_only_where_it_is_sound(library):
     x = np.array([-1, 2, -3, 4], np.float32)
     absolute = dnnl.Primitive(ops.EltwiseForward(algorithm="abs", src=dnnl.MemoryDesc((3,), library=library)))

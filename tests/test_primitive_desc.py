@@ -133,6 +133,7 @@ CELL = {"src_layer": (3, 2, 4), "weights_layer": (1, 1, 4, 3, 4), "weights_iter"
         ("PoolingForward", POOL | {"algorithm": "mean"}, "algorithm cannot be 'mean': try .*max"),
         ("PoolingForward", POOL | {"prop_kind": "backward"}, "prop_kind must be forward"),
         ("PoolingForward", POOL | {"src": [IMAGE, "f32", "any"]}, "src needs a definite layout"),
+        ("SoftmaxForward", {"src": [IMAGE, "f32", "any"], "axis": 1}, "src needs a definite layout"),
         ("PoolingForward", POOL | {"src": (2, 2**15, 2**8, 2**8)}, r"2\*\*31 elements"),
         ("PoolingForward", POOL | {"src": (None, 1, 4)}, "only Matmul takes sizes at run time"),
         ("PoolingForward", POOL | {"attributes": dnnl.Attributes(zero_points={"src": 1})}, "without .* zero_points"),

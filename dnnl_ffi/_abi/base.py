@@ -159,6 +159,9 @@ class Abi(abc.ABC):
             return None
         return result[0]
 
+    def implementation(self, primitive_desc: Any) -> str:
+        return str(self.ffi.string(self.query(primitive_desc, "impl_info_str", "char *")).decode())
+
     def kind(self, primitive_desc: Any) -> str:
         number = self.query(primitive_desc, "primitive_kind", "dnnl_primitive_kind_t")
         return self.name("dnnl_primitive_kind_t", number).removesuffix("_v2").replace("logsoftmax", "softmax")

@@ -42,6 +42,12 @@ def is_padded(desc: MemoryDesc) -> bool:
     return desc.padded_dims != desc.dims
 
 
+def gapped(problem: Problem, *names: str) -> list[str]:
+    """The kernel's tensors, among those with one of these names in their role, that have gaps or a stride of 0."""
+    named = [(role, desc) for role, desc in (problem.chosen or {}).items() if any(name in role for name in names)]
+    return [role for role, desc in named if None not in desc.dims and not desc._is_dense]
+
+
 def without_avx512(problem: Problem) -> bool:
     """Whether kernels run on x86 with 16 vector registers."""
     isa: str = problem.library.isa

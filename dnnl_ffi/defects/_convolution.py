@@ -7,6 +7,7 @@ import math
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
+    gapped,
     is_int8,
     is_padded,
     post_ops_of,
@@ -112,6 +113,18 @@ def _outgrows_copy_of_dst(problem: Problem) -> bool:
     return bool(copies) and not problem.chosen["dst"]._is_dense
 
 
+def _ignores_stride_of_batch(problem: Problem) -> bool:
+    """Of the GEMM kernels for floats, only those for row-major data use it: forward, and backward without groups."""
+    if not problem.family.endswith("convolution") or not (roles := gapped(problem, "src", "dst")):
+        return False
+    if not runs_on_gemm(problem) or is_int8(problem.chosen[roles[0]]) or runs_on(problem, "s8"):
+        return runs_on(problem, "brgconv_strided")
+    if problem.name.endswith("weights") or problem.chosen[roles[0]].strides[1] == 1:
+        return True
+    is_forward = problem.name in ("convolution_forward", "deconvolution_backward_data")
+    return not is_forward and len(problem.weights.dims) > len(problem.src.dims)
+
+
 def _int8_gemm_misreads(problem: Problem) -> bool:
     if problem.name not in ("deconvolution_forward", "convolution_backward_data") or not runs_on_gemm(problem):
         return False
@@ -150,6 +163,14 @@ DEFECTS = (
         "a strided 1x1 backward for weights overruns its copy of a channels-last src that is narrower than a vector",
         "give src and dst the layout any",
         _outgrows_copy_of_src,
+    ),
+    Defect(
+        "convolution-batch-gaps",
+        "crash",
+        "GEMM and strided backward kernels accept gaps between the images of a batch, and then ignore them",
+        "give src and dst dense layouts, or the layout any",
+        _ignores_stride_of_batch,
+        _since=(3, 7),
     ),
     Defect(
         "convolution-channel-tail",
@@ -223,9 +244,9 @@ DEFECTS = (
     Defect(
         "deconvolution-empty",
         "crash",
-        "int8 deconvolution divides by zero, or reads out of bounds, when it has no channels",
+        "int8 deconvolution divides by zero, or reads out of bounds, when a tensor is empty",
         "skip the call",
-        lambda p: p.family == "deconvolution" and p.src.data_type in ("s8", "u8") and 0 in p.weights.dims,
+        lambda p: p.family == "deconvolution" and is_int8(p.src) and 0 in (*p.src.dims, *p.weights.dims, *p.dst.dims),
     ),
     Defect(
         "deconvolution-gaps",

@@ -110,7 +110,8 @@ def _pads_to_part_of_a_vector(problem: Problem) -> bool:
 
 
 def _prelu_layouts_differ(problem: Problem) -> bool:
-    pairs = [(problem.weights, problem.diff_weights), (problem.src, problem.diff_src), (problem.src, problem.diff_dst)]
+    laid = problem.but(**problem.chosen or {})
+    pairs = [(laid.weights, laid.diff_weights), (laid.src, laid.diff_src), (laid.src, laid.diff_dst)]
     return any(first.format_kind == second.format_kind == "blocked" and first != second for first, second in pairs)
 
 

@@ -1,9 +1,9 @@
-"""Defects of submemories, post-ops and the walk over kernels, whatever the primitive."""
+"""Defects of submemories, biases, post-ops and the walk over kernels, whatever the primitive."""
 
 from __future__ import annotations
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects._conditions import broadcast_axes, is_int8, post_ops_of, runs_on_gemm
+from dnnl_ffi.defects._conditions import broadcast_axes, gapped, is_int8, post_ops_of, runs_on_gemm
 from dnnl_ffi.defects._defect import Defect, runs_on
 
 
@@ -32,7 +32,36 @@ def _repeats_an_eltwise(problem: Problem) -> bool:
     return not (runs_on(problem, "ref") or runs_on(problem, "simple"))
 
 
+def _ignores_stride_of_bias(problem: Problem) -> bool:
+    if problem.family not in ("convolution", "deconvolution", "inner_product", "matmul"):
+        return False
+    is_reference = problem.family != "deconvolution" and runs_on(problem, "ref") and not runs_on_gemm(problem)
+    return bool(gapped(problem, "bias")) and not is_reference
+
+
+def _ignores_strides_of_operands(problem: Problem) -> bool:
+    """Matmul has a defect of its own for this."""
+    if problem.name == "matmul" or not gapped(problem, "post_op") or _applies_reference_post_ops(problem):
+        return False
+    return problem.family == "inner_product" or not (runs_on_gemm(problem) or runs_on(problem, "simple"))
+
+
 DEFECTS = (
+    Defect(
+        "bias-gaps",
+        "crash",
+        "fast kernels, and all of deconvolution's, take a bias or its gradient for dense, whatever its stride",
+        "give it a dense layout, as np.ascontiguousarray does",
+        _ignores_stride_of_bias,
+    ),
+    Defect(
+        "post-op-gaps",
+        "crash",
+        "JIT kernels take a binary post-op's tensor for dense, whatever its strides",
+        "give it a dense layout, as np.ascontiguousarray does",
+        _ignores_strides_of_operands,
+        _before=(3, 12),
+    ),
     Defect(
         "post-op-second-prelu",
         "wrong",

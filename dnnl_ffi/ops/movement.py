@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dnnl_ffi._fields import Tensor
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi._operation import Backward, Operation, Problem
-from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.errors import ArgumentError, UnimplementedError
 from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi.primitive import Reorder as Reorder  # it lives with Primitive, which reorders for its callers
 from dnnl_ffi.primitive_desc import PrimitiveDesc
@@ -107,6 +107,7 @@ class ResamplingForward(Operation):
         problem.expect("dst", *problem.src.dims[:2], *problem.dst.dims[2:])
         if 0 in (*problem.src.dims[2:], *problem.dst.dims[2:]):
             raise ArgumentError("src and dst need at least one element on each spatial axis")
+        _require_storable("dst", problem.dst)
         problem.src = _point_laid_out_as(problem.src, problem.dst)
 
 
@@ -129,7 +130,14 @@ class ResamplingBackward(Backward):
 
     @classmethod
     def _complete(cls, problem: Problem) -> None:
+        _require_storable("diff_src", problem.diff_src)
         problem.diff_src = _point_laid_out_as(problem.diff_src, problem.diff_dst)
+
+
+def _require_storable(role: str, desc: MemoryDesc) -> None:
+    """The reference kernel accepts these types, and crashes when it comes to write one."""
+    if desc.data_type in ("s4", "u4", "e8m0"):
+        raise UnimplementedError(f"{role} is {desc.data_type}, which resampling cannot write: make it f32")
 
 
 def _point_laid_out_as(src: MemoryDesc, dst: MemoryDesc) -> MemoryDesc:

@@ -18,6 +18,7 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     before_post_op,
     binary_with,
     either,
+    gaps_ignored,
     misread,
     operand_values,
     strides_in,
@@ -110,6 +111,7 @@ def _read_channels_last(reference: Reference, problem: Problem, inputs: Arrays) 
 MODELS: dict[str, Model] = {
     "convolution-backward-halved": _weights_halved,
     "convolution-backward-strided-copy": _pixels_mixed_in_a_race,
+    "convolution-batch-gaps": gaps_ignored("src", "dst"),
     "convolution-channel-tail": _channels_miscounted,
     "convolution-depthwise-post-op": _operands_end_early,
     "convolution-depthwise-zero-point": _zero_point_overwritten,
@@ -146,6 +148,9 @@ WITNESSES = {
         strides=(1, 2),
         padding_r=0,
         backward="ConvolutionBackwardWeights",
+    ),
+    "convolution-batch-gaps": weighted_witness(
+        _CONVOLUTION, Tensor((4, 2, 4), "f32", (10, 1, 2)), (3, 2, 1), dst=Tensor((4, 3, 4), "f32", "acb")
     ),
     "convolution-channel-tail": weighted_witness(
         _CONVOLUTION, Tensor((1, 9, 1, 5), "f32", "acdb"), (8, 9, 1, 5), dst=Tensor((1, 8, 1, 1), "f32", "acdb")

@@ -13,7 +13,9 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     along,
     binary_with,
     eltwise,
+    gaps_ignored,
     misreading_along,
+    weighted_witness,
     with_attributes,
     witness,
 )
@@ -40,6 +42,8 @@ def _first_parameters(reference: Reference, problem: Problem, inputs: Arrays) ->
 
 
 MODELS: dict[str, Model] = {
+    "bias-gaps": gaps_ignored("bias"),
+    "post-op-gaps": gaps_ignored("post_op"),
     "post-op-one-pixel": _first_of_each_vector,
     "repeated-eltwise-post-op": _first_parameters,
     "submemory-offset": _offsets_dropped,
@@ -51,8 +55,12 @@ SIGNALS = {
 }
 
 WITNESSES = {
+    "bias-gaps": weighted_witness("InnerProductForward", Tensor((2, 3)), (8, 3), bias=Tensor((8,), "f32", (2,))),
     "next-impl-repeats": witness(
         "PoolingForward", algorithm="max", src=Tensor((1, 8, 4), "f32", "nwc"), kernel=2, strides=1, fill=CACHED_WALK
+    ),
+    "post-op-gaps": witness(
+        "Binary", binary_with("add", (1, 8), "f32", (16, 2)), algorithm="add", src0=Tensor((2, 8)), src1=Tensor((2, 8))
     ),
     "post-op-one-pixel": witness(
         "Binary", binary_with("add", (1, 7, 1)), algorithm="add", src0=Tensor((2, 7, 1)), src1=Tensor((2, 7, 1))

@@ -19,6 +19,7 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._drawing import given
+from dnnl_ffi.defects._conditions import gapped
 from dnnl_ffi.memory_desc import MemoryDesc
 
 Outputs = dict[str, Expected]
@@ -100,6 +101,17 @@ def addressing(reference: Reference, problem: Problem, inputs: Arrays, assumed: 
         allowances = [each._replace(where=moved(each.where, False)) for each in allowances if each.values is None]
         outputs[role] = Expected(moved(values, held(problem, inputs)[role]), moved(error, 0), allowances=allowances)
     return outputs
+
+
+def gaps_ignored(*names: str) -> Model:
+    """The model of a kernel that takes the tensors with these names for dense ones with the same order of axes."""
+
+    def model(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+        descs = {role: problem.chosen[role] for role in gapped(problem, *names)}
+        dense = {role: desc._like(strides_in(desc._order, desc.dims)) for role, desc in descs.items()}
+        return addressing(reference, problem, inputs, dense)
+
+    return model
 
 
 def _take(sources: Array, shape: tuple[int, ...], values: Any, default: Any) -> Array:
