@@ -109,6 +109,15 @@ def _pads_to_part_of_a_vector(problem: Problem) -> bool:
     return problem.weights.dims == src.dims and is_padded(src) and src._padded_elements % vector_width(problem) > 0
 
 
+def _has_no_register_for_weights(problem: Problem) -> bool:
+    """It counts 3 registers a vector and uses 4. That passes the last with 5 vectors at once, and no tail to mask."""
+    src, weights, dst = (problem.chosen[role] for role in ("src", "weights", "dst"))
+    if not problem.library.isa.startswith("avx2") or not src.data_type == dst.data_type == "f32" != weights.data_type:
+        return False
+    in_step_with_src = weights.dims == src.dims or src.strides[1:2] == (1,)
+    return bool(in_step_with_src and math.prod(weights.dims) >= 40 and math.prod(weights.dims) % 8 == 0)
+
+
 def _prelu_layouts_differ(problem: Problem) -> bool:
     laid = problem.but(**problem.chosen or {})
     pairs = [(laid.weights, laid.diff_weights), (laid.src, laid.diff_src), (laid.src, laid.diff_dst)]
@@ -237,6 +246,13 @@ DEFECTS = (
         "with a weight for each element, PReLU clears the wrong bytes if padded blocks end in part of a vector",
         "use a layout without padding",
         lambda p: p.family == "prelu" and runs_on(p, "jit") and _pads_to_part_of_a_vector(p),
+    ),
+    Defect(
+        "prelu-weights-register",
+        "crash",
+        "for an f32 src and other weights, the AVX2 PReLU runs out of registers, and takes one of AVX-512",
+        "make the weights f32",
+        lambda p: runs_on_jit(p, "prelu_forward") and _has_no_register_for_weights(p),
     ),
     Defect(
         "prelu-backward-unwritten",

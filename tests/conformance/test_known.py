@@ -36,7 +36,7 @@ def test_each_witness_shows_its_defect_on_some_build(build):
         pytest.skip("the defects are those of kernels for x86 with AVX2")
     if not libraries[0].isa.startswith("avx2"):
         # Their fault is an AVX-512 instruction, which this CPU runs.
-        del unseen["convolution-depthwise-scaled-sum"], unseen["rnn-fpmath-isa"]
+        del unseen["convolution-depthwise-scaled-sum"], unseen["prelu-weights-register"], unseen["rnn-fpmath-isa"]
     del unseen["group-normalization-backward"]  # of the builds to be had, only Debian's 3.7 for aarch64 has it
     for library in libraries:
         for isa in ("avx2", "sse41"):

@@ -171,6 +171,7 @@ SIGNALS = {
     "prelu-backward-empty": ("SIGFPE",),
     "prelu-backward-layout": ("write out of bounds", "write between elements"),
     "prelu-narrow-block": ("dirty padding", "write out of bounds"),
+    "prelu-weights-register": ("SIGILL",),
 }
 
 WITNESSES = {
@@ -202,5 +203,8 @@ WITNESSES = {
     "prelu-backward-unwritten": _prelu_backward(Tensor((2, 3, 4, 5)), Tensor((1, 3, 4, 1))),
     "prelu-narrow-block": witness(
         "PreluForward", src=Tensor((1, 3, 3), "f32", "aBc4b"), weights=Tensor((1, 3, 3), "f32", "aBc4b")
+    ),
+    "prelu-weights-register": witness(
+        "PreluForward", src=Tensor((1, 40, 2), "f32", "acb"), weights=Tensor((1, 40, 1), "s8", "acb")
     ),
 }
