@@ -1,5 +1,6 @@
 """A known crash is refused, and a known wrong result warns. Conformance shows that the defects are real."""
 
+import dataclasses
 import warnings
 
 import numpy as np
@@ -168,15 +169,30 @@ def test_a_layout_that_the_build_chooses_is_guarded_too(library):
     assert bool(desc.defects) == (desc.inputs["weights"] != desc.outputs["diff_weights"])
 
 
-@pytest.mark.parametrize("data_type", ["s4", "u4", "e8m0"])
-def test_resampling_refuses_the_types_that_it_cannot_write(build, data_type):
+@pytest.mark.parametrize("data_type", ["s4", "e8m0", "f8_e5m2"])
+@pytest.mark.parametrize("role", ["src", "dst", "diff_src", "diff_dst"])
+def test_resampling_refuses_the_types_that_it_would_take_for_f32(build, role, data_type):
     md = describer(build("3.13"))
-    narrow, wide = md((1, 2, 2), data_type), md((1, 2, 4))
-    with pytest.raises(dnnl.UnimplementedError, match=f"^dst is {data_type}"):
-        dnnl.PrimitiveDesc(ops.ResamplingForward(algorithm="nearest", src=wide, dst=narrow))
-    forward = dnnl.PrimitiveDesc(ops.ResamplingForward(algorithm="nearest", src=narrow, dst=wide, **TRAINING))
-    with pytest.raises(dnnl.UnimplementedError, match=f"^diff_src is {data_type}"):
-        dnnl.PrimitiveDesc(ops.ResamplingBackward(forward=forward))
+    op = ops.ResamplingForward(algorithm="nearest", src=md((1, 2, 2)), dst=md((1, 2, 2)), **TRAINING)
+    op = ops.ResamplingBackward(forward=dnnl.PrimitiveDesc(op)) if "diff" in role else op
+    with pytest.raises(dnnl.UnimplementedError, match=f"^{role} is {data_type}"):
+        dnnl.PrimitiveDesc(dataclasses.replace(op, **{role: md((1, 2, 2), data_type)}))
+
+
+def test_matmul_of_no_rows_with_a_bias_is_refused_or_runs(library):
+    md = describer(library)
+    op = ops.Matmul(src=md((0, 2)), weights=md((2, 3)), bias=md((1, 3)))
+    assert ("matmul-empty-batch" in complaints(lambda _: op, library)[1]["crash"]) == (library.version < (3,))
+
+
+def test_eltwise_of_many_dims_is_refused_in_mixed_layouts_and_with_a_stride_of_0(build):
+    md, dims = describer(build("2.4")), (1, 2, 1, 1, 2, 2)
+    forward = dnnl.PrimitiveDesc(ops.EltwiseForward(algorithm="relu", src=md(dims), **TRAINING))
+    gradient = md(dims, "f32", (1, 1, 1, 1, 2, 4))
+    with pytest.raises(dnnl.DefectError, match="eltwise-many-dims"):
+        dnnl.Primitive(ops.EltwiseBackward(forward=forward, diff_src=gradient, diff_dst=gradient))
+    with pytest.raises(dnnl.DefectError, match="eltwise-many-dims"):
+        dnnl.Primitive(ops.EltwiseForward(algorithm="relu", src=md(dims, "f32", (0, 4, 4, 4, 2, 1))))
 
 
 def test_int8_deconvolution_of_an_empty_batch_is_refused(library):

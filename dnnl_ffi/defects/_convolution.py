@@ -257,8 +257,8 @@ DEFECTS = (
     ),
     Defect(
         "deconvolution-row-compensation",
-        "wrong",
-        "deconvolution of s8, or with a zero point, is wrong in rows that no tap reaches if two of them are adjacent",
+        "crash",
+        "deconvolution of s8, or with a zero point, reads past its weights for adjacent rows that no tap reaches",
         "pad the kernel with zeros to the size of the stride",
         lambda p: _skips_rows(p, 2) and _is_compensated(p),
     ),

@@ -25,7 +25,10 @@ def _takes_elements_one_by_one(problem: Problem) -> bool:
     """Whether eltwise runs on the reference kernel's general path."""
     if not runs_on(problem, "ref"):
         return False
-    return bool(problem.attributes.post_ops) or not all(desc._is_dense for desc in problem.chosen.values())
+    descs = list(problem.chosen.values())
+    is_mixed = problem.name == "eltwise_backward" and any(desc != descs[0] for desc in descs)
+    is_dense = all(desc._is_dense and 0 not in desc.strides for desc in descs)  # even on an axis of size 1
+    return bool(problem.attributes.post_ops) or is_mixed or not is_dense
 
 
 def _block(problem: Problem) -> int:
@@ -136,7 +139,7 @@ DEFECTS = (
     Defect(
         "eltwise-many-dims",
         "crash",
-        "the reference eltwise kernel addresses only 5 dims, unless its tensors are dense and it has no post-ops",
+        "the reference eltwise kernel addresses only 5 dims, unless it has one dense layout and no post-ops",
         "reshape the tensors to 5 dims",
         lambda p: p.family == "eltwise" and _takes_elements_one_by_one(p) and len(p.src.dims) > 5,
     ),

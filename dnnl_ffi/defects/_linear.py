@@ -158,9 +158,13 @@ DEFECTS = (
     Defect(
         "matmul-empty-batch",
         "crash",
-        "a batched or int8 matmul divides by zero when its result is empty",
+        "a matmul with a batch, int8, a bias or attributes divides by zero when its result is empty",
         "skip the call",
-        lambda p: p.name == "matmul" and 0 in p.dst.dims and (len(p.dst.dims) > 2 or p.src.data_type in ("s8", "u8")),
+        lambda p: (
+            p.name == "matmul"
+            and 0 in p.dst.dims
+            and (len(p.dst.dims) > 2 or p.src.data_type != "f32" or p.bias or p.attributes._given())
+        ),
         _before=(3,),
     ),
     Defect(

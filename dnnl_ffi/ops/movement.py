@@ -107,7 +107,7 @@ class ResamplingForward(Operation):
         problem.expect("dst", *problem.src.dims[:2], *problem.dst.dims[2:])
         if 0 in (*problem.src.dims[2:], *problem.dst.dims[2:]):
             raise ArgumentError("src and dst need at least one element on each spatial axis")
-        _require_storable("dst", problem.dst)
+        _require_resampled_types(problem)
         problem.src = _point_laid_out_as(problem.src, problem.dst)
 
 
@@ -130,14 +130,15 @@ class ResamplingBackward(Backward):
 
     @classmethod
     def _complete(cls, problem: Problem) -> None:
-        _require_storable("diff_src", problem.diff_src)
+        _require_resampled_types(problem)
         problem.diff_src = _point_laid_out_as(problem.diff_src, problem.diff_dst)
 
 
-def _require_storable(role: str, desc: MemoryDesc) -> None:
-    """The reference kernel accepts these types, and crashes when it comes to write one."""
-    if desc.data_type in ("s4", "u4", "e8m0"):
-        raise UnimplementedError(f"{role} is {desc.data_type}, which resampling cannot write: make it f32")
+def _require_resampled_types(problem: Problem) -> None:
+    """The reference kernel accepts narrower types too, and takes them for f32."""
+    for role, desc in problem.tensors().items():
+        if desc.data_type not in ("f32", "f16", "bf16", "s32", "s8", "u8"):
+            raise UnimplementedError(f"{role} is {desc.data_type}, which resampling lacks: reorder it to f32")
 
 
 def _point_laid_out_as(src: MemoryDesc, dst: MemoryDesc) -> MemoryDesc:

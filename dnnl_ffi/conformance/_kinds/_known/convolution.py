@@ -129,6 +129,7 @@ SIGNALS = {
     "convolution-depthwise-sse41-sum": ("SIGSEGV",),
     "deconvolution-empty": ("SIGFPE",),
     "deconvolution-gaps": ("write out of bounds",),
+    "deconvolution-row-compensation": ("SIGSEGV",),
     "deconvolution-unreached-rows": ("SIGSEGV",),
 }
 
