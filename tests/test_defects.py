@@ -169,6 +169,16 @@ def test_a_layout_that_the_build_chooses_is_guarded_too(library):
     assert bool(desc.defects) == (desc.inputs["weights"] != desc.outputs["diff_weights"])
 
 
+def test_no_kernel_misreads_a_bias_in_silence(library):
+    md, x, bias = describer(library), np.zeros((1, 2, 4), np.float32), np.arange(4, dtype=np.float32).reshape(1, 1, 4)
+    for layout in "aBc16b", (8, 8, 2):
+        op = ops.Matmul(src=md(x.shape), weights=md((1, 4, 4)), bias=md(bias.shape, "f32", layout))
+        sound = [desc for desc in dnnl.PrimitiveDesc(op).implementations() if not desc.defects]
+        results = [dnnl.Primitive(desc)(src=x, weights=np.ones((1, 4, 4), "f4"), bias=bias)["dst"] for desc in sound]
+        assert results
+        assert all((result == bias).all() for result in results)
+
+
 @pytest.mark.parametrize("data_type", ["s4", "e8m0", "f8_e5m2"])
 @pytest.mark.parametrize("role", ["src", "dst", "diff_src", "diff_dst"])
 def test_resampling_refuses_the_types_that_it_would_take_for_f32(build, role, data_type):

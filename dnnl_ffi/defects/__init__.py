@@ -30,7 +30,11 @@ _guarded = ContextVar("guarded", default=True)
 
 
 def find(problem: Problem) -> tuple[Defect, ...]:
-    return tuple(defect for defect in DEFECTS if defect._applies(problem))
+    """A layout that the kernel chose for `any` brings on a defect as one that was given does."""
+    undecided = [role for role, desc in problem.tensors().items() if desc.format_kind == "any"]
+    decided = {role: desc for role, desc in (problem.chosen or {}).items() if role in undecided}
+    views = [problem, problem.but(**decided)] if decided else [problem]
+    return tuple(defect for defect in DEFECTS if any(map(defect._applies, views)))
 
 
 def guarded() -> bool:

@@ -122,8 +122,7 @@ def _has_no_register_for_weights(problem: Problem) -> bool:
 
 
 def _prelu_layouts_differ(problem: Problem) -> bool:
-    laid = problem.but(**problem.chosen or {})
-    pairs = [(laid.weights, laid.diff_weights), (laid.src, laid.diff_src), (laid.src, laid.diff_dst)]
+    pairs = [(problem.weights, problem.diff_weights), (problem.src, problem.diff_src), (problem.src, problem.diff_dst)]
     return any(first.format_kind == second.format_kind == "blocked" and first != second for first, second in pairs)
 
 

@@ -163,7 +163,7 @@ DEFECTS = (
         lambda p: (
             p.name == "matmul"
             and 0 in p.dst.dims
-            and (len(p.dst.dims) > 2 or p.src.data_type != "f32" or p.bias or p.attributes._given())
+            and (len(p.dst.dims) > 2 or p.src.data_type != "f32" or p.bias or (p.attributes and p.attributes._given()))
         ),
         _before=(3,),
     ),

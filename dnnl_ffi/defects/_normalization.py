@@ -57,6 +57,13 @@ def _steps_by_another_stride(problem: Problem) -> bool:
     return is_innermost and dst._is_dense and math.prod(dst.dims[:axis]) > 1 and dst.strides[axis - 1] != dst.dims[axis]
 
 
+def _writes_diff_src_as_dst(problem: Problem) -> bool:
+    """Its path for dense rows looks at the layouts of dst and diff_dst alone."""
+    dst, diff_dst, diff_src = (problem.chosen[role] for role in ("dst", "diff_dst", "diff_src"))
+    has_dense_rows = dst._is_dense and dst.strides[problem.axis] == math.prod(dst.dims[problem.axis + 1 :]) == 1
+    return bool(has_dense_rows and dst == diff_dst and diff_src != dst._like(dst.layout, data_type=diff_src.data_type))
+
+
 DEFECTS = (
     Defect(
         "normalization-src-scale",
@@ -204,6 +211,14 @@ DEFECTS = (
         "clear dst first",
         lambda p: p.name == "softmax_forward" and runs_on(p, "sse41") and is_padded(p.chosen["dst"]),
         _before=(3, 2),
+    ),
+    Defect(
+        "softmax-backward-layout",
+        "crash",
+        "along the innermost axis, the reference softmax's backward writes diff_src in the layout of dst",
+        "give diff_src the layout of dst",
+        lambda p: p.name == "softmax_backward" and runs_on(p, "ref") and _writes_diff_src_as_dst(p),
+        _since=(2, 6),
     ),
     Defect(
         "softmax-backward-padding",

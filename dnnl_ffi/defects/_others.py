@@ -36,7 +36,8 @@ def _ignores_stride_of_bias(problem: Problem) -> bool:
     if problem.family not in ("convolution", "deconvolution", "inner_product", "matmul"):
         return False
     is_reference = problem.family != "deconvolution" and runs_on(problem, "ref") and not runs_on_gemm(problem)
-    return bool(gapped(problem, "bias")) and not is_reference
+    is_blocked = problem.name == "matmul" and problem.implementation and problem.bias and problem.bias.inner_blocks
+    return bool(gapped(problem, "bias") or is_blocked) and not is_reference
 
 
 def _ignores_strides_of_operands(problem: Problem) -> bool:

@@ -138,6 +138,11 @@ def _whole_strides_only(reference: Reference, problem: Problem, inputs: Arrays) 
     return unwritten(reference, problem, inputs, places(dst) >= size - size % dst.strides[problem.axis])
 
 
+def _diff_src_laid_out_as_dst(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    assumed = problem.chosen["diff_src"]._like(problem.chosen["dst"].layout)
+    return addressing(reference, problem, inputs, {"diff_src": assumed})
+
+
 def _softmax(src: Tensor, axis: int, *post_ops: dict[str, Any], **fields: Any) -> Case:
     return witness("SoftmaxForward", *post_ops, src=src, axis=axis, **fields)
 
@@ -151,6 +156,7 @@ MODELS: dict[str, Model] = {
     "lrn-backward-layout": _laid_out_as_src,
     "normalization-src-scale": _result_scaled,
     "rms-norm-backward": _centred_gradient,
+    "softmax-backward-layout": _diff_src_laid_out_as_dst,
     "softmax-channel-post-op": _lanes_as_channels,
     "softmax-column-major-post-op": _lanes_as_channels,
     "softmax-comparison-tail": _tail_unfinished,
@@ -166,6 +172,7 @@ SIGNALS = {
     "layer-normalization-row-post-op": ("SIGSEGV",),
     "layer-normalization-strides": ("write out of bounds", "write between elements"),
     "lrn-backward-layout": ("write out of bounds", "write between elements"),
+    "softmax-backward-layout": ("write between elements",),
     "softmax-backward-padding": ("write out of bounds",),
     "softmax-padded-loop": ("write out of bounds", "dirty padding", "SIGSEGV", "SIGABRT"),
     "softmax-row-stride": ("write out of bounds",),
@@ -200,6 +207,9 @@ WITNESSES = {
     "normalization-src-scale": witness("LayerNormalizationForward", src=Tensor((2, 8), "s8"), scales={"src": 2.0}),
     "rms-norm-backward": witness(
         "LayerNormalizationForward", src=Tensor((2, 3)), flags=["rms_norm"], backward="LayerNormalizationBackward"
+    ),
+    "softmax-backward-layout": _softmax(
+        Tensor((3, 4)), 1, backward="SoftmaxBackward", backward_tensors={"diff_src": Tensor((3, 4), "f32", "ba")}
     ),
     "softmax-backward-padding": _softmax(
         Tensor((1, 3, 8), "f32", "aBc16b"),
