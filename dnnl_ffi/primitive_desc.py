@@ -155,6 +155,8 @@ class PrimitiveDesc(Queries):
             if not explain:  # the library's statuses do not tell bad from missing, and what is bad was refused above
                 raise UnimplementedError(*error.args) from None
             raise explain_refusal(error, problem, attributes, _try) from None
+        if not self.outputs:  # 2.4 answers the backward of an integer eltwise with a forward kernel
+            raise UnimplementedError(f"oneDNN {library.version} has no {problem.name} for these data types: use f32")
         for role, argument in self._arguments.items():
             if argument.desc.format_kind == "any":  # 2.4 takes it where it has nothing to choose a layout by
                 raise UnimplementedError(f"{role} needs a definite layout: oneDNN {library.version} chooses none")

@@ -205,6 +205,39 @@ def test_eltwise_of_many_dims_is_refused_in_mixed_layouts_and_with_a_stride_of_0
         dnnl.Primitive(ops.EltwiseForward(algorithm="relu", src=md(dims, "f32", (0, 4, 4, 4, 2, 1))))
 
 
+@pytest.mark.parametrize("role", ["weights_projection", "diff_weights_projection"])
+@pytest.mark.parametrize("tag", ["ldio", "ldoi"])
+@pytest.mark.parametrize(("hidden", "width"), [(1, 9), (3, 1)])
+def test_a_projection_of_one_row_or_column_may_have_either_tag(build, role, tag, hidden, width):
+    md, rng = describer(build("3.13")), np.random.default_rng(0)
+    weights, projection = md((1, 1, width, 4, hidden), "f32", "any"), md((1, 1, hidden, width), "f32", tag)
+    tensors = {"src_layer": md((2, 3, width)), "src_iter": md((1, 1, 3, width)), "src_iter_c": md((1, 1, 3, hidden))}
+    op = ops.LstmForward(
+        weights_layer=weights, weights_iter=weights, weights_projection=projection, **tensors, **TRAINING
+    )
+    forward = dnnl.Primitive(op)
+    inputs = {name: rng.random(desc.dims, np.float32) for name, desc in forward.desc.inputs.items()}
+    inputs |= forward(**inputs) | {"diff_dst_layer": inputs["src_layer"]}
+    got, expected = (
+        dnnl.Primitive(ops.LstmBackward(forward=forward.desc, **{role: desc}))(**inputs)
+        for desc in (projection, md(projection.dims, "f32", "any"))
+    )
+    for name in expected:
+        np.testing.assert_allclose(got[name], expected[name], 1e-5, 1e-6)
+
+
+def test_no_steps_and_a_last_state_are_refused(library):
+    md = describer(library)
+    op = dataclasses.replace(cell(md, ops.GruForward, dst_iter=md((1, 1, 2, 4))), src_layer=md((0, 2, 4)))
+    with pytest.raises(dnnl.DefectError, match="rnn-empty"):
+        dnnl.PrimitiveDesc(op)
+
+
+def test_an_integer_eltwise_has_no_backward(library):
+    forward = dnnl.PrimitiveDesc(ops.EltwiseForward(algorithm="relu", src=describer(library)((2, 8), "s8"), **TRAINING))
+    assert dnnl.PrimitiveDesc.create(ops.EltwiseBackward(forward=forward), allow_empty=True) is None
+
+
 def test_int8_deconvolution_of_an_empty_batch_is_refused(library):
     md = describer(library)
     with pytest.raises(dnnl.DefectError, match="deconvolution-empty"):

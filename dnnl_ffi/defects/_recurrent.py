@@ -111,9 +111,9 @@ DEFECTS = (
     Defect(
         "rnn-empty",
         "crash",
-        "some recurrent kernels divide by zero when L, N, C or H is 0",
+        "some recurrent kernels crash when L, N, C or H is 0, or when T is 0 and there is a last state to write",
         "skip the call",
-        lambda p: _is_recurrent(p) and 0 in (*p.src_layer.dims[1:], *p.weights_iter.dims),
+        lambda p: _is_recurrent(p) and 0 in (*p.src_layer.dims[0 if p.dst_iter else 1 :], *p.weights_iter.dims),
     ),
     Defect(
         "rnn-row-stride",

@@ -64,6 +64,8 @@ def memory_desc(dice):
 def memory(dice):
     dice.oddness["junk"] = 0.2
     desc = memory_desc(dice) if dice.chance(0.3) else dice.desc(dice.dims(dice.randint(1, 5)))
+    if desc._padded_elements >= 1 << 30:  # the test could not make an array for it
+        return
     arguments = dice.choice(((desc,), (desc, dice.noise(desc)), (dice.array(desc.dims, desc.data_type),)))
     memory = dice.call(dnnl.Memory, *arguments, library=dice.library)
     if memory.desc.size < 1 << 26 and np.prod(memory.desc.dims, dtype=float) < 1 << 24:

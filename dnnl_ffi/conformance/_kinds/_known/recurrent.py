@@ -153,7 +153,7 @@ MODELS: dict[str, Model] = {
 
 SIGNALS = {
     "lbr-augru-empty": ("SIGFPE",),
-    "rnn-empty": ("SIGFPE",),
+    "rnn-empty": ("SIGFPE", "SIGSEGV"),
     "rnn-fpmath-isa": ("SIGSEGV", "SIGILL"),
     "rnn-row-stride": ("SIGSEGV", "error"),
     "rnn-backward-src-layout": ("SIGSEGV",),
