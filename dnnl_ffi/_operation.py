@@ -48,6 +48,12 @@ class Problem(SimpleNamespace):
             setattr(self, role, like._like(layout, dims=tuple(dims)))
         self.expect(role, *dims)
 
+    def prefer(self, role: str, tag: str | None = None) -> None:
+        """If `role` equals this layout, it gets its strides on axes of size 1 too. Kernels do read those."""
+        desc = getattr(self, role)
+        if desc is not None and 1 in desc.dims and desc == (tagged := desc._like(tag)):
+            setattr(self, role, tagged)
+
     def mirror(self) -> None:
         """dst has src's dims, and by default its data type and layout."""
         self.dst = self.dst or self.src

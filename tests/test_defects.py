@@ -226,6 +226,14 @@ def test_a_projection_of_one_row_or_column_may_have_either_tag(build, role, tag,
         np.testing.assert_allclose(got[name], expected[name], 1e-5, 1e-6)
 
 
+def test_matmul_takes_channels_last_of_one_channel_for_row_major(build):
+    md, column = describer(build("3.13")), np.arange(7, dtype=np.float32).reshape(1, 1, 7, 1)
+    x, w = np.zeros((1, 1, 7, 7), np.float32), np.zeros((1, 1, 7, 8), np.float32)
+    op = ops.Matmul(src=md(x.shape), weights=md(w.shape, "f32", "any"), dst=md(w.shape, "f32", "nhwc"))
+    primitive = dnnl.Primitive(op, dnnl.Attributes(post_ops=[dnnl.post_ops.Binary("add", md(column.shape))]))
+    np.testing.assert_array_equal(primitive(src=x, weights=w, post_op_0=column)["dst"], w + column)
+
+
 def test_no_steps_and_a_last_state_are_refused(library):
     md = describer(library)
     op = dataclasses.replace(cell(md, ops.GruForward, dst_iter=md((1, 1, 2, 4))), src_layer=md((0, 2, 4)))

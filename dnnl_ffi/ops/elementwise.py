@@ -91,8 +91,8 @@ class Binary(Operation):
     def _complete(cls, problem: Problem) -> None:
         dims = broadcast("src0", problem.src0.dims, "src1", problem.src1.dims)
         if tuple(dims) == (1,):  # 2.x reads out of bounds if the strides differ, though one element needs none
-            sources = {"src0": problem.src0, "src1": problem.src1}
-            vars(problem).update({role: desc._like() for role, desc in sources.items() if desc._is_row_major})
+            problem.prefer("src0")
+            problem.prefer("src1")
         problem.derive("dst", problem.src0, dims, "any" if tuple(dims) == problem.src0.dims else None)
         if (problem.algorithm == "binary_select") != (problem.src2 is not None):
             raise ArgumentError("src2 goes with the algorithm select: give both or neither")

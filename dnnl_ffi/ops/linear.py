@@ -38,6 +38,7 @@ class Matmul(Operation):
             raise ArgumentError(f"weights have dims {weights}, but src {src} needs K = {src[-1]} rows")
         dims = (*broadcast("src", src[:-2], "weights", weights[:-2]), src[-2], weights[-1])
         problem.derive("dst", problem.src, dims, None)
+        problem.prefer("dst")  # else 3.13 may look outside a post-op's tensor for a row's value
         if problem.bias:
             require_broadcastable("bias", problem.bias.dims, dims)
 

@@ -50,7 +50,7 @@ class _Cell(Operation):
             problem.zeros = ("bias",)
         bias_rows = cls._gates + problem.family.startswith("lbr")
         problem.derive("bias", problem.src_layer._like(data_type="f32"), (*stack, bias_rows, hidden), "ldgo")
-        _settle_projection(problem, "weights_projection", "ldio")
+        problem.prefer("weights_projection", "ldio")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,15 +87,9 @@ class _CellBackward(Backward):
 
     @classmethod
     def _complete(cls, problem: Problem) -> None:
-        _settle_projection(problem, "weights_projection", "ldoi")
-        _settle_projection(problem, "diff_weights_projection", "ldio")
-
-
-def _settle_projection(problem: Problem, role: str, tag: str) -> None:
-    """With one row or column, ldio equals ldoi. oneDNN 3.13 then accepts either, and steps by the wrong stride."""
-    desc = getattr(problem, role)
-    if desc is not None and desc == desc._like(tag):
-        setattr(problem, role, desc._like(tag))
+        # With one row or column, ldio equals ldoi. oneDNN 3.13 then accepts either, and steps by the wrong stride.
+        problem.prefer("weights_projection", "ldoi")
+        problem.prefer("diff_weights_projection", "ldio")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,8 @@ def test_a_model_holds_most_elements_to_a_value(build, name):
         problem = trial._problem(kernels[0])
         outputs = {role: trial._sized(role, desc) for role, desc in kernels[0].outputs.items() if role != "workspace"}
         inputs = trial._fill(problem, forward, kernels[0])
+        if "dst" in kernels[0].inputs:  # which the forward would have written
+            inputs["dst"] = rng.random(problem.dst.dims)
         got, before = (
             {role: rng.uniform(0, 127, desc.dims).astype(dtype_of(desc.data_type)) for role, desc in outputs.items()}
             for _ in range(2)
