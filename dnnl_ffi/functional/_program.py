@@ -103,9 +103,12 @@ class Program:
         chosen.warn_if_slow()
         self._steps.append((chosen, places))
 
-    def map(self, algorithm: str, count: int, *places: Place, data_type: str = "f32", **parameters: Any) -> None:
+    def map(
+        self, algorithm: str, count: int, *places: Place, data_type: str = "f32", purpose: str = "", **parameters: Any
+    ) -> None:
         """An eltwise function of so many elements."""
-        self.add(EltwiseForward(algorithm=algorithm, src=self.desc((count,), None, data_type), **parameters), *places)
+        op = EltwiseForward(algorithm=algorithm, src=self.desc((count,), None, data_type), **parameters)
+        self.add(op, *places, purpose=purpose)
 
     def copy(self, dims: Sequence[int], source: Strided, target: Strided) -> None:
         """A reorder between two strided arrays."""

@@ -13,7 +13,6 @@ from dnnl_ffi import post_ops
 from dnnl_ffi.functional._pooling_geometry import Pooling
 from dnnl_ffi.functional._program import MOST_STREAMS, RESULT, SOURCE, Place, Program, Strided, pieces
 from dnnl_ffi.library import Library
-from dnnl_ffi.ops.elementwise import EltwiseForward
 
 _TILE = 1 << 20  # elements
 _LEAST_WORK = 1 << 16
@@ -89,8 +88,8 @@ class ShiftingPlan(Program):
         corner = (0, start - top, *(axis.before for axis in problem.axes[1:]), 0)
         if real != dims and self._filled != (corner[1], real[1], dims[1]):  # else the padding is still there
             bits = _MINUS_INFINITY if problem.algorithm == "max" else 0  # as integers, since scratch may hold NaN
-            fill = EltwiseForward(algorithm="linear", src=self.desc((math.prod(dims),), None, "s32"), beta=bits)
-            self.add(fill, self._padded, self._padded, purpose="fill the padding:")
+            in_place = self._padded, self._padded
+            self.map("linear", math.prod(dims), *in_place, data_type="s32", beta=bits, purpose="fill the padding:")
         self._filled = corner[1], real[1], dims[1]
         inside = self._padded.after(sum(offset * step for offset, step in zip(corner, steps, strict=True)))
         self.copy(real, Strided(source, x_steps, problem.data_type), Strided(inside, steps))

@@ -108,7 +108,7 @@ class ResamplingForward(Operation):
         if 0 in (*problem.src.dims[2:], *problem.dst.dims[2:]):
             raise ArgumentError("src and dst need at least one element on each spatial axis")
         _require_resampled_types(problem)
-        problem.src = _point_laid_out_as(problem.src, problem.dst)
+        _lay_point_out_as(problem, "src", problem.dst)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +131,7 @@ class ResamplingBackward(Backward):
     @classmethod
     def _complete(cls, problem: Problem) -> None:
         _require_resampled_types(problem)
-        problem.diff_src = _point_laid_out_as(problem.diff_src, problem.diff_dst)
+        _lay_point_out_as(problem, "diff_src", problem.diff_dst)
 
 
 def _require_resampled_types(problem: Problem) -> None:
@@ -141,12 +141,11 @@ def _require_resampled_types(problem: Problem) -> None:
             raise UnimplementedError(f"{role} is {desc.data_type}, which resampling lacks: reorder it to f32")
 
 
-def _point_laid_out_as(src: MemoryDesc, dst: MemoryDesc) -> MemoryDesc:
+def _lay_point_out_as(problem: Problem, role: str, dst: MemoryDesc) -> None:
     """An image of one pixel is both row-major and channels-last, with strides that differ but compare equal.
 
     oneDNN 3.13 takes the layout from dst and the step from those strides, and overruns dst if they disagree.
     """
-    if set(src.dims[2:]) != {1} or not src._is_row_major:
-        return src
-    channels_last = not dst._is_row_major or set(dst.dims[2:]) == {1}
-    return src._like(CHANNELS_LAST[len(src.dims)] if channels_last else None)
+    if set(getattr(problem, role).dims[2:]) == {1}:
+        channels_last = not dst._is_row_major or set(dst.dims[2:]) == {1}
+        problem.prefer(role, CHANNELS_LAST[len(dst.dims)] if channels_last else None)
