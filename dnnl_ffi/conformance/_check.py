@@ -201,7 +201,7 @@ class _Trial:
         differences = sorted({difference for verdict in verdicts for difference in verdict.differences})
         if not faults and not wrong:
             return {"status": "passed", "differences": differences}
-        defect = self._explanation(problem.but(got=got, before=before), inputs, faults, bool(wrong))
+        defect = self._explanation(problem.but(got=got, before=before), inputs, faults, wrong)
         if defect and defect.id in self.kind.documented:
             return {"status": "passed", "differences": [*differences, f"{defect.summary} ({defect.id})"]}
         descs = forward.inputs | desc.inputs | desc.outputs
@@ -238,12 +238,14 @@ class _Trial:
         return buffers | {"scratchpad": scratchpad}
 
     def _explanation(
-        self, problem: Problem, inputs: Arrays, damage: list[Message], wrong: bool
+        self, problem: Problem, inputs: Arrays, damage: list[Message], wrong: list[Message]
     ) -> defects.Defect | None:
         """A known defect, if known ones whose conditions hold account for all the damage and for these very results."""
         found, signals = {defect.id: defect for defect in defects.find(problem)}, self._signals(problem)
         problem = problem.but(defects=list(found))
         causes = [signals.get(fault["fault"]) for fault in damage]
-        if wrong:
-            causes.append(_known.explanation(self.kind.reference, problem, inputs))
+        if wrong and (modelled := _known.explanation(self.kind.reference, problem, inputs)):
+            causes.append(modelled)
+        else:  # a defect without a model names the kind of fault and the tensor, as "wrong elements in dst"
+            causes += [signals.get(f"{fault['fault']} in {fault['tensor']}") for fault in wrong]
         return found[str(causes[0])] if all(causes) else None

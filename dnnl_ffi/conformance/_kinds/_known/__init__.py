@@ -2,7 +2,8 @@
 
 `MODELS` has what a build that has the defect computes. A model's problem also has what the outputs held `before`, what
 the build `got`, and the ids of all the `defects` whose conditions hold. `SIGNALS` has the other effects: a signal such
-as `SIGFPE`, a fault such as `dirty padding`, or `error`. `WITNESSES` are in every suite.
+as `SIGFPE`, a fault such as `dirty padding`, or `error`. A defect without a model lists its wrong values there too, by
+kind and tensor, as `wrong elements in dst`. `WITNESSES` are in every suite.
 """
 
 from __future__ import annotations
