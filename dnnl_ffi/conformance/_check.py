@@ -32,8 +32,8 @@ Message = dict[str, Any]
 def check(library: Library, job: dict[str, Any]) -> Iterator[Message]:
     """Yields results, which have a `status`. Before each risky step it yields the `signals` of known crashes.
 
-    `job` has the `case`. It may have the kernels that are `done`, `first_only` to try no other than the first, and
-    `detailed` to list a failure's inputs even if they are large.
+    `job` has the `case`. It may have the kernels that are `done`, the `only` ones to run, `first_only` to try no other
+    than the first, and `detailed` to list a failure's inputs even if they are large.
     """
     case = Case.from_json(job["case"])
     with defects.unguarded(), np.errstate(all="ignore"):
@@ -44,7 +44,7 @@ def check(library: Library, job: dict[str, Any]) -> Iterator[Message]:
         except UnimplementedError as error:
             yield {"status": "unimplemented", "reason": str(error).replace(str(library.path), "the build")}
         except (Skip, ArgumentError, ArgumentTypeError, MemoryError) as error:
-            yield {"status": "skipped", "reason": str(error)}
+            yield {"status": "skipped", "reason": str(error), "error": isinstance(error, MemoryError)}
 
 
 def _kernels_walked(desc: PrimitiveDesc) -> list[str]:
@@ -63,22 +63,22 @@ class _Trial:
     def run(self, done: set[str]) -> Iterator[Message]:
         op = _build.forward_op(self.case, self.library)
         yield {"signals": self._signals(op._problem())}
-        pairs: dict[str, tuple[int, PrimitiveDesc, int, PrimitiveDesc]] = {}
-        forwards = self._kernels(op)
-        numbered = list(enumerate(forwards.items()))
+        pairs: dict[str, tuple[str, PrimitiveDesc, PrimitiveDesc]] = {}
+        forwards = list(self._kernels(op).items())
         if self.case.backward:  # a forward's known defect must not be blamed on the backward
-            numbered.sort(key=lambda each: bool(each[1][1].defects))
-        for number, (name, forward) in numbered:
-            kernels = {name: forward}
+            forwards.sort(key=lambda each: bool(each[1].defects))
+        for forward_name, forward in forwards:
+            kernels = {forward_name: forward}
             if self.case.backward:  # a kernel is offered only for the forward ones whose workspace it can read
                 backward = _build.backward_op(self.case, forward)
-                yield {"signals": self._signals(backward._problem())}
+                yield {"forward": forward_name, "signals": self._signals(backward._problem())}
                 kernels = self._kernels(backward)
-            for position, (name, desc) in enumerate(kernels.items()):
-                pairs.setdefault(name, (number, forward, position, desc))
+            for name, desc in kernels.items():
+                pairs.setdefault(name, (forward_name, forward, desc))
         if not pairs:
             raise UnimplementedError("the build has no kernel for it on this CPU")
-        for name, (number, forward, position, desc) in pairs.items():
+        done |= pairs.keys() - self.job.get("only", pairs)
+        for name, (forward_name, forward, desc) in pairs.items():
             if any(part in name for part in self.case.skipped_kernels):
                 if name not in done:
                     yield {"implementation": name, "status": "skipped", "reason": "the case leaves this kernel out"}
@@ -86,7 +86,7 @@ class _Trial:
                 signals = self._signals(self._problem(desc))
                 for packing in self._packings(desc).values():
                     signals |= self._signals(packing._problem())
-                kernel = {"implementation": name, "position": [number, position]}
+                kernel = {"implementation": name, "forward": forward_name}
                 yield kernel | {"signals": signals}
                 if faults := self._faults_of_descriptor(desc):
                     yield kernel | {"status": "failed", "faults": faults, "defect": signals.get(faults[0]["fault"])}
@@ -183,12 +183,16 @@ class _Trial:
             }
             buffers = self._execute(desc, inputs, before, workspace, self.case.in_place)
         except UnimplementedError as error:
-            return {"status": "unimplemented", "reason": str(error)}
+            return {"status": "unimplemented", "reason": str(error), "error": True}
         except MemoryError:
             raise
         except Error as error:
             if isinstance(error, ArgumentError) and any(0 in tensor.dims for tensor in desc.inputs.values()):
-                return {"status": "unimplemented", "reason": "the build refuses to run on an empty tensor"}
+                return {
+                    "status": "unimplemented",
+                    "reason": "the build refuses to run on an empty tensor",
+                    "error": True,
+                }
             fault = {"fault": "error", "reason": str(error)}
             return {"status": "failed", "faults": [fault], "defect": self._signals(problem).get("error")}
 

@@ -25,6 +25,13 @@ from dnnl_ffi.defects import unguarded
 
 def desc(*arguments):
     return dnnl.MemoryDesc(*arguments, library=library)
+
+def kernel_named(name, op, attributes, namesakes_before=0):
+    offered = dnnl.PrimitiveDesc(op, attributes).implementations()
+    found = [each for each in offered if each.implementation == name][namesakes_before:]
+    if not found:
+        raise SystemExit(f"nothing was tested: this build has no kernel {{name}} for the problem on this CPU")
+    return found[0]
 """
 
 # Buffers of the script's own, for what the arrays that a call returns would not show.
@@ -116,7 +123,7 @@ def _onednn(target: Target, path: str, case: Case, result: Result) -> Iterator[s
 
 
 def _steps(case: Case, result: Result) -> Iterator[str]:
-    fault, (first, second) = result["faults"][0], result.get("position", (0, 0))
+    fault = result["faults"][0]
     fields = {role: _desc(tensor) for role, tensor in case.tensors.items()}
     for role in case.offsets:
         whole, start = case.whole(role)
@@ -126,7 +133,7 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
     settings = {**case.settings, **({"prop_kind": "forward_training"} if case.backward else {})}
     yield f"attributes = dnnl.Attributes({', '.join(f'{k}={_attribute(v)}' for k, v in case.attributes.items())})"
     yield _op(case.op, fields, settings)
-    yield f"kernel = dnnl.PrimitiveDesc(op, attributes).implementations()[{first}]"
+    yield _kernel(result.get("forward"))
     if case.fill == CACHED_WALK:
         yield _WALK
         return
@@ -140,7 +147,7 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
         fields = {"forward": "kernel"} | {role: _desc(tensor) for role, tensor in case.backward_tensors.items()}
         yield "x = dnnl.Primitive(kernel)(**{role: x[role] for role in kernel.inputs}) | x"
         yield _op(case.backward, fields, case.backward_settings)
-        yield f"kernel = dnnl.PrimitiveDesc(op, attributes).implementations()[{second}]"
+        yield _kernel(result["implementation"])
         yield from zeros
     if fault.get("tensor") == "scratchpad":
         yield _SCRATCHPAD
@@ -155,6 +162,14 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
     if fault["fault"] in _DAMAGE:
         yield _DAMAGE[fault["fault"]].format(fault["tensor"])
     yield from _assertion(fault)
+
+
+def _kernel(name: str | None) -> str:
+    """By name, since other builds and CPUs have other kernels before it. The second of one name is `name #2`."""
+    if name is None:  # it failed before any kernel was reached
+        return "kernel = dnnl.PrimitiveDesc(op, attributes)\nkernel.implementations()"
+    name, _, number = name.partition(" #")
+    return f"kernel = kernel_named({name!r}, op, attributes{f', {int(number) - 1}' if number else ''})"
 
 
 def _acl(target: Target, case: Case, result: Result) -> Iterator[str]:
