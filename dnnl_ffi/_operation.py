@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from dnnl_ffi._fields import Checked
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
-from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 
 _ARGUMENT_NAMES = {"attention": "augru_attention", "diff_attention": "diff_augru_attention", "stat": "variance"}
 
@@ -53,6 +53,20 @@ class Problem(SimpleNamespace):
         desc = getattr(self, role)
         if desc is not None and 1 in desc.dims and desc == (tagged := desc._like(tag)):
             setattr(self, role, tagged)
+
+    def settle_unit_axes(self, *roles: str) -> None:
+        """Give these tensors the usual strides on their axes of size 1, if they are row-major or channels-last.
+
+        Such a stride addresses nothing, and the library's cache overlooks it. But some kernels tell the layout by it,
+        so an unusual one spoils their result, and then that of every equal descriptor that gets the cached kernel.
+        """
+        for role in roles:
+            desc = getattr(self, role)
+            if desc is not None and 1 in desc.dims:
+                channels_last = CHANNELS_LAST.get(len(desc.dims))
+                if desc.strides != desc._like(channels_last).strides:
+                    self.prefer(role, channels_last)
+                    self.prefer(role)  # a tensor that has both layouts becomes row-major
 
     def mirror(self) -> None:
         """dst has src's dims, and by default its data type and layout."""

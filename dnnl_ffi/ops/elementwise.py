@@ -90,9 +90,7 @@ class Binary(Operation):
     @classmethod
     def _complete(cls, problem: Problem) -> None:
         dims = broadcast("src0", problem.src0.dims, "src1", problem.src1.dims)
-        if tuple(dims) == (1,):  # 2.x reads out of bounds if the strides differ, though one element needs none
-            problem.prefer("src0")
-            problem.prefer("src1")
+        problem.settle_unit_axes("src0", "src1", "src2", "dst")
         problem.derive("dst", problem.src0, dims, "any" if tuple(dims) == problem.src0.dims else None)
         if (problem.algorithm == "binary_select") != (problem.src2 is not None):
             raise ArgumentError("src2 goes with the algorithm select: give both or neither")

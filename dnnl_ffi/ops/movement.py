@@ -108,6 +108,7 @@ class ResamplingForward(Operation):
         if 0 in (*problem.src.dims[2:], *problem.dst.dims[2:]):
             raise ArgumentError("src and dst need at least one element on each spatial axis")
         _require_resampled_types(problem)
+        problem.settle_unit_axes("src", "dst")
         _lay_point_out_as(problem, "src", problem.dst)
 
 
@@ -131,6 +132,7 @@ class ResamplingBackward(Backward):
     @classmethod
     def _complete(cls, problem: Problem) -> None:
         _require_resampled_types(problem)
+        problem.settle_unit_axes("diff_src", "diff_dst")
         _lay_point_out_as(problem, "diff_src", problem.diff_dst)
 
 

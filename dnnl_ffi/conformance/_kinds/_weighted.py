@@ -12,7 +12,7 @@ from dnnl_ffi import post_ops
 from dnnl_ffi._arrays import Array
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._formulas.bounded import ULP, Bounded, sum_of_products
-from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected, Skip
+from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Skip
 from dnnl_ffi.conformance._kinds._drawing import FLOATS, INT8, draw_float_fill, draw_scale, given, numbers
 from dnnl_ffi.conformance._kinds._post_ops import (
     draw_post_ops,
@@ -25,7 +25,7 @@ from dnnl_ffi.conformance._kinds._post_ops import (
 )
 from dnnl_ffi.memory_desc import MemoryDesc
 
-_SATURATION = "without VNNI, 8-bit products are added in pairs that saturate at 16 bits"
+DOCUMENTED = ("int8-products-saturate", "int8-weights-halved")
 
 
 class Types(NamedTuple):
@@ -66,7 +66,7 @@ def draw_attributes(
 def fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
     """`wide` is the whole range of an 8-bit src; `extreme` is the largest src and weights."""
     if problem.fill == "extreme":
-        return {"src": np.array(255.0), "weights": np.array(127.0)}
+        return {"src": np.array(127.0 if inputs["src"].data_type == "s8" else 255.0), "weights": np.array(127.0)}
     arrays = {role: numbers(problem, desc, rng, 3) for role, desc in inputs.items()}
     src = inputs["src"]
     if problem.fill == "wide":
@@ -107,10 +107,7 @@ def forward(
     if "bias" in inputs:
         # A kernel may add the bias on the other side of the scales, which rounds it too.
         result += Bounded(bias).rounded(2 if problem.attributes.scales else 0)
-    expected = finished(problem, inputs, result)["dst"]
-    if problem.fill == "extreme":
-        expected = expected._replace(allowances=[Allowance(_SATURATION, values=terms / 2 * (2**15 - 1))])
-    return {"dst": expected}
+    return {"dst": finished(problem, inputs, result)["dst"]}
 
 
 def backward(

@@ -122,6 +122,7 @@ KINDS = (
         counts=(50, 1000, 8000),
         corners=_corners,
         fill=_weighted.fill,
+        documented=_weighted.DOCUMENTED,
         reference=_reference,
     ),
     Kind(
@@ -129,6 +130,7 @@ KINDS = (
         draw=functools.partial(_draw, "Deconvolution"),
         counts=(20, 400, 3000),
         fill=_weighted.fill,
+        documented=_weighted.DOCUMENTED,
         reference=_reference,
     ),
 )

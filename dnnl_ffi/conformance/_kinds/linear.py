@@ -106,6 +106,7 @@ KINDS = (
         draw=_draw_inner_product,
         counts=(20, 400, 3000),
         fill=_weighted.fill,
+        documented=_weighted.DOCUMENTED,
         reference=_inner_product,
     ),
     Kind(
@@ -114,6 +115,7 @@ KINDS = (
         counts=(30, 700, 6000),
         corners=_matmul_corners,
         fill=_weighted.fill,
+        documented=_weighted.DOCUMENTED,
         reference=_matmul,
     ),
 )

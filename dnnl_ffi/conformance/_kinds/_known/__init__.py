@@ -14,6 +14,7 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._compare import agrees
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known import (
+    additions,
     convolution,
     elementwise,
     linear,
@@ -24,7 +25,7 @@ from dnnl_ffi.conformance._kinds._known import (
     recurrent,
 )
 
-_MODULES = (convolution, elementwise, linear, movement, normalization, others, pooling, recurrent)
+_MODULES = (convolution, elementwise, linear, movement, normalization, others, pooling, recurrent, additions)
 MODELS = {defect: model for module in _MODULES for defect, model in module.MODELS.items()}
 SIGNALS = {defect: signals for module in _MODULES for defect, signals in module.SIGNALS.items()}
 WITNESSES = {defect: case for module in _MODULES for defect, case in module.WITNESSES.items()}
