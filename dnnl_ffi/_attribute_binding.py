@@ -29,9 +29,9 @@ def bind_attributes(attributes: Attributes, problem: Problem) -> BoundAttributes
     handle = abi.make("primitive_attr", c.dnnl_primitive_attr_create)
     # The library's own scratchpad belongs to the creating thread: any other that runs or frees the primitive crashes.
     abi.check(c.dnnl_primitive_attr_set_scratchpad_mode(handle, c.dnnl_scratchpad_mode_user), "set a scratchpad mode")
-    if attributes.fpmath_mode:
-        mode = abi.number("dnnl_fpmath_mode_t", attributes.fpmath_mode)
-        abi.check(c.dnnl_primitive_attr_set_fpmath_mode(handle, mode), f"set fpmath_mode {attributes.fpmath_mode}")
+    mode = attributes.fpmath_mode or "strict"  # else ONEDNN_DEFAULT_FPMATH_MODE would decide
+    status = c.dnnl_primitive_attr_set_fpmath_mode(handle, abi.number("dnnl_fpmath_mode_t", mode))
+    abi.check(status, f"set fpmath_mode {mode}")
     chain = abi.make("post_ops", c.dnnl_post_ops_create)
     for post_op in attributes.post_ops:
         _append(chain, post_op, problem)

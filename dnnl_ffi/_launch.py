@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-from dnnl_ffi import _scratch
+from dnnl_ffi import _scratch, defects
 from dnnl_ffi._arrays import aligned_bytes
+from dnnl_ffi._native.signals import holding_signals
+from dnnl_ffi.defects._signals import moves_its_stack
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.primitive_desc import PrimitiveDesc
@@ -25,8 +28,11 @@ class Launch:
         self._doing, self._threads = f"execute {desc._problem.name}", desc._threads
         if library.threading == "threadpool":  # its recurrent cells insist on one
             self._doing += " without a thread pool (use an OpenMP build)"
-        self._get_threads, self._set_threads = library._get_threads, library._set_threads
+        threads = library._threads
+        self._requested, self._is_dynamic, self._with_threads = threads.requested, threads.is_dynamic, threads.call
         self._execute, self._point = c.dnnl_primitive_execute, c.dnnl_memory_set_data_handle
+        if defects.guarded() and moves_its_stack(desc._problem, desc.kind, desc.implementation):
+            self._execute = functools.partial(holding_signals, threads, desc._threads, self._execute)
 
         def unbound(desc: MemoryDesc) -> Any:
             return abi.make("memory", c.dnnl_memory_create, desc.handle, library._engine, abi.ffi.NULL)
@@ -67,15 +73,12 @@ class Launch:
         if self._scratchpad_size:
             scratch = _scratch.borrow(self._scratchpad_size)
             self._point(self._scratchpad, scratch.pointer)
-        threads = self._get_threads()
-        if threads == self._threads:
+        # Kernels divide their work and their scratchpad by the thread count at creation. With fewer threads they leave
+        # work undone, and with more they overrun the scratchpad.
+        if self._requested() == self._threads and not self._is_dynamic():
             status = self._execute(*self._call)
-        else:  # kernels size their scratchpad for the count at creation, and overrun it with another
-            self._set_threads(self._threads)
-            try:
-                status = self._execute(*self._call)
-            finally:
-                self._set_threads(threads)
+        else:
+            status = self._with_threads(self._threads, self._execute, *self._call)
         if scratch:
             _scratch.give_back(scratch)
         if status:

@@ -55,7 +55,8 @@ class Attributes(Checked):
     zero_points: Mapping[str, int | PerAxis] = field(default_factory=dict)
     """By argument name."""
     fpmath_mode: FpmathMode | str | None = None
-    """The narrower type that f32 arithmetic may use: `strict`, `bf16`, `f16`, `tf32` or `any`."""
+    """The narrower type that f32 arithmetic may use: `bf16`, `f16`, `tf32` or `any`. The default is `strict`, whatever
+    `ONEDNN_DEFAULT_FPMATH_MODE` says."""
     rnn_data_qparams: Sequence[float] | None = None
     """`(scale, shift)` of a recurrent cell's 8-bit data: `q = scale * x + shift`."""
     rnn_weights_qparams: float | PerAxis | None = None

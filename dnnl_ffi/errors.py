@@ -40,6 +40,10 @@ class MissingSymbolError(UnimplementedError, AttributeError):
     """The build lacks a C function or constant. It is an AttributeError, so that `hasattr(library.c, name)` works."""
 
 
+class LibraryFailure(Error):
+    """The library accepted a request, and then reported that it could not compile or run it."""
+
+
 class DefectError(Error):
     """The build is known to crash on this valid request, or to have no right kernel for an array function.
 

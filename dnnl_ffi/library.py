@@ -12,11 +12,11 @@ from dnnl_ffi import _loader, _locate
 from dnnl_ffi._abi import creation_lock, open_abi
 from dnnl_ffi._checks import as_instance, brief
 from dnnl_ffi._display import html_table
+from dnnl_ffi._native.threads import OpenMP, Threads
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
 
 _OLDEST = (2, 4)
 _THREADING = {"OMP": "openmp", "TBB": "tbb", "THREADPOOL": "threadpool", "SEQ": "sequential"}
-_OMP_PAUSE_HARD = 2
 
 _opened: dict[Path, Library] = {}
 _defaults: dict[bytes | None, Library] = {}  # by the variable's value
@@ -71,14 +71,9 @@ class Library:
         engine = self.ffi.new("dnnl_engine_t *")
         self._abi.check(self.c.dnnl_engine_create(engine, self.c.dnnl_cpu, 0), "create the CPU engine")
         self._engine = engine[0]
-        self._get_threads: Any = self._fixed_threads
-        self._set_threads: Any = None
-        if self.threading == "openmp":
-            self._get_threads = self._shared_object.omp_get_max_threads
-            self._set_threads = self._shared_object.omp_set_num_threads
-            # A forked child would wait for ever on the pool's threads, which it does not inherit.
-            if pause := getattr(self._shared_object, "omp_pause_resource_all", None):
-                os.register_at_fork(before=lambda: pause(_OMP_PAUSE_HARD))
+        fixed_count = (os.cpu_count() or 1) if self.threading == "tbb" else 1
+        self._threads = OpenMP(self._shared_object) if self.threading == "openmp" else Threads(fixed_count)
+        self._get_threads = self._threads.count
 
     @property
     def isa(self) -> str:
@@ -88,9 +83,6 @@ class Library:
         if platform.machine() != "x86_64" or not names:
             return platform.machine()
         return str(max(names, key=lambda name: "avx512" in name)).removeprefix("dnnl_cpu_isa_")
-
-    def _fixed_threads(self) -> int:
-        return (os.cpu_count() or 1) if self.threading == "tbb" else 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (self.path,)

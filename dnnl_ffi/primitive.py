@@ -21,6 +21,7 @@ from dnnl_ffi._checks import as_instance
 from dnnl_ffi._fields import Tensor
 from dnnl_ffi._launch import Launch
 from dnnl_ffi._lazy import cached_property
+from dnnl_ffi._native.threads import on_a_new_thread
 from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.attributes import Attributes
 from dnnl_ffi.errors import ArgumentError, DefectWarning
@@ -28,7 +29,7 @@ from dnnl_ffi.library import require_same
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.primitive_desc import PrimitiveDesc, refuse_crashes
-from dnnl_ffi.runtime import Stream, num_threads
+from dnnl_ffi.runtime import Stream
 
 
 class Primitive:
@@ -285,19 +286,27 @@ def _compile(desc: PrimitiveDesc) -> Any:
     It overlooks the strides of axes of size 1, which can decide the kernel, and which forward made a workspace.
     """
     abi = desc.library._abi
-    create = functools.partial(
-        abi.make, "primitive", abi.c.dnnl_primitive_create, desc.handle, doing=f"compile {desc!r}"
-    )
-    # Kernels are generated for the thread count of the moment, which has to be the descriptor's.
-    with num_threads(desc._threads, library=desc.library):
-        if desc._problem.name != "batch_normalization_backward" or desc.workspace_desc is None:
-            with creation_lock:
-                handle = create()
-            its_desc = abi.get("const_dnnl_primitive_desc_t", abi.c.dnnl_primitive_get_primitive_desc, handle)
-            if abi.implementation(its_desc) == desc.implementation:
-                return handle
-        with abi.without_cache():
-            return create()
+    if desc._problem.name != "batch_normalization_backward" or desc.workspace_desc is None:
+        with creation_lock:
+            handle = _generate_code(desc)
+        its_desc = abi.get("const_dnnl_primitive_desc_t", abi.c.dnnl_primitive_get_primitive_desc, handle)
+        if abi.implementation(its_desc) == desc.implementation:
+            return handle
+    return abi.without_cache(_generate_code, desc)
+
+
+def _generate_code(desc: PrimitiveDesc) -> Any:
+    """This takes a thread of its own, because oneDNN's assembler never forgets a thread's first error.
+
+    After one, everything else that the thread compiles would fail or crash, PyTorch's kernels included.
+    """
+    abi, threads = desc.library._abi, desc.library._threads
+
+    def create(*arguments: Any) -> Any:
+        # Kernels are generated for the thread count of the moment, which has to be the descriptor's.
+        return on_a_new_thread(functools.partial(threads.call, desc._threads, abi.c.dnnl_primitive_create, *arguments))
+
+    return abi.make("primitive", create, desc.handle, doing=f"compile {desc!r}")
 
 
 def _sized(role: str, desc: MemoryDesc, dims: tuple[int, ...], problem: Problem) -> MemoryDesc:

@@ -200,8 +200,8 @@ class PrimitiveDesc(Queries):
         """
         if self._bound is None:
             return [self]
-        with self.library._abi.without_cache():
-            handles = list(_handles(self._problem, self._bound.handle))
+        library, walk = self.library, _handles(self._problem, self._bound.handle)
+        handles = library._threads.call(library._get_threads(), library._abi.without_cache, list, walk)
         return [self._with_handle(handle) for handle in handles]
 
     def _require_runnable(self) -> None:
@@ -307,7 +307,7 @@ def _handles(problem: Problem, attr: Any) -> Iterator[Any]:
 
 def _first_handle(problem: Problem, attr: Any) -> Any:
     with creation_lock:
-        return next(_handles(problem, attr))
+        return problem.library._threads.call(problem.library._get_threads(), next, _handles(problem, attr))
 
 
 def _try(problem: Problem, attributes: Attributes) -> None:

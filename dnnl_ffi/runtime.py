@@ -67,7 +67,7 @@ class Stream:
 
 
 def get_num_threads(*, library: Library | None = None) -> int:
-    """How many threads a call from this thread uses.
+    """How many threads a call from this thread uses. It is never more than `OMP_THREAD_LIMIT` allows.
 
     >>> dnnl.get_num_threads() >= 1
     True
@@ -85,8 +85,8 @@ def set_num_threads(count: int, *, library: Library | None = None) -> None:
     """
     library = library_or_default(library)
     count = as_int("count", count, 1, MOST_THREADS)
-    if library._set_threads:
-        library._set_threads(count)
+    if library._threads.request:
+        library._threads.request(count)
     elif count != library._get_threads():
         raise UnimplementedError(f"the thread count of a {library.threading} build cannot be set: use an OpenMP build")
 
@@ -99,9 +99,11 @@ def num_threads(count: int, *, library: Library | None = None) -> Iterator[None]
     ...     dnnl.get_num_threads()
     1
     """
-    before = get_num_threads(library=library)
-    set_num_threads(count, library=library)
+    threads = library_or_default(library)._threads
+    before = threads.requested()
     try:
+        set_num_threads(count, library=library)
         yield
     finally:
-        set_num_threads(before, library=library)
+        if threads.request:
+            threads.request(before)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from dnnl_ffi._abi.symbols import Symbols
 from dnnl_ffi._checks import as_choice
 from dnnl_ffi._generated.enums import PREFIXES
-from dnnl_ffi.errors import ArgumentError, Error, OutOfMemoryError, UnimplementedError
+from dnnl_ffi.errors import ArgumentError, LibraryFailure, OutOfMemoryError, UnimplementedError
 
+T = TypeVar("T")
 Values = Mapping[str, Any]
 CREATING = "create the primitive descriptor"
 
@@ -70,7 +70,7 @@ class Abi(abc.ABC):
     def check(self, status: int, doing: str) -> None:
         if status:
             name = self.ffi.typeof("dnnl_status_t").elements.get(status, status)
-            kind, verdict = _STATUSES.get(name, (Error, f"failed with {name}"))
+            kind, verdict = _STATUSES.get(name, (LibraryFailure, f"failed with {name}"))
             raise kind(f"cannot {doing}: oneDNN {verdict}")
 
     def get(self, ctype: str, function: Any, *arguments: Any) -> Any:
@@ -88,14 +88,13 @@ class Abi(abc.ABC):
     def own(self, kind: str, handle: Any) -> Any:
         return self.ffi.gc(handle, getattr(self.c, f"dnnl_{kind}_destroy"))
 
-    @contextlib.contextmanager
-    def without_cache(self) -> Iterator[None]:
-        """Empty the library's cache of primitives, and keep it empty meanwhile."""
+    def without_cache(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Empty the library's cache of primitives, and keep it empty while `function` runs."""
         with creation_lock:
             capacity = self.get("int", self.c.dnnl_get_primitive_cache_capacity)
-            self.c.dnnl_set_primitive_cache_capacity(0)
             try:
-                yield
+                self.c.dnnl_set_primitive_cache_capacity(0)
+                return function(*arguments)
             finally:
                 self.c.dnnl_set_primitive_cache_capacity(capacity)
 

@@ -81,7 +81,7 @@ def kernel_or_none(
 
 def one_thread_if(is_small: bool, library: Library) -> AbstractContextManager[None]:
     """Where to create the kernel for work that is over before other threads can help."""
-    return num_threads(1, library=library) if is_small and library._set_threads else nullcontext()
+    return num_threads(1, library=library) if is_small and library._threads.request else nullcontext()
 
 
 def _sound(desc: PrimitiveDesc, harmless: Collection[str]) -> Kernel:
