@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import functools
 import re
-import shlex
 import signal
 
 from dnnl_ffi.cli._outputs import INTERRUPTED, add_outputs, deliver, require_outputs
 from dnnl_ffi.conformance import _run
-from dnnl_ffi.conformance._case import CACHED_WALK, Case
+from dnnl_ffi.conformance._benchdnn_writer import line_of_failure
+from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._kind import SUITES
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.conformance._suites import find_case, primitive_names, suite_cases
@@ -61,10 +61,10 @@ def run(options: argparse.Namespace) -> int:
         print("".join(f"{case.id}\n" for some in cases.values() for case in some), end="")
         return 0
 
-    about = functools.partial(_about, pasted=bool(options.batch or options.benchdnn))
+    selection = functools.partial(_selection, options)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when CI cancels a job
     try:
-        results = _run.run_work({target: cases[target.acl] for target in targets}, options.timeout, about)
+        results = _run.run_work({target: cases[target.acl] for target in targets}, options.timeout, selection)
     finally:
         signal.signal(signal.SIGTERM, previous)
     results.shards = [f"{number}/{shards}"] if options.shard else []
@@ -96,12 +96,11 @@ def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[
     return list(distinct.values()), [each for _, some in read for each in some]
 
 
-def _about(case: Case, pasted: bool) -> dict[str, str]:
-    beyond_benchdnn = case.is_acl or case.packed_from or case.fill == CACHED_WALK
-    line = None if beyond_benchdnn else benchdnn.command(case)
-    if line is None:
-        return {}
-    return {"benchdnn": line} | ({"selection": f"--benchdnn {shlex.quote(line)}"} if pasted else {})
+def _selection(options: argparse.Namespace, case: Case) -> list[str]:
+    """The options that choose this case again."""
+    if (options.batch or options.benchdnn) and (line := line_of_failure(case)):
+        return ["--benchdnn", line]
+    return _run.by_id(case)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from dnnl_ffi.cli._outputs import add_outputs, deliver, require_outputs
-from dnnl_ffi.conformance import _summary
+from dnnl_ffi.conformance import _merge
 from dnnl_ffi.conformance._results import load
 
 
@@ -19,5 +19,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     require_outputs(options, [*options.files, *filter(None, [options.baseline])])
     results = load(*options.files)
-    changes = None if options.baseline is None else _summary.changes(load(options.baseline).results, results.results)
+    changes = None if options.baseline is None else _merge.compare(vars(load(options.baseline)), vars(results))
     return deliver(results, options, changes)

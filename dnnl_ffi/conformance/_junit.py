@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from dnnl_ffi.conformance import _text
 from dnnl_ffi.conformance._results import Results
-from dnnl_ffi.conformance._summary import has_failed
+from dnnl_ffi.conformance._summary import has_failed, victim
 
 
 def report(results: Results, strict: bool = False) -> str:
@@ -15,6 +15,7 @@ def report(results: Results, strict: bool = False) -> str:
     suites = {target: ElementTree.SubElement(root, "testsuite", name=target) for target in results._targets}
     for result in results.results:
         name = result["case"] + (f"[{result['implementation']}]" if result["implementation"] else "")
+        name += f" before {victim(result)}" if victim(result) else ""
         case = ElementTree.SubElement(suites[result["target"]], "testcase", classname=result["primitive"], name=name)
         if has_failed(result):
             tag = (

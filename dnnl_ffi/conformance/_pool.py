@@ -13,11 +13,14 @@ import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from dnnl_ffi.errors import LoadError
 
-_MOST_OUTPUT = 2000  # bytes
+Job: TypeAlias = dict[str, Any]
+
+MAX_JOBS_PER_WORKER = 128  # which bounds the search for an earlier job that made a later one fail
+_MAX_OUTPUT = 2000  # bytes
 
 
 class Target(NamedTuple):
@@ -30,10 +33,13 @@ class Target(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    job: Any
+    job: Job
     messages: list[Any]
     """What the function yielded before it ended."""
-    ending: Literal["done", "crashed", "timeout"]
+    history: list[tuple[Job, list[Any]]]
+    """The jobs that the same worker did before, with their messages."""
+    ending: Literal["done", "stopped", "crashed", "timeout"]
+    """A job is stopped after a message that tells of an error, or of a failure that may have damaged the worker."""
     cause: str = ""
     """Of a crash: a signal's name, or the exit status."""
     output: str = ""
@@ -42,6 +48,9 @@ class Outcome(NamedTuple):
 
 class Pool:
     """Workers that call `function(library, job)`, a generator named as `module:name`. Jobs and messages are JSON.
+
+    A worker is replaced after any job that does not end as `done`. A job that is `isolated` gets a fresh worker, which
+    first runs the jobs in its `after` without reporting them, and is then replaced too.
 
     `timeout` is the most seconds between two messages. Entering raises `LoadError` if the build cannot be opened.
     With `spin`, idle threads wait as they do by default, which is right for timing and slow on a busy machine.
@@ -91,7 +100,7 @@ class Pool:
         while self._workers:
             self._workers.pop().stop()
 
-    def add(self, job: Any) -> None:
+    def add(self, job: Job) -> None:
         """One more job for the `run` that is under way."""
         self._waiting.appendleft(job)
 
@@ -119,25 +128,27 @@ class Pool:
             job = self._waiting.popleft() if self._waiting else next(jobs, None)
             if job is None:
                 return
-            (idle[0] if idle else self._start()).give(job)
+            worker = idle[0] if idle else self._start()
+            if (worker.spent or (job.get("isolated") and worker.history)) and not worker.renew():
+                self._workers.remove(worker)
+                worker.stop()
+                worker = self._start()
+            worker.give(job)
 
     def _collect(self, worker: _Worker) -> Iterator[Outcome]:
         lines = worker.read()
         if lines is None:
             self._workers.remove(worker)
-            yield _lost(worker.job, worker.messages, *worker.stop())
+            yield worker.lose(*worker.stop())
         for tag, value in lines or ():
             if tag == "refused":
                 raise LoadError(value)
             if tag == "message":
                 worker.messages.append(value)
-            elif tag in ("done", "ended"):
-                job, messages, worker.job = worker.job, worker.messages, None
-                yield Outcome(job, messages, "done") if tag == "done" else _lost(job, messages, value, worker.output())
-
-
-def _lost(job: Any, messages: list[Any], status: int, output: str) -> Outcome:
-    return Outcome(job, messages, "timeout" if status == -signal.SIGALRM else "crashed", _cause(status), output)
+            elif tag == "done":
+                yield worker.finish(value)
+            elif tag == "ended":
+                yield worker.lose(value, worker.output())
 
 
 def _cause(status: int) -> str:
@@ -156,13 +167,36 @@ class _Worker:
         self.answers: int = self._process.stdout.fileno()  # type: ignore[union-attr]
         self.job: Any = None
         self.messages: list[Any] = []
+        self.history: list[tuple[Job, list[Any]]] = []
+        self.spent = False
         self._partial, self._ended, self._log_start = b"", False, 0
 
-    def give(self, job: Any) -> None:
+    def give(self, job: Job | None) -> None:
         self.job, self.messages, self._log_start = job, [], os.fstat(self._log.fileno()).st_size
         with contextlib.suppress(BrokenPipeError):  # `read` will find that it is gone
             self._process.stdin.write(json.dumps(job).encode() + b"\n")
             self._process.stdin.flush()
+
+    def finish(self, ending: Literal["done", "stopped"]) -> Outcome:
+        outcome = Outcome(self.job, self.messages, self.history, ending)
+        self.history = [*self.history, (self.job, self.messages)]
+        self.spent = ending == "stopped" or self.job.get("isolated") or len(self.history) >= MAX_JOBS_PER_WORKER
+        self.job = None
+        return outcome
+
+    def lose(self, status: int, output: str) -> Outcome:
+        """The copy that did the work has died."""
+        job, history, self.job, self.history = self.job, self.history, None, []
+        ending: Literal["crashed", "timeout"] = "timeout" if status == -signal.SIGALRM else "crashed"
+        return Outcome(job, self.messages, history, ending, _cause(status), output)
+
+    def renew(self) -> bool:
+        """End the copy that does the work. False if the process has ended with it, rather than made another."""
+        self.give(None)
+        self.history, self.spent = [], False
+        while (lines := self.read()) == []:
+            pass
+        return lines is not None
 
     def read(self) -> list[Any] | None:
         """The whole lines that have arrived, or None if the process has ended."""
@@ -173,8 +207,8 @@ class _Worker:
 
     def output(self) -> str:
         """The last that it printed during its job."""
-        start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _MOST_OUTPUT)
-        return os.pread(self._log.fileno(), _MOST_OUTPUT, start).decode(errors="replace").strip()
+        start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _MAX_OUTPUT)
+        return os.pread(self._log.fileno(), _MAX_OUTPUT, start).decode(errors="replace").strip()
 
     def stop(self) -> tuple[int, str]:
         """Its exit status, and its `output`."""

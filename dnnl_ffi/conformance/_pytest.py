@@ -9,7 +9,8 @@ from typing import Any
 
 from dnnl_ffi.conformance import _run, _text
 from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._pool import Pool, Target
+from dnnl_ffi.conformance._judge import Judge
+from dnnl_ffi.conformance._pool import Target
 from dnnl_ffi.conformance._suites import suite_cases
 from dnnl_ffi.conformance._summary import gravity, has_failed
 from dnnl_ffi.errors import ArgumentError
@@ -28,6 +29,7 @@ def pytest_parameters(
 
     The function runs the case in a worker. A known defect is an expected failure, or with `strict` a failure, and a
     case that the build does not implement is skipped. Collecting opens no library, so it is the same on any machine.
+    A case that fails only after an earlier one fails its test, with a message that names the earlier one as the cause.
 
     >>> import pytest
     >>> from dnnl_ffi import conformance
@@ -45,22 +47,22 @@ def pytest_parameters(
 
 
 @functools.cache
-def _pool(target: Target, timeout: float) -> Pool:
+def _judge(target: Target, timeout: float) -> Judge:
     pool = _run.open_pool(target, timeout).__enter__()
     atexit.register(pool.close)
-    return pool
+    return Judge(pool)
 
 
 def _check(target: Target, timeout: float, strict: bool, case: Case) -> None:
     import pytest
 
-    pool = _pool(target, timeout)
+    judge = _judge(target, timeout)
     try:
-        [(_, results)] = _run.judge(pool, [case])
+        [(_, results)] = judge.run([case])
     except BaseException:  # such as a plug-in's time limit, which would leave the answer to the next test
-        pool.close()
+        judge.pool.close()
         raise
-    result = _run.entry(target, pool.build | {"target": ""}, case, min(results, key=gravity))
+    result = _run.entry(target, judge.pool.build | {"target": ""}, case, min(results, key=gravity))
     if has_failed(result) and (strict or not result["defect"]):
         pytest.fail("\n".join(f"{label}: {text}" for label, text in _text.details(result)), pytrace=False)
     if has_failed(result):

@@ -11,8 +11,7 @@ from typing import Any
 
 from dnnl_ffi._checks import brief
 from dnnl_ffi._display import html_table
-from dnnl_ffi.conformance import _summary, _text
-from dnnl_ffi.conformance._summary import Result
+from dnnl_ffi.conformance import _merge, _summary, _text
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
 FORMAT = 1
@@ -21,13 +20,18 @@ _MOST_BYTES = 2**30
 # The types of each record's fields: those that it must have, and those that it may have.
 _TEXT_OR_NULL, _NUMBER = (str, NoneType), (int, float, str)
 _REPORT = {"results": list, "builds": list, "machine": dict}, {"complete": bool, "shards": list}
-_BUILD = {"target": str}, {"path": str, "isa": str, "threading": str, "threads": int}
+_BUILD = (
+    {"target": str},
+    {"path": str, "isa": str, "threading": str, "threads": int, "name": str, "machine": dict, "shards": list},
+)
 _RESULT = (
     {"target": str, "primitive": str, "case": str, "status": str}
     | {"implementation": _TEXT_OR_NULL, "defect": _TEXT_OR_NULL},
     {"reason": str, "differences": list, "faults": list, "elements": int}
-    | {"command": str, "benchdnn": str, "script": _TEXT_OR_NULL},
+    | {"command": str, "benchdnn": str, "script": _TEXT_OR_NULL}
+    | {"reproduces": str, "sequence": list, "definition": dict},
 )
+_STEP = {"case": str, "kernels": list}, {"definition": dict}
 _FAULT = {"fault": str}, {"tensor": str, "reason": str}
 _WORST = {"count": int, "of": int, "index": list, "expected": _NUMBER, "got": _NUMBER, "tolerance": _NUMBER}, {}  # type: ignore[var-annotated]
 
@@ -47,7 +51,7 @@ class Results:
     builds: list[dict[str, Any]]
     """What was tested. Results refer to a build by its `target`."""
     machine: dict[str, Any]
-    """Where it was tested."""
+    """Where it was tested. If merged reports are from different CPUs, each build has a `machine` of its own."""
     complete: bool = True
     """False if the run was interrupted."""
     shards: list[str] = field(default_factory=list)
@@ -93,9 +97,13 @@ class Results:
         cases = len({result["case"] for result in self.results})
         counts = _summary.counted(Counter(map(_summary.standing, self.results))) or "none"
         word = f"FAIL, {objection}" if objection else "PASS"
-        part = ""
-        if self.shards and len(self.shards) != int(self.shards[0].partition("/")[2]):
-            part = f" (only shard {', '.join(self.shards)})"
+        parts = {build["target"]: build.get("shards", self.shards) for build in self.builds} or {"": self.shards}
+        alike = all(shards == self.shards for shards in parts.values())
+        part = "".join(
+            f" (only shard {', '.join(shards)}{'' if alike else f' of {target}'})"
+            for target, shards in ({"": self.shards} if alike else parts).items()
+            if shards and len(shards) != int(shards[0].partition("/")[2])
+        )
         return f"{word}. {cases:,} case{'s' * (cases != 1)}{part}; results by kernel: {counts}"
 
     def __repr__(self) -> str:
@@ -118,6 +126,8 @@ class Results:
 def load(*paths: str | os.PathLike[str]) -> Results:
     """Read JSON reports of up to 1 GiB each, and merge them. Of results for the same kernel, the gravest is kept.
 
+    A build that was tested on different CPUs is kept apart for each, under a `target` that names the CPU.
+
     >>> import tempfile
     >>> from dnnl_ffi import conformance
     >>> with tempfile.NamedTemporaryFile() as file:
@@ -127,16 +137,7 @@ def load(*paths: str | os.PathLike[str]) -> Results:
     """
     if not paths:
         raise ArgumentError("paths is empty: name at least one report")
-    reports = [_read(_as_path(path)) for path in paths]
-    merged: dict[tuple[Any, ...], Result] = {}
-    for result in (result for report in reports for result in report["results"]):
-        key = result["target"], result["case"], result["implementation"]
-        merged[key] = min(merged.get(key, result), result, key=_summary.gravity)
-    builds = {build["target"]: build for report in reports for build in report["builds"]}
-    parts = [report.get("shards", []) for report in reports]
-    shards = sorted({shard for part in parts for shard in part}) if all(parts) else []
-    complete = all(report.get("complete", True) for report in reports)
-    return Results(list(merged.values()), list(builds.values()), reports[0]["machine"], complete, shards)
+    return Results(**_merge.merge([_read(_as_path(path)) for path in paths]))
 
 
 def _as_path(path: object) -> str:
@@ -167,7 +168,7 @@ def _validate(report: Any) -> None:
     _require("the report", report, *_REPORT)
     for build in report["builds"]:
         _require("a build", build, *_BUILD)
-    for shard in report.get("shards", ()):
+    for shard in (shard for record in (report, *report["builds"]) for shard in record.get("shards", ())):
         if not (isinstance(shard, str) and all(part.isdecimal() for part in shard.partition("/")[::2])):
             raise ValueError(f"it has the shard {brief(shard)}")
     for number, result in enumerate(report["results"], 1):
@@ -176,6 +177,11 @@ def _validate(report: Any) -> None:
             raise ValueError(f"result {number} has the status {brief(result['status'])}")
         if not all(isinstance(difference, str) for difference in result.get("differences", ())):
             raise ValueError(f"result {number} has a difference that is not text")
+        how = result.get("reproduces", "alone")
+        if how not in _summary.REPRODUCES or (how == "after others" and not result.get("sequence")):
+            raise ValueError(f"result {number} has no valid 'reproduces'")
+        for step in result.get("sequence", ()):
+            _require(f"a step of result {number}", step, *_STEP)
         for fault in result.get("faults", ()):
             _require(f"a fault of result {number}", fault, *_FAULT)
             if "index" in fault:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import platform
 import shlex
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from dnnl_ffi import __version__
 from dnnl_ffi._checks import as_bool, as_choice, as_float, as_instance, as_int
 from dnnl_ffi._generated.v3 import ffi
+from dnnl_ffi.conformance._benchdnn_writer import line_of_failure
 from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._judge import Judge
+from dnnl_ffi.conformance._machine import machine
 from dnnl_ffi.conformance._pool import Pool, Target
 from dnnl_ffi.conformance._progress import Progress
 from dnnl_ffi.conformance._results import Results
@@ -31,7 +29,9 @@ TIMEOUT = 120.0
 _CHECK_ACL = "dnnl_ffi.conformance._check_acl:check"
 _THREADS = 2  # the same on every machine, since some results depend on it; and more than one, so that work is split
 _MOST_WORKERS = 16
-_CASES_A_WORKER = 200  # fewer take less time than starting one does
+# Fewer cases take less time than starting a worker does. It is over MAX_JOBS_PER_WORKER, so that the command for a
+# failure that needs earlier cases runs them all in one worker.
+_CASES_PER_WORKER = 200
 
 
 def run(
@@ -81,16 +81,18 @@ def open_pool(target: Target, timeout: float, cases: int = 1) -> Pool:
     if not 0.001 <= as_float("timeout", timeout) <= 10**6:
         raise ArgumentError(f"timeout must be from 0.001 to 1000000 seconds, not {timeout}")
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cpus, _MOST_WORKERS, 1 + cases // _CASES_A_WORKER)
+    workers = min(cpus, _MOST_WORKERS, 1 + cases // _CASES_PER_WORKER)
     return Pool(target, _CHECK_ACL if target.acl else CHECK, timeout=timeout, workers=workers)
 
 
+def by_id(case: Case) -> list[str]:
+    return ["--case", case.id]
+
+
 def run_work(
-    work: Mapping[Target, Sequence[Case]],
-    timeout: float,
-    about: Callable[[Case], Mapping[str, str]] = lambda case: {},
+    work: Mapping[Target, Sequence[Case]], timeout: float, selection: Callable[[Case], list[str]] = by_id
 ) -> Results:
-    """`about` may give a failing case a `benchdnn` line, and the `selection` of options that reruns it."""
+    """`selection` gives the options that choose a case, for the command that reruns a failure."""
     builds: list[dict[str, Any]] = []
     found: list[Result] = []
     complete = False
@@ -100,8 +102,8 @@ def run_work(
         builds += named_builds(pools)
         progress = stack.enter_context(Progress(sum(map(len, work.values()))))
         for (target, pool), build in zip(pools.items(), builds, strict=True):
-            for case, results in judge(pool, work[target], detailed=len(work[target]) == 1):
-                found += [entry(target, build, case, result, about) for result in results]
+            for case, results in Judge(pool, detailed=len(work[target]) == 1).run(work[target]):
+                found += [entry(target, build, case, result, selection) for result in results]
                 progress.advance(f"{build['target']}: {case.primitive}")
             pool.close()
         complete = True
@@ -110,52 +112,32 @@ def run_work(
     return Results(found, builds, machine(), complete=complete)
 
 
-def judge(pool: Pool, cases: Iterable[Case], **options: bool) -> Iterator[tuple[Case, list[Result]]]:
-    """Each case with a result for each of its kernels, as they finish. `options` are those of `_check.check`."""
-    under_way: dict[int, tuple[Case, list[Result]]] = {}
-
-    def jobs() -> Iterator[dict[str, Any]]:
-        for number, case in enumerate(cases):
-            under_way[number] = case, []
-            yield {"number": number, "case": case.to_json(), **options}
-
-    for job, messages, ending, cause, output in pool.run(jobs()):
-        results = under_way[job["number"]][1]
-        results += [message for message in messages if "status" in message]
-        if ending != "done":
-            step = messages[-1] if messages and "status" not in messages[-1] else {}
-            defect = step.pop("signals", {}).get(cause)
-            fault = {"fault": "no answer in time" if ending == "timeout" else cause, "reason": output}
-            results.append(step | {"status": ending, "defect": defect, "faults": [fault]})
-            if "implementation" in step and not options.get("first_only"):  # go on with its other kernels
-                pool.add(job | {"done": [result.get("implementation") for result in results]})
-                continue
-        for result in results:
-            result.setdefault("implementation", None)
-            result.setdefault("defect", None)
-        yield under_way.pop(job["number"])
-
-
 def entry(
     target: Target,
     build: Mapping[str, Any],
     case: Case,
     result: Result,
-    about: Callable[[Case], Mapping[str, str]] = lambda case: {},
+    selection: Callable[[Case], list[str]] = by_id,
 ) -> Result:
     """A result as reports hold it. A failure gets what it takes to see it again."""
+    sequence = [Case.from_json(step["definition"]) for step in result.get("sequence", ())]
+    if result.get("reproduces") == "after others":  # it is filed under its cause
+        case, result = sequence[0], result | {"implementation": next(iter(result["sequence"][0]["kernels"]), None)}
     kept = {"target": build["target"], "primitive": case.primitive, "case": case.id}
     kept |= {name: result[name] for name in ("implementation", "status", "defect")}
-    kept |= {name: result[name] for name in ("reason", "differences", "faults") if result.get(name)}
+    kept |= {name: result[name] for name in ("reason", "differences", "faults", "reproduces") if result.get(name)}
     if not has_failed(result):
         return kept
-    extras = dict(about(case))
     words = ["--acl"] if target.acl else ["--library", build["path"]]
     words += ["--isa", target.isa] if target.isa else []
     words += ["--threads", str(target.threads)] if target.threads != _THREADS else []
-    command = f"dnnl-ffi conform {shlex.join(words)} {extras.pop('selection', f'--case {case.id}')}"
-    elements = sum(math.prod(tensor.dims) for tensor in case.tensors.values())
-    return kept | {"elements": elements, "command": command, **extras, "script": script(target, build, case, result)}
+    words += [word for each in sequence or [case] for word in selection(each)]
+    kept["elements"] = sum(math.prod(tensor.dims) for tensor in case.tensors.values())
+    kept |= {"command": f"dnnl-ffi conform {shlex.join(words)}", "definition": case.to_json()}
+    if sequence:  # neither benchdnn's line nor a script of one kernel would show it
+        return kept | {"sequence": result["sequence"]}
+    line = line_of_failure(case)
+    return kept | ({"benchdnn": line} if line else {}) | {"script": script(target, build, case, result)}
 
 
 def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
@@ -177,14 +159,6 @@ def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
     if len(set(names)) < len(names):
         raise ArgumentError(f"{max(names, key=names.count)} is named twice: leave one library out")
     return builds
-
-
-def machine() -> dict[str, Any]:
-    cpu = platform.machine()
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
-        cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), cpu)
-    system = {"system": platform.system(), "architecture": platform.machine(), "cpu": cpu, "cpus": os.cpu_count()}
-    return system | {"python": sys.version.split()[0], "numpy": np.__version__, "dnnl_ffi": __version__}
 
 
 def _isa_numbers() -> dict[str, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Result: TypeAlias = dict[str, Any]
@@ -11,6 +11,14 @@ Result: TypeAlias = dict[str, Any]
 STATUSES = ("passed", "failed", "crashed", "timeout", "unimplemented", "skipped")
 # What a result counts as, the gravest first.
 STANDINGS = ("FAILED", "known", "passed", "unimplemented", "skipped")
+# How an unknown failure came back in fresh workers, with what a report says of that.
+REPRODUCES = {
+    "alone": "",
+    "after others": "makes a later kernel fail",
+    "sometimes": "fails only sometimes",
+    "never": "not reproducible",
+    "not searched": "failures that do not come back alone, with too many like them to find each one's cause",
+}
 
 
 class Group(NamedTuple):
@@ -33,6 +41,25 @@ class Change(NamedTuple):
 
 def has_failed(result: Result) -> bool:
     return result["status"] in ("failed", "crashed", "timeout")
+
+
+def is_unknown_failure(result: Result) -> bool:
+    return has_failed(result) and not result.get("defect")
+
+
+def taints_worker(result: Result) -> bool:
+    """Whether the process that gave it may be damaged. Of the failures, only a known defect's wrong values are safe."""
+    if result.get("error") or is_unknown_failure(result):
+        return True
+    return has_failed(result) and not all("index" in fault for fault in result["faults"])
+
+
+def victim(result: Result) -> str | None:
+    """For a result that blames its case for a later failure, the case and kernel that failed."""
+    if result.get("reproduces") != "after others":
+        return None
+    last = result["sequence"][-1]
+    return f"{last['case']} on {last['kernels'][-1] if last['kernels'] else 'creation'}"
 
 
 def standing(result: Result) -> str:
@@ -67,7 +94,11 @@ def groups(results: Iterable[Result]) -> list[Group]:
         fault = (result.get("faults") or [{"fault": result["status"]}])[0]
         what = fault["fault"] + (f" in {fault['tensor']}" if "tensor" in fault else "")
         kernel = f" on {result['implementation']}" if result["implementation"] else ""
-        title = result["defect"] or f"{result['target']}: {result['primitive']}{kernel}: {what}"
+        how = result.get("reproduces", "alone")
+        if how != "alone":
+            what = REPRODUCES[how] if how == "after others" else f"{what}, {REPRODUCES[how]}"
+        cause = REPRODUCES[how] if how == "not searched" else f"{result['primitive']}{kernel}: {what}"
+        title = result["defect"] or f"{result['target']}: {cause}"
         members[result["defect"] or None, title].append(result)
     found = [
         Group(defect, title, sorted(alike, key=lambda result: result.get("elements", 0)))
@@ -88,24 +119,18 @@ def reasons_to_skip(results: Iterable[Result]) -> list[tuple[str, int]]:
     return Counter(result.get("reason", "") for result in results if result["status"] == "skipped").most_common()
 
 
-def changes(baseline: Sequence[Result], later: Sequence[Result]) -> dict[str, list[Change]]:
-    """By a title that names the two targets. Kernels are renamed between builds, so whole cases are compared."""
-    old, new = _by_case(baseline), _by_case(later)
-    found = {}
-    for target, cases in new.items():
-        # A target is compared with its namesake; failing that, with those that have none.
-        for other in [target] if target in old else [name for name in old if name not in new] or old:
-            moved = defaultdict(list)
-            for case in sorted(cases.keys() | old[other].keys()):
-                before, after = old[other].get(case), cases.get(case)
-                if _state(before) != _state(after):
-                    primitive = (before or cases[case])["primitive"]
-                    moved[gravity(after) if after else 9, primitive, _state(before), _state(after)].append(case)
-            found[f"{other} -> {target}"] = [Change(*key[1:], moved[key]) for key in sorted(moved)]
-    return found
+def changes(baseline: Mapping[str, Result], later: Mapping[str, Result]) -> list[Change]:
+    """Between two targets of `by_case`. Kernels are renamed between builds, so whole cases are compared."""
+    moved = defaultdict(list)
+    for case in sorted(baseline.keys() | later.keys()):
+        before, after = baseline.get(case), later.get(case)
+        if _state(before) != _state(after):
+            primitive = (before or later[case])["primitive"]
+            moved[gravity(after) if after else 9, primitive, _state(before), _state(after)].append(case)
+    return [Change(*key[1:], moved[key]) for key in sorted(moved)]
 
 
-def _by_case(results: Iterable[Result]) -> dict[str, dict[str, Result]]:
+def by_case(results: Iterable[Result]) -> dict[str, dict[str, Result]]:
     """For each target and case, the gravest result."""
     found: dict[str, dict[str, Result]] = defaultdict(dict)
     for result in results:

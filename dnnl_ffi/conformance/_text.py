@@ -11,6 +11,7 @@ from acl_ffi import _defects as acl_defects
 from dnnl_ffi import defects
 from dnnl_ffi._display import text_table
 from dnnl_ffi.conformance import _summary
+from dnnl_ffi.conformance._machine import cpu_name
 from dnnl_ffi.conformance._summary import Change, Group, Result
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ def details(result: Result) -> list[tuple[str, str]]:
     worst: Mapping[str, Any] = next((fault for fault in faults if "index" in fault), {})
     lines = [
         ("case", f"{result['case']} on {result['implementation'] or 'creation'}"),
+        *_circumstances(result),
         *(("fault", describe_fault(fault)) for fault in faults),
         ("tolerance", None if result["defect"] else worst.get("reason")),
         ("rerun", result.get("command")),
@@ -65,12 +67,26 @@ def details(result: Result) -> list[tuple[str, str]]:
     return [(label, text) for label, text in lines if text]
 
 
+def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
+    how, sequence = result.get("reproduces"), result.get("sequence", [])
+    if how == "after others":
+        if (others := sum(len(step["kernels"]) or 1 for step in sequence) - 2) > 0:
+            yield "with", f"{others:,} more kernel(s) in between, which the rerun includes"
+        yield "breaks", f"{_summary.victim(result)}, which does not fail this way in a fresh worker"
+    elif how == "not searched":
+        yield "note", f"it did not come back in a fresh worker; the rerun searches {len(sequence):,} case(s) for why"
+    elif how == "sometimes":
+        yield "note", "it came back in some fresh workers and not in others, as a race would"
+    elif how == "never":
+        yield "note", "it is not reproducible: neither alone in a fresh worker, nor after what ran before it"
+
+
 def report(results: Results, strict: bool = False, changes: Mapping[str, Sequence[Change]] | None = None) -> str:
     rows = _summary.table(results.results, results._targets)
     cells = [(name, *map(_summary.cell, counts)) for name, counts in rows.items()]
     alone = len({result["case"] for result in results.results}) == 1
     sections = [
-        text_table((build["target"], describe_build(build)) for build in results.builds),
+        text_table([*((build["target"], describe_build(build)) for build in results.builds), *_cpu(results)]),
         text_table([("primitive", *results._targets), *cells]) if cells else "",
         section("Differences from NumPy that the vendor documents or leaves open", list(_differences(results))),
         section("Skipped", _first([f"{n:,}: {why}" for why, n in _summary.reasons_to_skip(results.results)])),
@@ -80,6 +96,11 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
         results._verdict(strict),
     ]
     return printable("\n\n".join(filter(None, sections)))
+
+
+def _cpu(results: Results) -> list[tuple[str, str]]:
+    """If there are several, the builds' names have them."""
+    return [] if any("machine" in build for build in results.builds) else [("CPU", cpu_name(results.machine))]
 
 
 def section(title: str, lines: Sequence[str]) -> str:
@@ -103,7 +124,7 @@ def _group(group: Group, alone: bool) -> str:
     script = smallest.get("script")
     if script and (alone or (not group.defect and len(script) <= _SHORT_SCRIPT)):
         lines += ["script", textwrap.indent(script, "  ")]
-    elif not group.defect and not alone:
+    elif not group.defect and not alone and "sequence" not in smallest:
         lines.append(f"{'script':<10}the rerun prints it")
     return section(f"{'known' if group.defect else 'FAILED'} {heading} ({reach})", lines)
 

@@ -13,6 +13,7 @@ import signal
 import sys
 from typing import Any
 
+from dnnl_ffi.conformance._summary import taints_worker
 from dnnl_ffi.errors import Error
 from dnnl_ffi.library import load
 
@@ -46,18 +47,28 @@ def main(function_name: str, timeout: float, acl: bool, path: str | None, thread
         return
     function = getattr(importlib.import_module(module), name)
     send("ready", build, 0)
-    # A copy of this process does the work, so that a crash costs a fork and not a start. An OpenMP build of ACL
-    # would have one thread in the copy.
+    # A copy of this process does the work, so that a fresh worker costs a fork and not a start. An OpenMP build of
+    # ACL would have one thread in the copy.
     while not (acl and build["threading"] == "OpenMP") and (copy := os.fork()):
         status = os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
         if status == _NO_MORE_JOBS:
             return
         send("ended", status, 0)
     for line in sys.stdin:
+        if (job := json.loads(line)) is None:  # the pool wants a fresh worker
+            os._exit(0)
         signal.setitimer(signal.ITIMER_REAL, timeout)
-        for message in function(library, json.loads(line)):
+        for earlier in job.get("after", ()):
+            for _ in function(library, earlier):
+                signal.setitimer(signal.ITIMER_REAL, timeout)
+        messages = function(library, job)  # it is kept, so that a damaged worker frees nothing before it answers
+        for message in messages:
             send("message", message, timeout)
-        send("done", None, 0)
+            if "status" in message and taints_worker(message):
+                send("done", "stopped", 0)
+                break
+        else:
+            send("done", "done", 0)
     os._exit(_NO_MORE_JOBS)
 
 

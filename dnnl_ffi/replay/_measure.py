@@ -13,44 +13,57 @@ import numpy as np
 from dnnl_ffi._arrays import Array, dtype_of
 from dnnl_ffi.conformance import _build
 from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.errors import DefectWarning, Error
+from dnnl_ffi.conformance._read_tensors import UnsupportedError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
 from dnnl_ffi.library import Library
 from dnnl_ffi.memory import Memory
 from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.primitive import Primitive, in_layout
 from dnnl_ffi.primitive_desc import PrimitiveDesc
 from dnnl_ffi.replay._room import require_room
-from dnnl_ffi.replay._tensors import UnsupportedError
 
 _SECONDS, _MOST_RUNS = 0.05, 200
 _FEWEST_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0
+_REFUSALS = (UnimplementedError, UnsupportedError, ArgumentError, ArgumentTypeError, DefectError)
 
 
 def measure(library: Library, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yields the kernel's name before it runs, in case it crashes, and then the result."""
+    """Yields the kernel's name before it runs, in case it crashes, and then the result.
+
+    An error of the library's skips the problem, or fails it if the job is `checked`.
+    """
     library.c.dnnl_set_verbose(0)  # the user's shell may still have it on, and printing takes time
+    kernel: dict[str, Any] = {}
     try:
-        desc, run = prepare(Case.from_json(job["case"]), library)
-        yield {"implementation": desc.implementation, "defects": [defect.id for defect in desc.defects]}
-        yield {"status": "replayed", **_time(run)}
+        desc = describe(case := Case.from_json(job["case"]), library)
+        kernel = {"implementation": desc.implementation, "defects": [defect.id for defect in desc.defects]}
+        yield kernel
+        yield kernel | {"status": "replayed", **_time(bind(case, desc))}
     except (Error, UnsupportedError, MemoryError) as error:
-        yield {"status": "skipped", "reason": str(error).partition("\n")[0] or "it ran out of memory"}
+        reason = str(error).partition("\n")[0] or "it ran out of memory"
+        if job.get("checked") and not isinstance(error, (*_REFUSALS, MemoryError)):
+            yield kernel | {"status": "failed", "faults": [{"fault": "error", "reason": reason}]}
+        else:
+            erred = bool(kernel) or not isinstance(error, _REFUSALS)
+            yield kernel | {"status": "skipped", "reason": reason, "error": erred}
 
 
-def prepare(case: Case, library: Library) -> tuple[PrimitiveDesc, Callable[[], object]]:
+def describe(case: Case, library: Library) -> PrimitiveDesc:
     attributes = _build.attributes(case, library)
     desc = PrimitiveDesc(_build.forward_op(case, library), attributes)
-    if case.backward:
-        desc = PrimitiveDesc(_build.backward_op(case, desc), attributes)
+    return PrimitiveDesc(_build.backward_op(case, desc), attributes) if case.backward else desc
+
+
+def bind(case: Case, desc: PrimitiveDesc) -> Callable[[], object]:
     tensors = desc.inputs | desc.outputs
     for role, tensor in case.tensors.items():
         if tensor.run_time:
-            tensors[role] = _build.memory_desc(tensor._replace(run_time=()), library)
+            tensors[role] = _build.memory_desc(tensor._replace(run_time=()), desc.library)
     require_room(sum(tensor.size for tensor in [*tensors.values(), desc.scratchpad_desc] if tensor), "replay")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DefectWarning)  # the result names them
         primitive = Primitive(desc)
-    return desc, primitive.bind(**{role: _filled(role, tensor, desc) for role, tensor in tensors.items()})
+    return primitive.bind(**{role: _filled(role, tensor, desc) for role, tensor in tensors.items()})
 
 
 def _filled(role: str, tensor: MemoryDesc, desc: PrimitiveDesc) -> Memory:

@@ -10,9 +10,9 @@ from typing import Any
 
 from dnnl_ffi._queries import is_reference
 from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._read_tensors import UnsupportedError
 from dnnl_ffi.formats.verbose import Remark, UnreadableLine, VerboseRecord
 from dnnl_ffi.replay._rebuild import rebuild
-from dnnl_ffi.replay._tensors import UnsupportedError
 
 _LINES_KEPT = 100  # for each reason why lines are unreadable
 _HEADER = {

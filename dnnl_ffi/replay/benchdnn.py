@@ -7,14 +7,16 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from dnnl_ffi.conformance._benchdnn_reader import to_case
+from dnnl_ffi.conformance._benchdnn_writer import benchdnn_line
 from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._read_tensors import CELLS, UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
 from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command
-from dnnl_ffi.replay._command import to_problem
-from dnnl_ffi.replay._drivers import to_case
 from dnnl_ffi.replay._room import require_room_to_judge
-from dnnl_ffi.replay._tensors import CELLS, UnsupportedError
+
+command = benchdnn_line
 
 
 class Skipped(NamedTuple):
@@ -29,16 +31,6 @@ def from_batch(path: str | os.PathLike[str], driver: str | None = None) -> tuple
 
 def from_command(line: str, driver: str | None = None) -> tuple[list[Case], list[Skipped]]:
     return _cases(read_command(line, driver))
-
-
-def command(case: Case) -> str | None:
-    """The benchdnn line for the same problem, or None if it has none. benchdnn fills it with data of its own."""
-    try:
-        problem = to_problem(case)
-        to_case(problem)  # benchdnn refuses some problems that the library takes, such as those with an empty axis
-    except (UnsupportedError, ArgumentError):
-        return None
-    return f"benchdnn {problem}"
 
 
 def _cases(problems: Iterable[Problem]) -> tuple[list[Case], list[Skipped]]:

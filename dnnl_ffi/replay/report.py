@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from dnnl_ffi._display import text_table
 from dnnl_ffi.conformance import _html, _summary, _text
+from dnnl_ffi.conformance._machine import cpu_name
 from dnnl_ffi.replay.run import Json
 
 _LINES_SHOWN = 8
@@ -63,7 +64,7 @@ def as_text(report: Json, listed: int) -> str:
     if len(problems) > listed:
         lines.append(f"and {len(problems) - listed:,} more: see them with --html or --json")
     sections = [
-        text_table(_sources(report)),
+        text_table([*_sources(report), ("CPU", cpu_name(report["machine"]))]),
         *map(_table_text, _times(report)),
         _text.section("Warm time of one call, costliest problem first", lines if problems else []),
         *map(_table_text, _omissions(report)),
@@ -170,11 +171,17 @@ def _failures(report: Json) -> Iterator[tuple[str, list[tuple[str, str]], str]]:
         for run in problem["runs"]:
             standing = _standing(run)
             if standing in ("FAILED", "known"):
-                check = run.get("check")
-                details = _text.details(check) if check else [("fault", run["reason"]), ("output", run["output"])]
-                name = f"{standing} {check['defect']}" if standing == "known" else standing
-                heading = f"{name} on {run['target']}: {_heading(problem)}, line {problem['line']}"
-                yield heading, [(label, text) for label, text in details if text], standing
+                failure = _failure(run)
+                name = f"{standing} {failure['defect']}" if standing == "known" else standing
+                what = f"{_heading(problem)}, line {problem['line']}"
+                what = f"line {failure['line']} breaks {what}" if "line" in failure else what
+                yield f"{name} on {run['target']}: {what}", _text.details(failure), standing
+
+
+def _failure(run: Json) -> Json:
+    """What went wrong in checking, or else in timing. It is empty if nothing did."""
+    check: Json = run.get("check", {})
+    return check if check and _summary.has_failed(check) else run.get("failure", {})
 
 
 def _verdict(report: Json) -> str:
@@ -192,7 +199,8 @@ def _verdict(report: Json) -> str:
 
 
 def _standing(run: Json) -> str:
-    return "FAILED" if _summary.has_failed(run) else _summary.standing(run["check"]) if "check" in run else ""
+    result = _failure(run) or run.get("check")
+    return _summary.standing(result) if result else ""
 
 
 def _standings(report: Json) -> Counter[str]:
@@ -209,6 +217,7 @@ def _cells(report: Json, problem: Json) -> Iterator[_Cell]:
     for run in problem["runs"] or [{"status": "skipped"}] * len(report["builds"]):
         time = _ms(run["warm_ms"]) if "warm_ms" in run else run["status"]
         defects = f"known defect {', '.join(run['defects'])}" if run.get("defects") and "check" not in run else ""
+        defects = f"only after line {_failure(run)['line']}" if "line" in _failure(run) else defects
         yield _Cell(time, run.get("implementation", ""), run.get("reference", False), _standing(run), defects)
 
 

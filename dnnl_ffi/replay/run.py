@@ -10,19 +10,23 @@ from typing import IO, Any, TypeAlias
 from dnnl_ffi._queries import is_reference
 from dnnl_ffi.conformance import _run as conformance
 from dnnl_ffi.conformance._case import Case
+from dnnl_ffi.conformance._judge import Judge
+from dnnl_ffi.conformance._machine import machine
 from dnnl_ffi.conformance._pool import Pool, Target
 from dnnl_ffi.conformance._progress import Progress
+from dnnl_ffi.conformance._read_tensors import UnsupportedError
+from dnnl_ffi.conformance._summary import gravity, has_failed
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.verbose import VerboseRecord, scan
 from dnnl_ffi.replay import benchdnn
 from dnnl_ffi.replay._room import require_room_to_judge
-from dnnl_ffi.replay._tensors import UnsupportedError
 from dnnl_ffi.replay._workload import Group, Workload
 
 Json: TypeAlias = dict[str, Any]
 
 _FORMAT = 1
 _MEASURE = "dnnl_ffi.replay._measure:measure"
+_RUN_FIELDS = ("implementation", "defects", "status", "reason", "first_ms", "warm_ms", "runs")
 
 
 def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | None, timeout: float) -> Json:
@@ -34,11 +38,11 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
             for target in conformance.targets(libraries)
         }
         builds = [
-            _Build(target, facts, pools[target])
+            _Build(target, facts, Judge(pools[target], first_only=True, checked=check))
             for target, facts in zip(pools, conformance.named_builds(pools), strict=True)
         ]
         for build in builds if check else ():
-            build.judge = stack.enter_context(conformance.open_pool(build.target, timeout))
+            build.judge = Judge(stack.enter_context(conformance.open_pool(build.target, timeout)), first_only=True)
         workload = Workload(scan(log))
         if not workload.groups and not workload.unreadable:
             raise ArgumentError("the log has no executed primitive: record standard output with ONEDNN_VERBOSE=1")
@@ -57,7 +61,7 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
         "format": _FORMAT,
         "complete": complete,
         "checked": check,
-        "machine": conformance.machine(),
+        "machine": machine(),
         "builds": [build.facts for build in builds],
         "log": {**workload.header, "other_lines": dict(workload.remarks), "unreadable": unreadable},
         "problems": problems,
@@ -91,33 +95,52 @@ def _settle(problem: Json, runs: list[Json]) -> None:
 
 
 class _Build:
-    def __init__(self, target: Target, facts: Json, timer: Pool) -> None:
+    def __init__(self, target: Target, facts: Json, timer: Judge) -> None:
         self.target, self.facts, self._timer = target._replace(threads=facts["threads"]), facts, timer
-        self.judge: Pool | None = None
+        self.judge: Judge | None = None
+        self._records: dict[str, VerboseRecord] = {}  # by the id of their case
 
     def replay(self, case: Case, record: VerboseRecord) -> Json:
-        (outcome,) = self._timer.run([{"case": case.to_json()}])
+        self._records[case.id] = record
+        ((_, results),) = self._timer.run([case])
+        result = next(filter(has_failed, results), results[0])
         run: Json = {"target": self.facts["target"]}
-        for message in outcome.messages:
-            run |= message
-        if outcome.ending != "done":
-            cause = "gave no answer in time" if outcome.ending == "timeout" else f"crashed with {outcome.cause}"
-            run |= {"status": outcome.ending, "reason": f"{self.facts['target']} {cause}", "output": outcome.output}
+        run |= {name: result[name] for name in _RUN_FIELDS if result.get(name) is not None}
+        if has_failed(result):
+            fault, reason = result["faults"][0]["fault"], result["faults"][0]["reason"]
+            causes = {
+                "timeout": "gave no answer in time",
+                "crashed": f"crashed with {fault}",
+                "failed": "gave an error",
+            }
+            run |= {"reason": f"{self.facts['target']} {causes[result['status']]}", "output": reason}
+            run["failure"] = self._entry(case, result)
         if "implementation" in run:
             run["reference"] = is_reference(record.primitive, run["implementation"])
-        if self.judge and run["status"] == "replayed":
-            run["check"] = self._check(self.judge, case, record)
+        if self.judge and run["status"] in ("replayed", "failed"):  # an error may be a known defect
+            run["check"] = self._check(self.judge, case)
         return run
 
-    def _check(self, pool: Pool, case: Case, record: VerboseRecord) -> Json:
+    def _check(self, judge: Judge, case: Case) -> Json:
         try:
             require_room_to_judge(case)
         except UnsupportedError as error:
             return {"status": "skipped", "defect": None, "reason": str(error)}
-        ((_, (result, *_)),) = conformance.judge(pool, [case], first_only=True)
+        ((_, results),) = judge.run([case])
+        return self._entry(case, min(results, key=gravity))
+
+    def _entry(self, case: Case, result: Json) -> Json:
         entry = conformance.entry(self.target, self.facts, case, result)
-        if "command" in entry:  # no suite has this case, so the line itself reruns it
-            line = shlex.quote(",".join(["onednn_verbose,exec", *record[1:-2], "0.0"]))
-            entry["command"] = f"echo {line} | dnnl-ffi replay - --check --library {shlex.quote(self.facts['path'])}"
-            entry["benchdnn"] = benchdnn.command(case)
+        if "command" in entry:  # no suite has these cases, so the log's own lines rerun them
+            records = [self._records[step["case"]] for step in entry.get("sequence", [entry])]
+            # The costliest problem is replayed first, so falling times keep the order.
+            lines = [
+                shlex.quote(",".join(["onednn_verbose,exec", *record[1:-2], f"{len(records) - number}.0"]))
+                for number, record in enumerate(records, 1)
+            ]
+            source = f"echo {lines[0]}" if len(lines) == 1 else f"printf '%s\\n' {' '.join(lines)}"
+            check = " --check" if self.judge else ""
+            entry["command"] = f"{source} | dnnl-ffi replay -{check} --library {shlex.quote(self.facts['path'])}"
+            if entry.get("reproduces") == "after others":
+                entry["line"] = records[0].line
         return entry

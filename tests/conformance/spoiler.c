@@ -1,6 +1,7 @@
 /* A oneDNN 3.x that is linked to the real one and spoils one thing, named by the variable SPOIL. */
 #include <dlfcn.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -34,12 +35,36 @@ static float *find(int number, int count, const argument *arguments, size_t *len
     return NULL;
 }
 
-static int is_reference(void *primitive) {
+static int is_named(void *primitive, const char *prefix) {
     void *desc;
     const char *name;
     dnnl_primitive_get_primitive_desc(primitive, &desc);
     dnnl_primitive_desc_query(desc, QUERY_KERNEL_NAME, 0, &name);
-    return !strncmp(name, "ref", 3);
+    return !strncmp(name, prefix, strlen(prefix));
+}
+
+static int is_reference(void *primitive) { return is_named(primitive, "ref"); }
+
+/* Whether what ran earlier in this process spoils this run. An output of 7 or of 11 elements leaves a mark. */
+static int is_poisoned(void *primitive, size_t length) {
+    static int seen_7, seen_11, seen_simple;
+    int poisoned = 0;
+    if (spoils("poison") || spoils("poison-crash")) poisoned = seen_7 && length != 7;
+    if (spoils("poison-pair")) poisoned = seen_7 && seen_11;
+    if (spoils("poison-kernel")) poisoned = seen_simple && is_reference(primitive);
+    if (spoils("poison-error")) poisoned = seen_7 || length == 7;
+    seen_7 |= length == 7, seen_11 |= length == 11, seen_simple |= is_named(primitive, "simple_nhwc");
+    return poisoned && length != 11;
+}
+
+/* Takes the first character off the file SPOIL_PLAN, which all processes share. An x spoils this run. */
+static int is_planned(void) {
+    char plan[64] = {0};
+    FILE *file = fopen(getenv("SPOIL_PLAN"), "r");
+    size_t length = fread(plan, 1, sizeof plan - 1, file);
+    fputs(plan + (length > 0), file = freopen(getenv("SPOIL_PLAN"), "w", file));
+    fclose(file);
+    return plan[0] == 'x';
 }
 
 int dnnl_primitive_execute(void *primitive, void *stream, int count, const argument *arguments) {
@@ -53,6 +78,12 @@ int dnnl_primitive_execute(void *primitive, void *stream, int count, const argum
     float first = out[0];
     int status = REAL(dnnl_primitive_execute)(primitive, stream, count, arguments);
     if (spoils("element") || (spoils("reference") && is_reference(primitive))) out[0] += 0.01f;
+    if (spoils("planned") && is_planned()) out[0] += 1000;
+    if (is_poisoned(primitive, length)) {
+        if (spoils("poison-crash")) raise(SIGSEGV);
+        if (spoils("poison-error")) return 5;
+        out[0] += 1000;
+    }
     if (spoils("unwritten")) out[0] = first;
     if (spoils("overrun")) out[length] = 0;
     if (spoils("underrun")) out[-1] = 0;

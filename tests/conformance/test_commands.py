@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance import _html, _junit, _summary
+from dnnl_ffi.conformance import _html, _junit, _merge
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.conformance._suites import suite_cases
@@ -56,6 +56,18 @@ def test_every_file_is_written_and_the_rerun_command_works(command, build, tmp_p
     known = next(result for result in report["results"] if result["defect"] == "augru-backward-gradient")
     status, text = command(*shlex.split(known["command"])[1:], "--strict")
     assert status == 1 and "AugruBackward(" in text and known["benchdnn"] in text
+
+
+def test_python_gives_the_benchdnn_line_as_the_command_does(command, build, saved, tmp_path):
+    command("conform", "--library", build("3.2").path, *SMALL, "--json", tmp_path / "json")
+    ours, theirs = (
+        {each["case"]: each["benchdnn"] for each in conformance.load(path).results if "benchdnn" in each}
+        for path in (saved, tmp_path / "json")
+    )
+    assert ours == theirs != {}
+    parameters = conformance.pytest_parameters(build("3.2"), suite="smoke", primitives="augru", strict=True)
+    with pytest.raises(pytest.fail.Exception, match="benchdnn: benchdnn --rnn"):
+        next(each for each in parameters if each.id in ours).values[0]()
 
 
 def test_shards_merge_into_the_whole(command, build, saved, tmp_path):
@@ -128,7 +140,9 @@ def test_text_from_a_report_stays_text(saved):
     failure |= dict.fromkeys(("target", "primitive", "case", "implementation", "command", "script"), hostile)
     failure |= {"defect": None, "differences": [hostile], "faults": [{"fault": hostile}]}
     results.machine["cpu"] = hostile
-    page = _html.report(results, changes=_summary.changes(results.results[1:], results.results))
+    page = _html.report(
+        results, changes=_merge.compare(vars(results) | {"results": results.results[1:]}, vars(results))
+    )
     assert "<b x" not in page + results._repr_html_() and "&lt;b x" in page
     assert "\x1b" not in str(results) and page.encode()
     assert ElementTree.fromstring(_junit.report(results).encode()).get("failures") == "1"

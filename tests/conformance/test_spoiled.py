@@ -67,11 +67,16 @@ def test_a_spoil_is_caught_on_every_kernel_and_shown_by_the_script(
     assert cured.returncode == 0, cured.stderr
 
 
-def test_a_kernel_that_is_not_the_first_is_tested_too(spoiler, monkeypatch):
+def test_a_kernel_that_is_not_the_first_is_tested_too(spoiler, monkeypatch, python):
     monkeypatch.setenv("SPOIL", "reference")
     results = run(spoiler, POOLING).results
     assert results[0]["status"] == "passed"
     assert [each["implementation"][:3] for each in results if each["status"] == "failed"] == ["ref"]
+    # Its script finds it by name, although with fewer instructions allowed fewer kernels come before it.
+    script = results[-1]["script"]
+    capped = "import os; os.environ['ONEDNN_MAX_CPU_ISA'] = 'SSE41'\n"
+    assert "AssertionError" in python("-c", capped + script).stderr
+    assert "no kernel gone" in python("-c", script.replace("kernel_named('", "kernel_named('gone")).stderr
 
 
 def test_the_kernels_after_a_crash_still_run(spoiler, monkeypatch):

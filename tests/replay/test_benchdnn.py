@@ -11,7 +11,7 @@ from dnnl_ffi.conformance._case import Tensor
 from dnnl_ffi.conformance._kind import Draw
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.replay import benchdnn
-from dnnl_ffi.replay._measure import prepare
+from dnnl_ffi.replay._measure import describe
 
 LINES = [
     "--pool --dir=FWD_I,BWD_D --alg=avg_np,max --tag=axb,aBx8b --dt=f32 mb1ic9_id5kd2sd2dd1_n'a:b'",
@@ -104,7 +104,7 @@ def test_the_printed_line_gives_the_case_back(line):
 @pytest.mark.parametrize("kind", ["pooling", "reduction", "convolution", "matmul", "vanilla_lstm", "lbr_gru"])
 def test_the_printed_line_of_a_suite_case_has_its_sizes_and_types(kind):
     def arguments(case):
-        desc, _ = prepare(case, dnnl.load())
+        desc = describe(case, dnnl.load())
         return {role: (tensor.dims, tensor.data_type) for role, tensor in (desc.inputs | desc.outputs).items()}
 
     compared = 0

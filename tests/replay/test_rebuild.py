@@ -11,10 +11,10 @@ import dnnl_ffi as dnnl
 from dnnl_ffi.conformance._case import Tensor
 from dnnl_ffi.conformance._kind import Draw
 from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance._read_tensors import UnsupportedError
 from dnnl_ffi.replay import benchdnn
-from dnnl_ffi.replay._measure import prepare
+from dnnl_ffi.replay._measure import bind, describe
 from dnnl_ffi.replay._rebuild import rebuild
-from dnnl_ffi.replay._tensors import UnsupportedError
 
 DRAWS = 8
 # What a log does not say, and what the object level cannot ask of 2.x.
@@ -37,7 +37,7 @@ def record(fields):
 
 
 def logged(case, library):
-    _, run = prepare(case, library)
+    run = bind(case, describe(case, library))
     with dnnl.capture_verbose(library=library) as log:
         run()
     assert not log.unreadable
@@ -100,7 +100,7 @@ def test_old_attributes_and_derived_padding():
 def test_problems_of_1x(fields, dims):
     case = rebuild(record(f"cpu,{fields}"))
     assert [tensor.dims for tensor in case.tensors.values()] == dims
-    prepare(case, dnnl.load())[1]()
+    bind(case, describe(case, dnnl.load()))()
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_problem_is_measured_before_it_is_allocated(monkeypatch):
     monkeypatch.setattr("dnnl_ffi.replay._room._memory", lambda: 2**30)
     case = rebuild(record(f"cpu,reorder,jit:uni,undef,{PLAIN},,,1000x1000x1000"))
     with pytest.raises(UnsupportedError, match=r"too large to replay: that needs about 7\.5 GiB"):
-        prepare(case, dnnl.load())
+        bind(case, describe(case, dnnl.load()))
 
 
 @pytest.fixture(scope="module")

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from dnnl_ffi._checks import brief
 from dnnl_ffi._generated.format_tags import FormatTag
+from dnnl_ffi.conformance import _read_attributes, _read_tensors
 from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance._read_attributes import integer, number
+from dnnl_ffi.conformance._read_tensors import CELLS, UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import Problem
 from dnnl_ffi.formats.descriptors import WINDOW, Dims, read_dims, read_sizes, read_window
-from dnnl_ffi.replay import _attributes, _tensors
-from dnnl_ffi.replay._attributes import integer, number
-from dnnl_ffi.replay._tensors import CELLS, UnsupportedError
 
 T = TypeVar("T")
 
@@ -79,11 +79,11 @@ def to_case(problem: Problem) -> Case:
     """Raises `ArgumentError` where benchdnn would stop, and `UnsupportedError` for a problem to pass over."""
     options = _Options(problem.options)
     case = _DRIVERS[problem.driver](options, problem.descriptor.strip("\"'"))
-    attributes = {**case.attributes, **options.read("attr-fpmath", "strict", _attributes.fpmath_mode)}
+    attributes = {**case.attributes, **options.read("attr-fpmath", "strict", _read_attributes.fpmath_mode)}
     readers: dict[str, Callable[[str], Any]] = {
-        "post_ops": lambda text: _attributes.post_ops(text.strip("\"'"), case, layout),
-        "scales": lambda text: _attributes.factors("scales", text, case),
-        "zero_points": lambda text: _attributes.factors("zero_points", text, case),
+        "post_ops": lambda text: _read_attributes.post_ops(text.strip("\"'"), case, layout),
+        "scales": lambda text: _read_attributes.factors("scales", text, case),
+        "zero_points": lambda text: _read_attributes.factors("zero_points", text, case),
     }
     for name, reader in readers.items():
         if (option := f"attr-{name.replace('_', '-')}") in options.unread:
@@ -115,7 +115,7 @@ def layout(tag: str, dims: Sequence[int]) -> str | Dims:
         if tag not in ("tnc", "ntc"):
             return tag
         tag = "abc" if tag == "tnc" else "bac"
-    return _tensors.layout(tag, dims)
+    return _read_tensors.layout(tag, dims)
 
 
 def cell_data_types(configuration: str) -> dict[str, str]:
@@ -132,7 +132,7 @@ def cell_data_types(configuration: str) -> dict[str, str]:
 def _data_types(names: list[str], count: int) -> list[str]:
     if len(names) not in (1, count):
         raise UnsupportedError(f"it takes one data type or {count}")
-    return [_tensors.data_type(name) for name in names] * (count // len(names))
+    return [_read_tensors.data_type(name) for name in names] * (count // len(names))
 
 
 def _unnamed(descriptor: str) -> str:
@@ -162,7 +162,7 @@ def _prop_kind(direction: str) -> str:
 def _pool(options: _Options, descriptor: str) -> Case:
     sizes = options.override(_named_sizes(descriptor, "ic", WINDOW), "mb")
     axes = read_window(sizes)
-    dims, (src_type, dst_type) = _tensors.pooling_dims(sizes, axes), options.data_types(2)
+    dims, (src_type, dst_type) = _read_tensors.pooling_dims(sizes, axes), options.data_types(2)
     direction = options.choice("dir", "fwd_d", "fwd_i", "bwd_d")
     name = options.choice("alg", *POOLING, *(f"pooling_{name}" for name in POOLING.values()))
     name = POOLING.get(name, name.removeprefix("pooling_"))
@@ -170,17 +170,17 @@ def _pool(options: _Options, descriptor: str) -> Case:
         raise UnsupportedError(f"{INVALID}: a window of avg_np lies wholly in the padding")
     tensors = {"src": options.tensor(dims["src"], src_type, "tag", "abx"), "dst": Tensor(dims["dst"], dst_type, "any")}
     settings = {"algorithm": name, "kernel": [axis.kernel for axis in axes], "prop_kind": _prop_kind(direction)}
-    settings |= _tensors.window_settings(axes, (axis.right for axis in axes))
+    settings |= _read_tensors.window_settings(axes, (axis.right for axis in axes))
     return Case("PoolingForward", tensors, settings, backward="PoolingBackward" if direction == "bwd_d" else None)
 
 
 def _reduction(options: _Options, descriptor: str) -> Case:
     src, dst = _two_tensors(descriptor)
     tensors = {
-        "src": options.tensor(src, options.read("sdt", "f32", _tensors.data_type), "stag", "abx"),
-        "dst": options.tensor(dst, options.read("ddt", "f32", _tensors.data_type), "dtag"),
+        "src": options.tensor(src, options.read("sdt", "f32", _read_tensors.data_type), "stag", "abx"),
+        "dst": options.tensor(dst, options.read("ddt", "f32", _read_tensors.data_type), "dtag"),
     }
-    name = options.read("alg", "sum", lambda name: _attributes.algorithm(name.lower(), "reduction"))
+    name = options.read("alg", "sum", lambda name: _read_attributes.algorithm(name.lower(), "reduction"))
     settings: dict[str, Any] = {"algorithm": name}
     settings |= {"p": options.read("p", "1", number), "eps": options.read("eps", "0", number)}
     if "norm" in name and (tensors["src"].data_type[0] in "su" or settings["p"] < 1):
@@ -201,13 +201,13 @@ def _weighted_tensors(options: _Options, dims: Mapping[str, Dims]) -> dict[str, 
 
 def _bias_type(options: _Options) -> str | None:
     option = "bia_dt" if "bia_dt" in options.unread else "bia-dt"
-    return options.read(option, "undef", lambda name: None if name == "undef" else _tensors.data_type(name))
+    return options.read(option, "undef", lambda name: None if name == "undef" else _read_tensors.data_type(name))
 
 
 def _conv(options: _Options, descriptor: str) -> Case:
     sizes = options.override(_named_sizes(descriptor, "ic oc", f"g {WINDOW}"), "mb")
     axes = read_window(sizes)
-    dims = _tensors.convolution_dims(sizes, axes)
+    dims = _read_tensors.convolution_dims(sizes, axes)
     tensors, bias = _weighted_tensors(options, dims), _bias_type(options)
     direction = options.choice("dir", "fwd_b", "fwd_d", "fwd_i", "bwd_d", "bwd_w", "bwd_wb")
     if direction in ("fwd_b", "bwd_wb"):
@@ -217,10 +217,10 @@ def _conv(options: _Options, descriptor: str) -> Case:
     names = ("direct", "wino", "auto", "convolution_direct", "convolution_winograd", "convolution_auto")
     name = options.choice("alg", *names).removeprefix("convolution_")
     settings = {"algorithm": "winograd" if name == "wino" else name, "prop_kind": _prop_kind(direction)}
-    settings |= _tensors.window_settings(axes, (axis.right for axis in axes))
+    settings |= _read_tensors.window_settings(axes, (axis.right for axis in axes))
     if direction.startswith("fwd"):
         return Case("ConvolutionForward", tensors, settings)
-    hint, gradients = _tensors.weighted_passes(tensors, of_weights=direction != "bwd_d")
+    hint, gradients = _read_tensors.weighted_passes(tensors, of_weights=direction != "bwd_d")
     backward = "ConvolutionBackwardData" if direction == "bwd_d" else "ConvolutionBackwardWeights"
     return Case("ConvolutionForward", hint, settings, backward=backward, backward_tensors=gradients)
 
@@ -228,15 +228,17 @@ def _conv(options: _Options, descriptor: str) -> Case:
 def _matmul(options: _Options, descriptor: str) -> Case:
     options.choice("grouped", "")  # it changes what the descriptor means
     src, weights = _two_tensors(descriptor)
-    dst = _tensors.product_dims(src, weights)
+    dst = _read_tensors.product_dims(src, weights)
     tensors = _weighted_tensors(options, {"src": src, "weights": weights, "dst": dst})
     bias, bias_mask, rank = _bias_type(options), options.read("bia_mask", "2", integer), len(dst)
     masks = options.read("runtime_dims_masks", "0", lambda text: [integer(mask) for mask in f"{text}:0".split(":")])
     if (masks[0] >> rank - 1 ^ masks[1] >> rank - 2) & 1 or (masks[0] ^ masks[1]) % (1 << rank - 2):
         raise UnsupportedError(f"{INVALID}: the run-time masks disagree on K or on the batch")
     if bias:
-        tensors["bias"] = Tensor(_tensors.masked(dst, bias_mask), bias, layout("abx" if any(masks) else "any", dst))
-    return Case("Matmul", _tensors.sized_at_run_time(tensors, masks, bias_mask))
+        tensors["bias"] = Tensor(
+            _read_tensors.masked(dst, bias_mask), bias, layout("abx" if any(masks) else "any", dst)
+        )
+    return Case("Matmul", _read_tensors.sized_at_run_time(tensors, masks, bias_mask))
 
 
 def _rnn(options: _Options, descriptor: str) -> Case:
@@ -254,7 +256,7 @@ def _rnn(options: _Options, descriptor: str) -> Case:
         raise UnsupportedError(f"{INVALID}: {reason}")
 
     configuration, prop = options.choice("cfg", *CONFIGURATIONS), options.choice("prop", "fwd_i", "fwd_d", "bwd_dw")
-    data_types, dims = cell_data_types(configuration), _tensors.recurrent_dims(sizes, cell, direction)
+    data_types, dims = cell_data_types(configuration), _read_tensors.recurrent_dims(sizes, cell, direction)
     layouts = {"src_layer": tags[0], "src_iter": "abx", "weights_layer": tags[1], "weights_iter": tags[1]}
     layouts |= {"bias": "any", "dst_layer": tags[2], "dst_iter": "abx"}
     layouts |= {"src_iter_c": "abx", "dst_iter_c": "abx"} if cell == "vanilla_lstm" else {}
@@ -274,7 +276,9 @@ def _rnn(options: _Options, descriptor: str) -> Case:
     per_channel = [role for role, name in SCALINGS.items() if options.choice(name, "common", "per_oc") == "per_oc"]
     attributes = {}
     if configuration in _INT8_CELLS:
-        attributes = _attributes.recurrent_quantization(tensors, [64, 64 if "u8" in configuration else 0], per_channel)
+        attributes = _read_attributes.recurrent_quantization(
+            tensors, [64, 64 if "u8" in configuration else 0], per_channel
+        )
     overwrite = options.choice("flags", "", "o")
     case = Case(f"{CELLS[cell][0]}Forward", tensors, settings, attributes)
     return _backward_cell(case, bool(overwrite)) if prop == "bwd_dw" else case
@@ -297,11 +301,11 @@ def _with_gaps(tensor: Tensor) -> Tensor:
     """One spare element after each step of a layer, or after each row of a state."""
     dims = tensor.dims
     if len(dims) == 4:
-        return tensor._replace(layout=_tensors.dense_strides("abcd", (*dims[:3], dims[3] + 1)))
-    tag = str(_tensors.tag_of(tensor))
+        return tensor._replace(layout=_read_tensors.dense_strides("abcd", (*dims[:3], dims[3] + 1)))
+    tag = str(_read_tensors.tag_of(tensor))
     if sorted(tag) != list("abc"):
         raise UnsupportedError(f"--trivial-strides=false is not supported with the tag {tag}")
-    strides = list(_tensors.dense_strides(tag, dims))
+    strides = list(_read_tensors.dense_strides(tag, dims))
     strides[strides.index(max(strides))] += 1
     return tensor._replace(layout=tuple(strides))
 

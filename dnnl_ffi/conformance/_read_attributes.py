@@ -11,8 +11,8 @@ from typing import Any
 from dnnl_ffi._checks import brief
 from dnnl_ffi._generated.enums import Algorithm, FpmathMode
 from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance._read_tensors import UnsupportedError, axes_of, data_type, masked
 from dnnl_ffi.formats.descriptors import read_dims
-from dnnl_ffi.replay._tensors import UnsupportedError, axes_of, data_type, masked
 
 Layout = Callable[[str, Sequence[int]], Any]  # from a tag, which may be empty, and dims to a Tensor's layout
 

@@ -6,13 +6,29 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance import _benchdnn_reader
+from dnnl_ffi.conformance._case import CACHED_WALK, Case, Tensor
+from dnnl_ffi.conformance._read_tensors import CELLS, UnsupportedError, tag_of
+from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import Problem
 from dnnl_ffi.formats.descriptors import Axis, write_dims, write_window
-from dnnl_ffi.replay import _drivers
-from dnnl_ffi.replay._tensors import CELLS, UnsupportedError, tag_of
 
 Options = dict[str, str]
+
+
+def benchdnn_line(case: Case) -> str | None:
+    """The benchdnn line for the same problem, or None if it has none. benchdnn fills it with data of its own."""
+    try:
+        problem = to_problem(case)
+        _benchdnn_reader.to_case(problem)  # benchdnn refuses some that the library takes, such as an empty axis
+    except (UnsupportedError, ArgumentError):
+        return None
+    return f"benchdnn {problem}"
+
+
+def line_of_failure(case: Case) -> str | None:
+    """None also if the case tests something that benchdnn would not do."""
+    return None if case.is_acl or case.packed_from or case.fill == CACHED_WALK else benchdnn_line(case)
 
 
 def to_problem(case: Case) -> Problem:
@@ -69,7 +85,7 @@ def _pool(case: Case) -> Problem:
     dst = case.tensors.get("dst", src)
     if dst.layout != "any" and _tag(dst) != _tag(src):
         raise UnsupportedError("the driver leaves dst's layout to the library")
-    names = {ours: theirs for theirs, ours in _drivers.POOLING.items()}
+    names = {ours: theirs for theirs, ours in _benchdnn_reader.POOLING.items()}
     options = {
         "dir": "BWD_D" if case.backward else "FWD_D" if _is_training(case) else "FWD_I",
         "dt": f"{src.data_type}:{dst.data_type}",
@@ -132,16 +148,18 @@ def _rnn(case: Case) -> Problem:
     cell = next(cell for cell, (name, _) in CELLS.items() if case.op == f"{name}Forward")
     fitting = [
         name
-        for name in _drivers.CONFIGURATIONS
-        if all(_drivers.cell_data_types(name).get(role, "f32") == item.data_type for role, item in tensors.items())
+        for name in _benchdnn_reader.CONFIGURATIONS
+        if all(
+            _benchdnn_reader.cell_data_types(name).get(role, "f32") == item.data_type for role, item in tensors.items()
+        )
     ]
     activation = settings.get("activation", "tanh").removeprefix("eltwise_") if cell == "vanilla_rnn" else "undef"
-    if not fitting or (activation == "relu" and settings.get("alpha") != _drivers.RELU_SLOPE):
+    if not fitting or (activation == "relu" and settings.get("alpha") != _benchdnn_reader.RELU_SLOPE):
         raise UnsupportedError("the driver has no such data types, or no such slope")
     dense = tag_of(src) is not None
     layers = [src, tensors.get("dst_layer", src._replace(layout="abc"))]
     first, last = (_tag(layer if dense else _without_gaps(layer)) for layer in layers)
-    directions = {ours: theirs for theirs, ours in _drivers.DIRECTIONS.items()}
+    directions = {ours: theirs for theirs, ours in _benchdnn_reader.DIRECTIONS.items()}
     options = {
         "prop": "BWD_DW" if case.backward else "FWD_D" if _is_training(case) else "FWD_I",
         "cfg": fitting[0],
