@@ -6,14 +6,13 @@ imported, and it may open a library before NumPy is.
 
 from __future__ import annotations
 
-import argparse
-import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from dnnl_ffi import __version__
-from dnnl_ffi.errors import Error
+from dnnl_ffi._interrupts import INTERRUPTED
 
 _COMMANDS = {
     "info": "show which oneDNN build is used, and what it runs on",
@@ -24,7 +23,24 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Without `arguments` it is the program itself, and takes over Ctrl-C."""
+    if arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        # Wherever there is a report to lose, interrupts are held. Elsewhere an exception would only risk a traceback:
+        # an import of NumPy, for one, turns it into another.
+        signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
+    try:
+        return _run(sys.argv[1:] if arguments is None else arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _run(arguments: Sequence[str]) -> int:
+    # These are imported only now that Ctrl-C is taken care of.
+    import argparse
+    import importlib
+
+    from dnnl_ffi.errors import Error
+
     parser = argparse.ArgumentParser(prog="dnnl-ffi", description="Inspect, test and time oneDNN and ACL builds.")
     parser.add_argument("--version", action="version", version=f"dnnl-ffi {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -38,8 +54,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.run(options))
     except BrokenPipeError:  # as in `dnnl-ffi conform --list | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except (UnicodeEncodeError, UnicodeDecodeError) as error:  # as from opening a library at such a path
+        print(f"dnnl-ffi: cannot use {error.object!r:.500}, because it is not UTF-8", file=sys.stderr)
+        return 2
     except (Error, OSError) as error:
         print(f"dnnl-ffi: {error}", file=sys.stderr)
         return 2

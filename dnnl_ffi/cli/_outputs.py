@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
-import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from dnnl_ffi import _files, _interrupts
+from dnnl_ffi.cli._terminal import show
 from dnnl_ffi.conformance import _html, _junit, _summary, _text
 from dnnl_ffi.conformance._results import Results
-from dnnl_ffi.errors import ArgumentError
-
-INTERRUPTED = 130  # the exit status
+from dnnl_ffi.errors import ArgumentError, Error
 
 
 def add_outputs(parser: argparse.ArgumentParser) -> None:
@@ -29,32 +28,57 @@ def require_outputs(options: argparse.Namespace, inputs: Sequence[str]) -> None:
     for option in ("json", "junit", "html"):
         if (given := getattr(options, option, None)) is None:
             continue
+        try:
+            _files.require_writable(given)
+        except OSError as error:
+            raise ArgumentError(
+                f"--{option} {given} cannot be written ({error.strerror}): name a file in a writable folder"
+            ) from None
         path = os.path.realpath(given)
-        place = given if os.path.exists(given) else os.path.dirname(path)
-        if os.path.isdir(path) or not os.access(place, os.W_OK):
-            raise ArgumentError(f"--{option} {given} cannot be written: name a file in a folder that exists")
         if path in taken:
             raise ArgumentError(f"--{option} {given} is named twice, and would be overwritten: choose another file")
         taken.add(path)
 
 
-def deliver(
-    results: Results, options: argparse.Namespace, changes: Mapping[str, Sequence[_summary.Change]] | None = None
-) -> int:
-    """Write the files, print the report, and return the exit status."""
+class Outputs:
+    """What a command has to write. Each text is given as a function that makes it."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self.files: dict[str, Callable[[], str]] = {}
+        """By the option that names the file."""
+        self.printed: Callable[[], str] | None = None
+        self.errors: list[str] = []
+
+    def add_conformance(self, results: Results, changes: Mapping[str, Sequence[_summary.Change]] | None = None) -> None:
+        strict = self._options.strict
+        self.files = {
+            "json": results._json,
+            "junit": lambda: _junit.report(results, strict),
+            "html": lambda: _html.report(results, strict, changes),
+        }
+        self.printed = lambda: _text.report(results, strict, changes)
+
+    def write(self, streams: bool) -> None:
+        for option, make in self.files.items():
+            if (path := getattr(self._options, option)) and _files.is_stream(path) == streams:
+                try:
+                    _files.write_text(path, make())
+                except OSError as error:
+                    self.errors.append(f"--{option} {path} was not written: {error.strerror}")
+
+
+@contextlib.contextmanager
+def delivering(options: argparse.Namespace) -> Iterator[Outputs]:
+    """Run the block, then write the outputs that it added. No interrupt cuts a file short, and none stops another."""
+    outputs = Outputs(options)
+    with _interrupts.held():
+        yield outputs
+        outputs.write(streams=False)
+    outputs.write(streams=True)  # a pipe may block for ever, so Ctrl-C has to work again
     try:
-        if options.json:
-            results.save(options.json)
-        if options.junit:
-            Path(options.junit).write_text(_junit.report(results, options.strict), "utf-8")
-        if options.html:
-            Path(options.html).write_text(_html.report(results, options.strict, changes), "utf-8")
+        if outputs.printed:
+            show(outputs.printed())
     finally:
-        show(_text.report(results, options.strict, changes))
-    return int(bool(results._objection(options.strict)))
-
-
-def show(text: str) -> None:
-    """Print it, whatever the terminal's encoding."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "replace").decode(encoding))
+        if outputs.errors:  # last, where a terminal shows them
+            raise Error("; ".join(outputs.errors))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import functools
 import re
-import signal
 
-from dnnl_ffi.cli._outputs import INTERRUPTED, add_outputs, deliver, require_outputs
+from dnnl_ffi._interrupts import INTERRUPTED
+from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
+from dnnl_ffi.cli._terminal import show
 from dnnl_ffi.conformance import _run
 from dnnl_ffi.conformance._benchdnn_writer import line_of_failure
 from dnnl_ffi.conformance._case import Case
@@ -58,25 +59,23 @@ def run(options: argparse.Namespace) -> int:
         every = suite_cases(options.suite, options.primitive, is_acl) if chosen is None else chosen
         cases[is_acl] = [case for case in every if case.is_acl == is_acl][number - 1 :: shards]
     if options.list:
-        print("".join(f"{case.id}\n" for some in cases.values() for case in some), end="")
+        show("".join(f"{case.id}\n" for some in cases.values() for case in some), end="")
         return 0
 
     selection = functools.partial(_selection, options)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when CI cancels a job
-    try:
+    with delivering(options) as outputs:
         results = _run.run_work({target: cases[target.acl] for target in targets}, options.timeout, selection)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-    results.shards = [f"{number}/{shards}"] if options.shard else []
-    results.results += [
-        {"target": build["target"], "primitive": primitive, "case": text, "implementation": None}
-        | {"status": "skipped", "defect": None, "reason": reason}
-        for build in results.builds
-        if build["vendor"] == "oneDNN"
-        for text, primitive, reason in skipped[number - 1 :: shards]
-    ]
-    status = deliver(results, options)
-    return status if results.complete else INTERRUPTED
+        if results.results or results.complete:  # an empty report must not replace an earlier one
+            outputs.add_conformance(results)
+        results.shards = [f"{number}/{shards}"] if options.shard else []
+        results.results += [
+            {"target": build["target"], "primitive": primitive, "case": text, "implementation": None}
+            | {"status": "skipped", "defect": None, "reason": reason}
+            for build in results.builds
+            if build["vendor"] == "oneDNN"
+            for text, primitive, reason in skipped[number - 1 :: shards]
+        ]
+    return int(bool(results._objection(options.strict))) if results.complete else INTERRUPTED
 
 
 def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[str, str, str]]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from dnnl_ffi.cli._terminal import show
 from dnnl_ffi.library import load
 from dnnl_ffi.runtime import get_num_threads
 
@@ -15,13 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     library = load(options.library)
-    print(f"path       {library.path}")
-    print(f"version    {library.version}")
-    print(f"threading  {library.threading}")
-    print(f"isa        {library.isa}")
-    print(f"threads    {get_num_threads(library=library)}")
+    show(f"path       {library.path}")
+    show(f"version    {library.version}")
+    show(f"threading  {library.threading}")
+    show(f"isa        {library.isa}")
+    show(f"threads    {get_num_threads(library=library)}")
     if options.support:
         from dnnl_ffi.cli._support import support_table  # it imports NumPy, which has to come after the library
 
-        print("", *support_table(library), sep="\n")
+        show("\n".join(["", *support_table(library)]))
     return 0

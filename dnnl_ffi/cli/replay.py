@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
-from pathlib import Path
 
 from dnnl_ffi._checks import as_int
-from dnnl_ffi.cli._outputs import INTERRUPTED, require_outputs, show
+from dnnl_ffi._interrupts import INTERRUPTED
+from dnnl_ffi.cli._outputs import delivering, require_outputs
 from dnnl_ffi.conformance._run import TIMEOUT
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats._text import decoded
@@ -37,18 +38,12 @@ def run(options: argparse.Namespace) -> int:
     top = None if options.top is None else as_int("--top", options.top, 1)
     if not 0.001 <= options.timeout <= 10**6:
         raise ArgumentError(f"--timeout must be from 0.001 to 1000000 seconds, not {options.timeout}")
-    try:
-        with open(0 if from_stdin else options.log, "rb", closefd=not from_stdin) as file:
-            result = replay(decoded(file), options.library, check=options.check, top=top, timeout=options.timeout)
-    except KeyboardInterrupt:  # while the log was being read
-        return INTERRUPTED
-    try:
-        if options.json:
-            Path(options.json).write_text(json.dumps(result, indent=1) + "\n", "utf-8")
-        if options.html:
-            Path(options.html).write_text(report.as_html(result), "utf-8")
-    finally:
-        show(report.as_text(result, top or _LISTED))
+    with open(0 if from_stdin else options.log, "rb", closefd=not from_stdin) as file, contextlib.ExitStack() as stack:
+        log = decoded(file)  # before interrupts are held, because it may wait for a pipe
+        outputs = stack.enter_context(delivering(options))
+        result = replay(log, options.library, check=options.check, top=top, timeout=options.timeout)
+        outputs.files = {"json": lambda: json.dumps(result, indent=1) + "\n", "html": lambda: report.as_html(result)}
+        outputs.printed = lambda: report.as_text(result, top or _LISTED)
     if not result["problems"]:
         raise ArgumentError("no line of the log could be read: see the reasons above")
     return int(report.has_objection(result)) if result["complete"] else INTERRUPTED

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from dnnl_ffi.cli._outputs import add_outputs, deliver, require_outputs
+from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
 from dnnl_ffi.conformance import _merge
 from dnnl_ffi.conformance._results import load
 
@@ -20,4 +20,6 @@ def run(options: argparse.Namespace) -> int:
     require_outputs(options, [*options.files, *filter(None, [options.baseline])])
     results = load(*options.files)
     changes = None if options.baseline is None else _merge.compare(vars(load(options.baseline)), vars(results))
-    return deliver(results, options, changes)
+    with delivering(options) as outputs:
+        outputs.add_conformance(results, changes)
+    return int(bool(results._objection(options.strict)))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from types import NoneType
 from typing import Any
 
+from dnnl_ffi import _files
 from dnnl_ffi._checks import brief
 from dnnl_ffi._display import html_table
 from dnnl_ffi.conformance import _merge, _summary, _text
@@ -65,6 +66,8 @@ class Results:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON report, which `load` and `dnnl-ffi report` read.
 
+        If that fails, it raises an `OSError` that names the file, and an earlier file is left whole.
+
         >>> import tempfile
         >>> from dnnl_ffi import conformance
         >>> with tempfile.NamedTemporaryFile() as file:
@@ -72,10 +75,12 @@ class Results:
         ...     conformance.load(file.name).results
         []
         """
+        _files.write_text(_as_path(path), self._json())
+
+    def _json(self) -> str:
         head = {"format": FORMAT} | {name: value for name, value in vars(self).items() if name != "results"}
         lines = ",\n".join(json.dumps(result) for result in self.results)  # a line each, for grep and diff
-        with open(_as_path(path), "w", encoding="ascii") as file:
-            file.write(f'{json.dumps(head)[:-1]}, "results": [\n{lines}\n]}}\n')
+        return f'{json.dumps(head)[:-1]}, "results": [\n{lines}\n]}}\n'
 
     @property
     def _targets(self) -> list[str]:

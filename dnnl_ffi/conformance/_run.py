@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dnnl_ffi import _interrupts
 from dnnl_ffi._checks import as_bool, as_choice, as_float, as_instance, as_int
 from dnnl_ffi._generated.v3 import ffi
 from dnnl_ffi.conformance._benchdnn_writer import line_of_failure
@@ -96,7 +97,7 @@ def run_work(
     builds: list[dict[str, Any]] = []
     found: list[Result] = []
     complete = False
-    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack, _interrupts.allowed():
         # All are opened first, so that a wrong path costs no time.
         pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
         builds += named_builds(pools)

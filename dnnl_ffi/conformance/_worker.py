@@ -45,6 +45,9 @@ def main(function_name: str, timeout: float, acl: bool, path: str | None, thread
     except Error as error:
         send("refused", str(error), 0)
         return
+    except UnicodeError:  # cffi opens no library at such a path
+        send("refused", f"cannot load {path or 'the library'}, because its path is not UTF-8: rename it", 0)
+        return
     function = getattr(importlib.import_module(module), name)
     send("ready", build, 0)
     # A copy of this process does the work, so that a fresh worker costs a fork and not a start. An OpenMP build of

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
 
+from dnnl_ffi import _interrupts
 from dnnl_ffi._queries import is_reference
 from dnnl_ffi.conformance import _run as conformance
 from dnnl_ffi.conformance._case import Case
@@ -32,25 +33,16 @@ _RUN_FIELDS = ("implementation", "defects", "status", "reason", "first_ms", "war
 def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | None, timeout: float) -> Json:
     """After Ctrl-C it returns what it has, and `complete` is false."""
     with contextlib.ExitStack() as stack:
-        # All are opened first, so that a wrong path costs no time. Timing uses the threads that a program would get.
-        pools = {
-            target: stack.enter_context(Pool(target._replace(threads=None), _MEASURE, timeout=timeout, spin=True))
-            for target in conformance.targets(libraries)
-        }
-        builds = [
-            _Build(target, facts, Judge(pools[target], first_only=True, checked=check))
-            for target, facts in zip(pools, conformance.named_builds(pools), strict=True)
-        ]
-        for build in builds if check else ():
-            build.judge = Judge(stack.enter_context(conformance.open_pool(build.target, timeout)), first_only=True)
-        workload = Workload(scan(log))
+        with _interrupts.allowed():  # there is no report to lose yet
+            builds = _open_builds(stack, libraries, check, timeout)
+            workload = Workload(scan(log))
         if not workload.groups and not workload.unreadable:
             raise ArgumentError("the log has no executed primitive: record standard output with ONEDNN_VERBOSE=1")
         problems = [_problem(group) for group in workload.groups]
         for group, problem in zip(workload.groups[top:], problems[top:], strict=True) if top else ():
             problem["reason"] = group.reason or f"it is not among the top {top}"
         complete = False
-        with contextlib.suppress(KeyboardInterrupt), Progress(len(problems[:top])) as progress:
+        with contextlib.suppress(KeyboardInterrupt), Progress(len(problems[:top])) as progress, _interrupts.allowed():
             for group, problem in zip(workload.groups[:top], problems, strict=False):
                 if group.case:  # on one build after the other, so that they meet the machine in the same state
                     _settle(problem, [build.replay(group.case, group.first) for build in builds])
@@ -66,6 +58,21 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
         "log": {**workload.header, "other_lines": dict(workload.remarks), "unreadable": unreadable},
         "problems": problems,
     }
+
+
+def _open_builds(stack: contextlib.ExitStack, libraries: Sequence[str], check: bool, timeout: float) -> list[_Build]:
+    """All are opened first, so that a wrong path costs no time. Timing uses the threads that a program would get."""
+    pools = {
+        target: stack.enter_context(Pool(target._replace(threads=None), _MEASURE, timeout=timeout, spin=True))
+        for target in conformance.targets(libraries)
+    }
+    builds = [
+        _Build(target, facts, Judge(pools[target], first_only=True, checked=check))
+        for target, facts in zip(pools, conformance.named_builds(pools), strict=True)
+    ]
+    for build in builds if check else ():
+        build.judge = Judge(stack.enter_context(conformance.open_pool(build.target, timeout)), first_only=True)
+    return builds
 
 
 def _problem(group: Group) -> Json:
