@@ -77,8 +77,14 @@ class Library:
 
     @property
     def isa(self) -> str:
-        """The best instruction set that the kernels use, such as `avx2`; off x86, the machine's architecture."""
+        """The best instruction set that the kernels use, such as `avx2`, `sve_256` or, for NEON, `asimd`.
+
+        On a machine that is neither x86 nor Arm, it is the machine's architecture.
+        """
         number = self.c.dnnl_get_effective_cpu_isa()
+        if platform.machine() == "aarch64":  # the public header has no names for these
+            arm = {0x1: "asimd", 0x3: "sve_128", 0x7: "sve_256", 0xF: "sve_384", 0x1F: "sve_512", 0x27: "sve_512"}
+            return arm.get(number, "aarch64")
         names = [name for name, value in self.ffi.typeof("dnnl_cpu_isa_t").relements.items() if value == number]
         if platform.machine() != "x86_64" or not names:
             return platform.machine()

@@ -283,16 +283,26 @@ class Reorder(Operation):
 def _compile(desc: PrimitiveDesc) -> Any:
     """The library's cache may answer with another descriptor's kernel, which needs another scratchpad or workspace.
 
-    It overlooks the strides of axes of size 1, which can decide the kernel, and which forward made a workspace.
+    It overlooks the strides of axes of size 1, which can decide the kernel and its code, and which forward made a
+    workspace.
     """
     abi = desc.library._abi
     if desc._problem.name != "batch_normalization_backward" or desc.workspace_desc is None:
         with creation_lock:
             handle = _generate_code(desc)
         its_desc = abi.get("const_dnnl_primitive_desc_t", abi.c.dnnl_primitive_get_primitive_desc, handle)
-        if abi.implementation(its_desc) == desc.implementation:
+        if abi.implementation(its_desc) == desc.implementation and _has_same_strides(its_desc, desc):
             return handle
     return abi.without_cache(_generate_code, desc)
+
+
+def _has_same_strides(handle: Any, desc: PrimitiveDesc) -> bool:
+    abi = desc.library._abi
+    for number, tensor, _ in desc._arguments.values():
+        theirs = abi.query_desc(handle, "exec_arg", number) if 1 in tensor.dims else None
+        if theirs is not None and MemoryDesc._from_handle(desc.library, theirs).strides != tensor.strides:
+            return False
+    return True
 
 
 def _generate_code(desc: PrimitiveDesc) -> Any:

@@ -113,7 +113,7 @@ def test_int8_recurrent_cells(library, kind, gates, per_channel):
         rnn_data_qparams=(scale, shift), rnn_weights_qparams=PerAxis(factors, (3, 4)) if per_channel else factors
     )
     if not (desc := dnnl.PrimitiveDesc.create(op, attributes, allow_empty=True)):
-        assert library.isa == "aarch64"
+        assert library.isa.startswith(("asimd", "sve"))
         pytest.skip("int8 cells need x86's packed GEMM")
     cell = dnnl.Primitive(desc).hold(weights_layer=layer, weights_iter=recurrent, bias=bias)
 

@@ -58,6 +58,17 @@ def test_a_broadcast_add_with_odd_strides(library, shape, other):
         np.testing.assert_array_equal(dst, a + b)
 
 
+def test_a_defective_kernel_does_not_reach_an_equal_descriptor_through_the_cache(library):
+    """Images of one pixel are equal in both layouts, but only the row-major ones bring on post-op-one-pixel."""
+    x, shift = integers(2, 32, 1, 1), integers(1, 32, 1, 1, seed=1)
+    attributes = dnnl.Attributes(post_ops=[dnnl.post_ops.Binary("add", dnnl.MemoryDesc(shift.shape, library=library))])
+    sources = [dnnl.MemoryDesc(x.shape, "f32", layout, library=library) for layout in ("nchw", "nhwc")]
+    for desc in [dnnl.PrimitiveDesc(ops.Binary(algorithm="add", src0=s, src1=s, dst=s), attributes) for s in sources]:
+        dst, warned = run(desc, src0=x, src1=x, post_op_0=shift)
+    assert not warned
+    np.testing.assert_array_equal(dst, 2 * x + shift)
+
+
 @pytest.mark.parametrize("arrange", [np.asarray, channels_last])
 def test_resampling_with_odd_strides(library, arrange):
     x = arrange(integers(5, 8, 4, 1))

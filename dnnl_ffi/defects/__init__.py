@@ -12,6 +12,7 @@ from contextvars import ContextVar
 
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.defects import (
+    _aarch64,
     _additions,
     _convolution,
     _elementwise,
@@ -24,7 +25,18 @@ from dnnl_ffi.defects import (
 )
 from dnnl_ffi.defects._defect import Defect as Defect
 
-_TABLES = (_recurrent, _pooling, _convolution, _linear, _elementwise, _normalization, _movement, _others, _additions)
+_TABLES = (
+    _recurrent,
+    _pooling,
+    _convolution,
+    _linear,
+    _elementwise,
+    _normalization,
+    _movement,
+    _others,
+    _additions,
+    _aarch64,
+)
 DEFECTS: tuple[Defect, ...] = tuple(defect for table in _TABLES for defect in table.DEFECTS)
 
 _guarded = ContextVar("guarded", default=True)

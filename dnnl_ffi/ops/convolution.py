@@ -8,6 +8,7 @@ from dnnl_ffi._fields import Ints, Tensor
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.memory_desc import CHANNELS_LAST
 from dnnl_ffi.ops._weighted import BackwardData, BackwardWeights
 from dnnl_ffi.ops._windows import slide
 
@@ -37,6 +38,10 @@ class _Convolution(Operation):
         problem.expect("bias", groups * outputs)
         spatial = slide(problem, kernel, transposed=problem.family == "deconvolution")
         problem.derive("dst", src, (src.dims[0], groups * outputs, *spatial))
+        if problem.name == "convolution_forward" and src.data_type in ("s8", "u8"):
+            # With one channel or one pixel, the GEMM kernel takes a row-major src, and then misreads the other tensors.
+            problem.prefer("src", CHANNELS_LAST[rank])
+            problem.prefer("dst", CHANNELS_LAST[rank])
 
 
 @dataclass(frozen=True, kw_only=True)

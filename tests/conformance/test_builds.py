@@ -21,7 +21,8 @@ ROWS = re.findall(r"^\| `(\S+)` \| .* \| ([0-9.,() ]+) \| `(\S+?)( --isa \w+)?` 
 def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
     results = conformance.run(library, suite="smoke")
     assert results.ok, str(results)
-    assert not [each for each in results.results if each["status"] == "skipped" and "relu" not in each["reason"]]
+    reasons = {each["reason"] for each in results.results if each["status"] == "skipped"}
+    assert not [reason for reason in reasons - {"the case leaves this kernel out"} if "relu" not in reason]
     if library.isa == "avx2":  # other CPUs get other kernels
         cases = {each["case"] for each in results.results}
         seen = {(name, each["case"]) for each in results.results for name in labels(each)}

@@ -11,7 +11,7 @@ from dnnl_ffi.conformance import _build, _check_acl
 from dnnl_ffi.conformance._check import _Trial
 from dnnl_ffi.conformance._compare import compare, prefill
 from dnnl_ffi.conformance._kinds import KINDS, acl_cases, acl_pooling
-from dnnl_ffi.conformance._kinds._known import MODELS, SIGNALS, WITNESSES, acl
+from dnnl_ffi.conformance._kinds._known import MODELS, SIGNALS, WITNESSES, aarch64, acl
 from dnnl_ffi.conformance._suites import suite_cases
 from tests.conformance.conftest import labels
 
@@ -38,6 +38,7 @@ def test_each_witness_shows_its_defect_on_some_build(build):
         # Their fault is an AVX-512 instruction, which this CPU runs.
         del unseen["convolution-depthwise-scaled-sum"], unseen["prelu-weights-register"], unseen["rnn-fpmath-isa"]
     del unseen["group-normalization-backward"]  # of the builds to be had, only Debian's 3.7 for aarch64 has it
+    unseen = {name: case for name, case in unseen.items() if name not in aarch64.WITNESSES}  # see test_sve.py
     for library in libraries:
         for isa in ("avx2", "sse41"):
             names = [name for name in unseen if has(library, name) and ("sse41" in name) == (isa == "sse41")]

@@ -24,6 +24,7 @@ USE_DST = "_use_dst_for_bwd"
 _CUBIC = 0.044715
 # The one bound that is measured, not derived. oneDNN's vector log is up to 5e-6 off near 1; its own tests allow 4e-5.
 _LOG_ERROR = 2.0**-17
+_TANH_SERIES_RANGE = 2.0**-5  # below it, x - x³/3 is within a unit of tanh
 
 
 class _Activation(NamedTuple):
@@ -51,7 +52,14 @@ def power(x: Bounded, exponent: float) -> Bounded:
 
 
 def _tanh(x: Bounded) -> Bounded:
-    return x.approximately(np.tanh)
+    """Kernels for Arm take it as 1 - 2 / (1 + e²ˣ), which cancels, and as a series only very near 0.
+
+    The quotient is near 1 there. It has half the relative error of exp, and that of a sum and a division. Further out,
+    the units that every function is allowed take over from these.
+    """
+    result = x.approximately(np.tanh)
+    cancelled = (FUNCTION_ULPS / 2 + 2) * ULP * (1 - np.abs(result.value))
+    return result.widened(np.where(np.abs(x.value) >= _TANH_SERIES_RANGE, cancelled, 0))
 
 
 def _logistic(x: Bounded) -> Bounded:

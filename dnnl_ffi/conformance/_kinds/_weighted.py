@@ -26,6 +26,7 @@ from dnnl_ffi.conformance._kinds._post_ops import (
 from dnnl_ffi.memory_desc import MemoryDesc
 
 DOCUMENTED = ("int8-products-saturate", "int8-weights-halved")
+_F16_ROUNDING = 2.0**-11
 
 
 class Types(NamedTuple):
@@ -66,7 +67,9 @@ def draw_attributes(
 def fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
     """`wide` is the whole range of an 8-bit src; `extreme` is the largest src and weights."""
     if problem.fill == "extreme":
-        return {"src": np.array(127.0 if inputs["src"].data_type == "s8" else 255.0), "weights": np.array(127.0)}
+        # For s8, an odd weight whose half rounds down: 2.4 also miscounts its compensation for those that round up.
+        src_value, weight = (127.0, 125.0) if inputs["src"].data_type == "s8" else (255.0, 127.0)
+        return {"src": np.array(src_value), "weights": np.array(weight)}
     arrays = {role: numbers(problem, desc, rng, 3) for role, desc in inputs.items()}
     src = inputs["src"]
     if problem.fill == "wide":
@@ -95,6 +98,10 @@ def forward(
     bias = inputs.get("bias", np.zeros(()))
     if bias.ndim == 1:
         bias = place("bias", bias)
+    if "acl" in (problem.implementation or "") and problem.src.data_type == "f16":
+        # oneDNN documents that f16 instructions accumulate in f16, and the Arm Compute Library uses them.
+        magnitude = contract(np.abs(src), np.abs(weights)) + np.abs(bias)
+        result = result.widened((terms + 1) * _F16_ROUNDING * magnitude)
     if np.any(result.error):  # a kernel may start from the bias, or from dst, and so round them with every term
         sums = [
             summand(problem, inputs, op).value for op in problem.attributes.post_ops if isinstance(op, post_ops.Sum)

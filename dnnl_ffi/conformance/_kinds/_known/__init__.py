@@ -14,6 +14,7 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._compare import agrees
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known import (
+    aarch64,
     additions,
     convolution,
     elementwise,
@@ -25,7 +26,7 @@ from dnnl_ffi.conformance._kinds._known import (
     recurrent,
 )
 
-_MODULES = (convolution, elementwise, linear, movement, normalization, others, pooling, recurrent, additions)
+_MODULES = (convolution, elementwise, linear, movement, normalization, others, pooling, recurrent, additions, aarch64)
 MODELS = {defect: model for module in _MODULES for defect, model in module.MODELS.items()}
 SIGNALS = {defect: signals for module in _MODULES for defect, signals in module.SIGNALS.items()}
 WITNESSES = {defect: case for module in _MODULES for defect, case in module.WITNESSES.items()}
