@@ -14,7 +14,10 @@ from dnnl_ffi.conformance._benchdnn_writer import line_of_failure
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._kind import SUITES
 from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance._rerun import cases_of
+from dnnl_ffi.conformance._results import load
 from dnnl_ffi.conformance._suites import find_case, primitive_names, suite_cases
+from dnnl_ffi.conformance._summary import has_failed
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.replay import benchdnn
 
@@ -33,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--suite", choices=SUITES, default="default", help="seconds, minutes, or everything with 3 GB of memory")
     many("--primitive", metavar="KIND", help=f"only these: {', '.join(sorted(KINDS))}")
     many("--case", metavar="ID", help="only this case, from any suite; a failure prints its script")
+    add("--from-report", metavar="FILE", help="the cases that failed in a JSON report; with --case, only those")
     many("--batch", metavar="FILE", help="the cases of a benchdnn batch file")
     many("--benchdnn", metavar="ARGS", help="the cases of a benchdnn command line, in quotes")
     add("--driver", choices=benchdnn.DRIVERS, help="the benchdnn driver that they are for")
@@ -49,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    require_outputs(options, options.batch)
+    require_outputs(options, [*options.batch, *filter(None, [options.from_report])])
     chosen, skipped = _chosen(options)
     acl = options.acl or any(case.is_acl for case in chosen or ())
     targets = _run.targets(options.library, acl, options.isa, options.threads)
@@ -83,23 +87,37 @@ def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[
     pasted = options.batch or options.benchdnn
     if options.driver and not pasted:
         raise ArgumentError("--driver goes with --batch or --benchdnn")
-    if pasted and options.case:
-        raise ArgumentError("--case names a case of a suite: leave out --batch and --benchdnn")
-    if not pasted and not options.case:
+    named = options.case or options.from_report is not None
+    if pasted and named:
+        raise ArgumentError("--case and --from-report name the cases: leave out --batch and --benchdnn")
+    if not pasted and not named:
         return None, []
     read = [benchdnn.from_batch(path, options.driver) for path in options.batch]
     read += [benchdnn.from_command(line, options.driver) for line in options.benchdnn]
-    cases = [*map(find_case, options.case), *(case for some, _ in read for case in some)]
+    cases = [*_named(options), *(case for some, _ in read for case in some)]
     wanted = primitive_names(options.primitive)
     distinct = {case.id: case for case in cases if not options.primitive or case.primitive in wanted}
     return list(distinct.values()), [each for _, some in read for each in some]
+
+
+def _named(options: argparse.Namespace) -> list[Case]:
+    if options.from_report is None:
+        return [*map(find_case, options.case)]
+    failures = [result for result in load(options.from_report).results if has_failed(result)]
+    if options.case:
+        steps = {step["case"]: step for result in failures for step in result.get("sequence") or [result]}
+        return [case for name in options.case for case in cases_of(steps.get(name, {"case": name}))]
+    if not failures:
+        raise ArgumentError(f"--from-report {options.from_report} has no failure to rerun: name cases with --case")
+    # A case runs only once, so those whose order matters come first.
+    return [case for result in sorted(failures, key=lambda each: "sequence" not in each) for case in cases_of(result)]
 
 
 def _selection(options: argparse.Namespace, case: Case) -> list[str]:
     """The options that choose this case again."""
     if (options.batch or options.benchdnn) and (line := line_of_failure(case)):
         return ["--benchdnn", line]
-    return _run.by_id(case)
+    return ([] if options.from_report is None else ["--from-report", options.from_report]) + _run.by_id(case)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -72,6 +72,15 @@ Reference: TypeAlias = Callable[[Problem, Arrays], dict[str, Expected]]
 Fill: TypeAlias = Callable[[Problem, dict[str, MemoryDesc], np.random.Generator], Arrays]
 
 
+class Stream(NamedTuple):
+    """More random cases. They have seeds of their own, so adding them moves no other case."""
+
+    name: str
+    """It is part of the seeds, and differs from those of the source's other streams."""
+    draw: Callable[[Draw], Case]
+    counts: tuple[int, int, int]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Source:
     """Where cases come from."""
@@ -79,11 +88,13 @@ class Source:
     name: str
     """The `primitive` of its cases."""
     draw: Callable[[Draw], Case]
-    """One random case."""
+    """One random case. Once released it must not change, since one more choice would move most ids: add a stream."""
     counts: tuple[int, int, int]
     """How many to draw for each of `SUITES`."""
     corners: Callable[[str], Iterable[Case]] = lambda suite: ()
     """The corner cases of a suite. Those of `full` include all others."""
+    streams: Sequence[Stream] = ()
+    """Random cases that were added later."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,9 +18,10 @@ from dnnl_ffi.conformance._judge import Judge
 from dnnl_ffi.conformance._machine import machine
 from dnnl_ffi.conformance._pool import Pool, Target
 from dnnl_ffi.conformance._progress import Progress
+from dnnl_ffi.conformance._rerun import cases_of
 from dnnl_ffi.conformance._results import Results
 from dnnl_ffi.conformance._script import script
-from dnnl_ffi.conformance._suites import find_case, suite_cases
+from dnnl_ffi.conformance._suites import suite_cases
 from dnnl_ffi.conformance._summary import Result, has_failed
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
 from dnnl_ffi.library import Library
@@ -41,22 +42,24 @@ def run(
     acl: bool = False,
     suite: str = "default",
     primitives: str | Sequence[str] = (),
-    cases: str | Sequence[str] = (),
+    cases: str | Result | Sequence[str | Result] = (),
     isas: str | Sequence[str] = (),
     threads: int | Sequence[int] = (),
     timeout: float = TIMEOUT,
 ) -> Results:
     """Test builds in worker processes. The arguments are those of `dnnl-ffi conform`; each takes one or a list.
 
-    `libraries` are paths or `Library` objects, by default the one that `load()` finds. `cases` are ids, and replace
-    the suite. `timeout` is in seconds for each kernel. After Ctrl-C it returns the results so far.
+    `libraries` are paths or `Library` objects, by default the one that `load()` finds. `cases` replace the suite.
+    They are ids, or failures from `Results.results`, which carry their whole case. `timeout` is in seconds for each
+    kernel. After Ctrl-C it returns the results so far.
 
     >>> from dnnl_ffi import conformance
     >>> results = conformance.run(suite="smoke", primitives="vanilla_rnn")
     >>> results.ok, results.results[0]["primitive"]
     (True, 'vanilla_rnn')
     """
-    chosen = [find_case(as_instance("cases", name, str)) for name in _listed(cases)]
+    records = [each if isinstance(each, dict) else {"case": as_instance("cases", each, str)} for each in _listed(cases)]
+    chosen = list({case.id: case for record in records for case in cases_of(record)}.values())
     acl = as_bool("acl", acl) or any(case.is_acl for case in chosen)
     work = {
         target: [case for case in chosen if case.is_acl == target.acl]

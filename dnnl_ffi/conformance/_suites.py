@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dnnl_ffi._checks import as_choice, brief
 from dnnl_ffi.conformance._case import CELL_NAMES, Case
@@ -26,8 +26,14 @@ def suite_cases(suite: str, primitives: Sequence[str] = (), acl: bool = False) -
     for source in sources:
         cases += source.corners(suite)
         cases += (case for case in WITNESSES.values() if case.primitive == source.name)
-        cases += (source.draw(Draw(f"{source.name} {number}")) for number in range(source.counts[level]))
+        cases += (_drawn(source.draw, f"{source.name} {number}") for number in range(source.counts[level]))
+        for name, draw, counts in source.streams:
+            cases += (_drawn(draw, f"{source.name} {name} {number}") for number in range(counts[level]))
     return list({case.id: case for case in cases}.values())
+
+
+def _drawn(draw: Callable[[Draw], Case], seed: str) -> Case:
+    return draw(Draw(seed))
 
 
 def find_case(wanted: str) -> Case:
@@ -36,7 +42,10 @@ def find_case(wanted: str) -> Case:
     for suite in SUITES if primitive in KINDS else ():
         if case := _by_id(suite, primitive, acl).get(wanted):
             return case
-    raise ArgumentError(f"there is no case {brief(wanted)}: `dnnl-ffi conform --suite full --list` prints every id")
+    raise ArgumentError(
+        f"there is no case {brief(wanted)}: `dnnl-ffi conform --suite full --list` prints every id, "
+        "and `--from-report FILE` reruns a failure that no suite has"
+    )
 
 
 @functools.lru_cache(maxsize=16)  # drawing a full suite takes seconds, and several ids may be asked for

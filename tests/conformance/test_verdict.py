@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from dnnl_ffi import conformance
+from dnnl_ffi import ArgumentError, conformance
 from dnnl_ffi.conformance import _judge, _pool, _pytest, _run
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._pool import Target
@@ -138,3 +138,25 @@ def test_replay_blames_the_earlier_line(spoiler, monkeypatch, command, tmp_path,
     assert (failure["line"], runs[1]["check"]["status"]) == (2, "passed") and "line 2 breaks" in text
     again = [word for word in shlex.split(failure["command"]) if word.startswith("onednn_verbose")]
     assert len(again) == 2 and "line 1 breaks" in replay(again)[0]
+
+
+def test_a_report_reruns_cases_that_no_suite_has(run, spoiler, command, tmp_path):
+    run("poison", 2, 7, 3).save(first := tmp_path / "first")
+    assert "there is no case" in command("conform", "--case", case(7).id)[1]
+    words = ["conform", "--library", spoiler, "--from-report", first]
+    for _ in range(2):
+        assert command(*words, "--json", tmp_path / "again")[0] == 1
+        [failure] = failures(conformance.load(tmp_path / "again"))
+        assert failure["sequence"] == failures(conformance.load(first))[0]["sequence"]
+        words = shlex.split(failure["command"])[1:]
+    assert [each["case"] for each in failures(conformance.run(spoiler, cases=failure))] == [case(7).id]
+
+
+@pytest.mark.parametrize(
+    "change", [{"op": "os.system"}, {"tensors": {}}, {"tensors": 1}, {"settings": {"a=print(),b": 1}}, {"new": 1}]
+)
+def test_a_damaged_definition_is_refused(change):
+    definition = case(2).to_json() | change
+    name = Case.from_json(definition).id if change.keys() & {"op", "settings"} else case(2).id
+    with pytest.raises(ArgumentError, match="the definition of case"):
+        conformance.run(cases={"case": name, "definition": definition})

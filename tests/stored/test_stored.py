@@ -34,3 +34,11 @@ def test_weights_pickled_in_format_1_still_run():
     weights.__setstate__({"format": 1, "layers": [[cell]], "mixes": False, "backwards": True})
     y, _ = dnnl.gru(np.zeros((2, 1, 1), np.float32), weights, np.ones((1, 1, 1, 1), np.float32))
     assert y.ravel().tolist() == [0.25, 0.5]
+
+
+def test_the_failures_of_a_report_of_format_1_are_rerun_by_their_ids(capsys):
+    assert main(["conform", "--from-report", str(REPORT), "--list"]) == 0
+    assert capsys.readouterr().out.split() == [
+        "augru-backward-f32-tnc-1x1x1-a8d091d2",
+        "pooling-max-f32-nwc-1x2x1-3216406c",
+    ]

@@ -1,0 +1,72 @@
+"""Every released case id is still in its suites. An id ends in a digest of its case, so its case is unchanged too.
+
+For each source and suite, case-ids-0.1.0.json has the number of `cases`, one `digest` of the ids that are `drawn` at
+random, and a short digest of each of the `others` that no smaller suite has. Never change that file: cases may be
+added without doing so.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from dnnl_ffi.conformance import _suites
+from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi.conformance._kind import Stream
+from dnnl_ffi.conformance._kinds import KINDS, acl_cases
+
+RELEASED = json.loads(Path(__file__).with_name("case-ids-0.1.0.json").read_text())
+
+
+def digest(text, length):
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def require_released_ids(name, monkeypatch):
+    monkeypatch.setattr(_suites, "_drawn", functools.cache(_suites._drawn))  # so that each case is drawn only once
+    acl = name == "acl"
+    source, others = acl_cases.CASES if acl else KINDS[name], set()
+    for suite, released in RELEASED[name].items():
+        ids = {case.id for case in _suites.suite_cases(suite, [] if acl else [name], acl)}
+        drawn = [_suites._drawn(source.draw, f"{source.name} {number}").id for number in range(released["drawn"])]
+        assert digest(" ".join(drawn), 16) == released["digest"], "a released draw changed: add a Stream instead"
+        assert ids.issuperset(drawn), f"the {suite} suite draws fewer cases"
+        others |= set(released["others"].split())
+        assert others <= {digest(each, 8) for each in ids}, f"a corner case or a witness is gone from {suite}"
+        assert len(ids) >= released["cases"]
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_released_ids_are_still_there(name, monkeypatch):
+    require_released_ids(name, monkeypatch)
+
+
+def test_what_an_id_leaves_out_means_the_same():
+    case = Case.from_json({"op": "Sum", "tensors": {"src0": [[1]]}})
+    assert (case.fill, case.backward, case.tensors["src0"][:4]) == ("plain", None, ([1], "f32", None, ()))
+    assert case.to_json().keys() == {"op", "tensors"}
+
+
+def test_a_new_stream_adds_cases_and_moves_none(monkeypatch):
+    before = {case.id for case in _suites.suite_cases("smoke", ["lrn"])}
+    streams = [Stream("more", KINDS["lrn"].draw, (5, 5, 5))]
+    monkeypatch.setitem(KINDS, "lrn", dataclasses.replace(KINDS["lrn"], streams=[*KINDS["lrn"].streams, *streams]))
+    assert len({case.id for case in _suites.suite_cases("smoke", ["lrn"])} - before) == 5
+    require_released_ids("lrn", monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("sum", {"draw": lambda draw: Case("Sum", {"src0": Tensor((draw.integer(1, 9),))})}),
+        ("sum", {"counts": (10, 150, 999)}),
+        ("pooling", {"corners": lambda suite: ()}),
+    ],
+)
+def test_a_lost_id_is_noticed(name, change, monkeypatch):
+    monkeypatch.setitem(KINDS, name, dataclasses.replace(KINDS[name], **change))
+    with pytest.raises(AssertionError):
+        require_released_ids(name, monkeypatch)
