@@ -1,59 +1,65 @@
-"""A status line for long work. A thread keeps it up, because one slow kernel may hold the caller for minutes."""
+"""Show how far long work has come: in a terminal, a notebook or a log. Quick work shows nothing."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 
 _INTERVAL_SECONDS = 1.0
+_LOG_INTERVAL_SECONDS = 30.0
 
 
 @contextlib.contextmanager
-def showing_progress(first_job: str, wanted: bool) -> Iterator[Callable[[str], None]]:
-    """Yield a function that names the current job. Quick work shows nothing, and the line is gone at the end."""
-    jobs = [first_job]
+def showing_progress(total: int, unit: str, wanted: bool = True) -> Iterator[Callable[[str, int], None]]:
+    """Yield a function that takes what is being done, and how many more of `total` are finished.
+
+    In a terminal or a notebook, one line is redrawn, and is gone at the end. A log gets a line every half minute.
+    """
     if not wanted:
-        yield jobs.append
+        yield lambda doing, finished: None
         return
-    show, done, start = status_line(), threading.Event(), time.perf_counter()
+    from tqdm import tqdm
 
-    def report() -> None:
-        while not done.wait(_INTERVAL_SECONDS):
-            show(f"{jobs[-1]}, {time.perf_counter() - start:.0f} s")
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # tqdm's own thread would outlive the work
 
-    thread = threading.Thread(target=report, daemon=True)
+    Bar.set_lock(threading.RLock())  # its default, a semaphore, may start a process to track it
+    show, interval = _line_writer()
+    file = sys.stderr if show is None else SimpleNamespace(write=show, flush=lambda: None)
+    bar = Bar(
+        total=total, unit=f" {unit}", file=file, leave=False, delay=interval, mininterval=0, miniters=0, smoothing=0
+    )
+    done, state = threading.Event(), SimpleNamespace(doing="", finished=0)
+
+    def advance(doing: str, finished: int) -> None:
+        state.doing, state.finished = doing, state.finished + finished
+
+    def draw() -> None:
+        """On a thread, because one slow kernel may hold the caller for minutes."""
+        while not done.wait(interval):
+            bar.set_description_str(state.doing, refresh=False)
+            bar.update(state.finished - bar.n)
+
+    thread = threading.Thread(target=draw, daemon=True)
     thread.start()
     try:
-        yield jobs.append
+        yield advance
     finally:
         done.set()
         thread.join()
-        show("")  # not on the thread: Jupyter opens a socket for each one that shows anything
+        bar.close()
 
 
-def status_line() -> Callable[[str], None]:
-    """A function that replaces the text of one line, in the notebook or on stderr. An empty text clears it."""
-    return _notebook_line() or _terminal_line()
-
-
-def _notebook_line() -> Callable[[str], None] | None:
-    """Jupyter paints stderr as an error and keeps its box, so use an output that can be replaced."""
+def _line_writer() -> tuple[Callable[[str], object] | None, float]:
+    """What takes tqdm's text where that is not a terminal, and the seconds between two lines."""
     ipython = sys.modules.get("IPython")
-    if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
-        return None
-    output = ipython.display.display({"text/plain": ""}, raw=True, display_id=True)
-    return lambda text: output.update({"text/plain": text}, raw=True)
-
-
-def _terminal_line() -> Callable[[str], None]:
-    width = 0
-
-    def show(text: str) -> None:
-        nonlocal width
-        if width := max(width, len(text)):
-            print(f"\r{text:{width}}", end="" if text else "\r", file=sys.stderr, flush=True)
-
-    return show
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        # Jupyter paints stderr as an error, and tqdm's own widget needs ipywidgets. This output can be replaced.
+        output = ipython.display.display({"text/plain": ""}, raw=True, display_id=True)
+        return lambda text: text and output.update({"text/plain": text.strip()}, raw=True), _INTERVAL_SECONDS
+    if sys.stderr and sys.stderr.isatty():
+        return None, _INTERVAL_SECONDS
+    return lambda text: text.strip() and print(text.strip(), file=sys.stderr, flush=True), _LOG_INTERVAL_SECONDS

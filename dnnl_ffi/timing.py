@@ -97,7 +97,7 @@ def time_implementations(
     The rows are in the library's order of preference. For attributes, pass a `PrimitiveDesc` or a `Primitive`.
     `inputs` are arrays by argument name; the others are seeded random numbers, or come from a backward operation's
     forward one. Each kernel runs for about `seconds` (0 to 3600), and at least twice. With `progress`, work that
-    takes more than a second is shown as it goes, in the notebook or on stderr.
+    takes more than a second is shown as it goes, in the notebook or the terminal. A log gets a line every half minute.
 
     `tolerance` is a fraction of a result's largest magnitude. By default it is 1e-4, or 4e-3 if any tensor is f16, or
     3e-2 if any is bf16, and integers may be one step further off. NaNs and infinities must match.
@@ -122,10 +122,11 @@ def time_implementations(
     kernels = desc.implementations()
     rows: list[Timing] = []
     baseline: dict[str, Array] | None = None
-    with showing_progress("filling the inputs", as_bool("progress", progress)) as show:
+    with showing_progress(len(kernels), "kernels", as_bool("progress", progress)) as advance:
+        advance("filling the inputs", 0)
         arguments = _arguments(desc, inputs or {})
         for kernel in reversed(kernels):
-            show(f"timing {kernel.implementation} ({len(rows) + 1} of {len(kernels)})")
+            advance(f"timing {kernel.implementation}", 1 if rows else 0)
             names = kernel.implementation, str(next(iter(kernel.outputs.values())).layout)
             try:
                 results, microseconds = _measure(kernel, arguments, seconds)

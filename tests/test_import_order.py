@@ -122,4 +122,4 @@ assert "libdnnl" in open("/proc/self/maps").read()
     modules = [module for module in FILES if not module.endswith("__main__")]
     loaded = subprocess.check_output([sys.executable, "-c", script, *modules], cwd=ROOT, text=True)
     assert [name for name in ("libdnnl", "libarm_compute") if name in loaded] == []
-    assert {"matplotlib", "ml_dtypes", "pandas", "torch"} & set(loaded.split()) == set()
+    assert {"jinja2", "matplotlib", "ml_dtypes", "pandas", "torch", "tqdm"} & set(loaded.split()) == set()

@@ -12,12 +12,12 @@ from typing import Any
 from dnnl_ffi import _interrupts
 from dnnl_ffi._checks import as_bool, as_choice, as_float, as_instance, as_int
 from dnnl_ffi._generated.v3 import ffi
+from dnnl_ffi._progress import showing_progress
 from dnnl_ffi.conformance._benchdnn_writer import line_of_failure
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._judge import Judge
 from dnnl_ffi.conformance._machine import machine
 from dnnl_ffi.conformance._pool import Pool, Target
-from dnnl_ffi.conformance._progress import Progress
 from dnnl_ffi.conformance._rerun import cases_of
 from dnnl_ffi.conformance._results import Results
 from dnnl_ffi.conformance._script import script
@@ -104,11 +104,11 @@ def run_work(
         # All are opened first, so that a wrong path costs no time.
         pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
         builds += named_builds(pools)
-        progress = stack.enter_context(Progress(sum(map(len, work.values()))))
+        advance = stack.enter_context(showing_progress(sum(map(len, work.values())), "cases"))
         for (target, pool), build in zip(pools.items(), builds, strict=True):
             for case, results in Judge(pool, detailed=len(work[target]) == 1).run(work[target]):
                 found += [entry(target, build, case, result, selection) for result in results]
-                progress.advance(f"{build['target']}: {case.primitive}")
+                advance(f"{build['target']}: {case.primitive}", 1)
             pool.close()
         complete = True
     order = {build["target"]: number for number, build in enumerate(builds)}

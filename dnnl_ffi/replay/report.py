@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from html import escape
 from typing import NamedTuple
 
 from dnnl_ffi._display import text_table
@@ -18,15 +17,6 @@ _REASONS_IN_TEXT = 30
 _PROBLEMS_ON_A_PAGE = 2000
 _LOG_FACTS = {"version": "oneDNN {}", "isa": "{}", "threads": "{} thread(s)"}
 _SLOW = " (reference)"
-_STYLE = """<style>
-body { max-width: 100rem; }
-td { white-space: pre-wrap; }
-td small { display: block; overflow-wrap: anywhere; }
-meter { width: 4rem; }
-.problems td:nth-child(4) { min-width: 22rem; white-space: normal; }
-.problems td:not(:nth-child(4)) { white-space: nowrap; }
-.problems td:nth-child(n+5) small { white-space: normal; max-width: 16rem; min-width: 8rem; }
-</style>"""
 
 
 class _Table(NamedTuple):
@@ -80,32 +70,22 @@ def as_text(report: Json, listed: int) -> str:
 def as_html(report: Json) -> str:
     problems, total = report["problems"], _total(report["problems"])
     rows = [
-        (
-            str(number),
-            f'<meter value="{problem["total_ms"] / (total or 1):.3f}"></meter> {_share(problem["total_ms"], total)}',
-            f"{problem['count']:,}",
-            _problem_html(problem),
-            *map(_cell_html, _cells(report, problem)),
-        )
-        for number, problem in enumerate(problems[:_PROBLEMS_ON_A_PAGE], 1)
+        (rank, problem["total_ms"] / (total or 1), _heading(problem), problem, list(_cells(report, problem)))
+        for rank, problem in enumerate(problems[:_PROBLEMS_ON_A_PAGE], 1)
     ]
-    table = _html.table(("", "share", "calls", "problem", *_columns(report)), rows)
-    more = f"<p>The JSON has {len(problems) - len(rows):,} more.</p>" if len(problems) > len(rows) else ""
-    failures = [
-        _html.fold(escape(heading), _html.plain_table((), details), standing, opened=standing == "FAILED")
-        for heading, details, standing in _failures(report)
-    ]
-    sections = {
-        "Failures": "".join(failures),
-        **{each.title: _html.plain_table(each.header, each.rows) for each in _times(report)},
-        "Warm time of one call, costliest problem first": table and f'<div class="problems">{table}</div>{more}',
-        **{each.title: _html.plain_table(each.header, each.rows) for each in _omissions(report)},
-        "Log, builds and machine": _html.plain_table((), [*_sources(report), *report["machine"].items()]),
-    }
-    standing = "FAILED" if has_objection(report) else "passed"
-    body = [_STYLE, f'<p class="verdict {standing}">{escape(_verdict(report))}</p>']
-    body += [f"<h2>{escape(title)}</h2>\n{html}" for title, html in sections.items() if html]
-    return _html.page("Replay report", "\n".join(body))
+    return _html.render(
+        "replay/report.html.jinja",
+        verdict=_verdict(report),
+        failed=has_objection(report),
+        failures=_failures(report),
+        times=_times(report),
+        columns=_columns(report),
+        rows=rows,
+        slow=_SLOW,
+        unlisted=len(problems) - len(rows),
+        omissions=_omissions(report),
+        facts=[*_sources(report), *_html.machine_rows(report["machine"])],
+    )
 
 
 def _sources(report: Json) -> list[tuple[str, str]]:
@@ -226,12 +206,6 @@ def _cell_text(cell: _Cell) -> str:
     return " ".join(filter(None, [cell.time, cell.kernel + _SLOW * cell.on_reference, standing, cell.defect]))
 
 
-def _cell_html(cell: _Cell) -> str:
-    standing = f' <span class="{cell.standing}">{cell.standing}</span>' if cell.standing else ""
-    warning = _SLOW * cell.on_reference + (cell.defect and f" {cell.defect}")
-    return f'{cell.time}{standing}<small>{escape(cell.kernel)}<span class="known">{escape(warning)}</span></small>'
-
-
 def _heading(problem: Json) -> str:
     """What tells a problem from others of its sizes: the direction, the algorithm, the types, a reorder's layouts."""
     algorithm = re.findall(r"alg:(?:(?:de)?convolution_direct|(\w+))", problem["auxiliary"])
@@ -246,12 +220,6 @@ def _heading(problem: Json) -> str:
         " to ".join(tags),
     ]
     return " ".join(filter(None, words))
-
-
-def _problem_html(problem: Json) -> str:
-    summary = f"{escape(_heading(problem))}<small>{escape(problem['problem'])}, line {problem['line']}</small>"
-    texts = [problem.get(name) for name in ("tensors", "attributes", "auxiliary", "benchdnn", "reason")]
-    return _html.fold(summary, "".join(f"<small><code>{escape(text)}</code></small>" for text in texts if text))
 
 
 def _table_text(table: _Table) -> str:

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
 
 from dnnl_ffi import _interrupts
+from dnnl_ffi._progress import showing_progress
 from dnnl_ffi._queries import is_reference
 from dnnl_ffi.conformance import _run as conformance
 from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._judge import Judge
 from dnnl_ffi.conformance._machine import machine
 from dnnl_ffi.conformance._pool import Pool, Target
-from dnnl_ffi.conformance._progress import Progress
 from dnnl_ffi.conformance._read_tensors import UnsupportedError
 from dnnl_ffi.conformance._summary import gravity, has_failed
 from dnnl_ffi.errors import ArgumentError
@@ -42,11 +42,15 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
         for group, problem in zip(workload.groups[top:], problems[top:], strict=True) if top else ():
             problem["reason"] = group.reason or f"it is not among the top {top}"
         complete = False
-        with contextlib.suppress(KeyboardInterrupt), Progress(len(problems[:top])) as progress, _interrupts.allowed():
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            showing_progress(len(problems[:top]), "problems") as advance,
+            _interrupts.allowed(),
+        ):
             for group, problem in zip(workload.groups[:top], problems, strict=False):
                 if group.case:  # on one build after the other, so that they meet the machine in the same state
                     _settle(problem, [build.replay(group.case, group.first) for build in builds])
-                progress.advance(group.first.primitive)
+                advance(group.first.primitive, 1)
             complete = True
     unreadable = [{"reason": reason, **alike} for reason, alike in workload.unreadable.items()]
     return {

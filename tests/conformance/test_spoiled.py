@@ -121,14 +121,14 @@ def test_ctrl_c_writes_the_results_so_far_and_leaves_no_worker(build, tmp_path):
     report = tmp_path / "partial.json"
     arguments = ["conform", "--library", build("3.2").path, "--primitive", "pooling", "--json", report]
     interrupt_soon = """
-import os, signal, sys
+import contextlib, os, signal, sys
 from dnnl_ffi import cli
-from dnnl_ffi.conformance._progress import Progress
+from dnnl_ffi.conformance import _run
 signal.signal(signal.SIGINT, signal.default_int_handler)
-def advance(self, doing):
+def advance(doing, finished):
     print(*open(f"/proc/self/task/{os.getpid()}/children"), flush=True)
     os.kill(os.getpid(), signal.SIGINT)
-Progress.advance = advance
+_run.showing_progress = lambda *_: contextlib.nullcontext(advance)
 sys.exit(cli.main())
 """
     done = subprocess.run([sys.executable, "-c", interrupt_soon, *arguments], cwd=ROOT, capture_output=True, text=True)
