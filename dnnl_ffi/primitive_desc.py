@@ -230,7 +230,8 @@ class PrimitiveDesc(Queries):
     @property
     def defects(self) -> tuple[defects.Defect, ...]:
         """The known defects of this build that apply to this descriptor."""
-        return defects.find(self._problem.but(implementation=self.implementation, chosen=self.inputs | self.outputs))
+        kernel = {"implementation": self.implementation, "chosen": self.inputs | self.outputs, "threads": self._threads}
+        return defects.find(self._problem.but(**kernel))
 
     @property
     def inputs(self) -> dict[str, MemoryDesc]:

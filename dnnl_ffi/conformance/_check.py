@@ -116,7 +116,7 @@ class _Trial:
     def _problem(self, desc: PrimitiveDesc) -> Problem:
         sized = {role: self._sized(role, tensor) for role, tensor in desc._problem.tensors().items()}
         extras = {"attributes": self.attributes, "fill": self.case.fill, "in_place": self.case.in_place}
-        extras |= {"walks_cached_kernels": self.case.fill == CACHED_WALK}
+        extras |= {"walks_cached_kernels": self.case.fill == CACHED_WALK, "threads": desc._threads}
         return desc._problem.but(
             implementation=desc.implementation, chosen=desc.inputs | desc.outputs, **extras, **sized
         )

@@ -54,6 +54,17 @@ def without_avx512(problem: Problem) -> bool:
     return isa.startswith(("sse", "avx2")) or isa == "avx"
 
 
+def has_avx512(problem: Problem) -> bool:
+    """Whether the library may use AVX-512 on this CPU. Newer builds call some of its levels AVX10."""
+    isa: str = problem.library.isa
+    return isa.startswith(("avx512", "avx10"))
+
+
+def runs_on_avx512(problem: Problem) -> bool:
+    """Whether the kernel is named for AVX-512."""
+    return runs_on(problem, "avx512") or runs_on(problem, "avx10")
+
+
 def runs_on_jit(problem: Problem, name: str) -> bool:
     """Whether this is the operation `name`, on one of its JIT kernels."""
     return problem.name == name and runs_on(problem, "jit")

@@ -11,6 +11,7 @@ from dnnl_ffi.defects._conditions import (
     is_int8,
     is_padded,
     post_ops_of,
+    runs_on_avx512,
     runs_on_gemm,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
@@ -46,7 +47,7 @@ def _depthwise_vector(problem: Problem) -> int:
     if problem.name != "convolution_forward" or len(problem.weights.dims) == len(problem.src.dims):
         return 0
     isa = str(problem.implementation).partition("uni_int8:")[2]
-    return {"avx2": 8, "sse41": 4}.get(isa, 0) if problem.weights.dims[1:3] == (1, 1) else 0
+    return {"avx2": 8, "avx2_vnni": 8, "sse41": 4}.get(isa, 0) if problem.weights.dims[1:3] == (1, 1) else 0
 
 
 def depthwise_tail(problem: Problem) -> int:
@@ -141,6 +142,57 @@ def _lies_in_order(desc: MemoryDesc, axes: list[int]) -> bool:
     """Whether these axes go from outer to inner. Those of size 1 may be anywhere."""
     strides = [desc.strides[axis] for axis in axes if desc.dims[axis] > 1]
     return strides == sorted(strides, reverse=True)
+
+
+def _is_strided_int8(problem: Problem) -> bool:
+    return problem.name == "deconvolution_forward" and runs_on(problem, "brgconv_strided") and is_int8(problem.src)
+
+
+def _strides_past_row(problem: Problem) -> bool:
+    """The kernel for fewer than 4 channels loads each row a second time, from one stride further on."""
+    if not problem.name.endswith("convolution_backward_weights") or not runs_on(problem, "jit_bf16:"):
+        return False
+    src = problem.chosen[convolved(problem)[0]]
+    return bool(src.dims[1] < 4 and not src.inner_blocks and problem.strides[-1] > src.dims[-1])
+
+
+def _widens_weights_only(problem: Problem) -> bool:
+    """Whether a brgemm kernel takes f32 data and 16-bit weights to a 16-bit result."""
+    if not problem.family.endswith("convolution") or problem.name.endswith("weights") or not runs_on(problem, "brg"):
+        return False
+    roles = ("src", "weights", "dst") if problem.name.endswith("forward") else ("diff_dst", "weights", "diff_src")
+    given, weights, result = (problem.chosen[role].data_type for role in roles)
+    return given == "f32" and weights == result != "f32" and runs_on_avx512(problem)
+
+
+def _is_int8_gemm_forward(problem: Problem) -> bool:
+    return problem.name == "convolution_forward" and runs_on_gemm(problem) and is_int8(problem.src)
+
+
+def _gemm_axes(problem: Problem) -> list[int]:
+    """The order in which the int8 GEMM convolution reads its weights: (*kernel, input, group, output)."""
+    first = len(problem.weights.dims) - len(problem.src.dims)
+    return [*range(first + 2, len(problem.weights.dims)), first + 1, *range(first), first]
+
+
+def _int8_gemm_takes_row_major(problem: Problem) -> bool:
+    """It checks only src, which passes for channels-last if it has one channel or one pixel."""
+    if not _is_int8_gemm_forward(problem):
+        return False
+    dst = problem.chosen["dst"]
+    is_channels_last = _lies_in_order(dst, [*range(2, len(dst.dims)), 1])
+    return not (is_channels_last and _lies_in_order(problem.chosen["weights"], _gemm_axes(problem)))
+
+
+def _packs_weights_in_tiles(problem: Problem) -> bool:
+    """Whether the reorder from row-major weights may go by tiles of 8 by 8. One that halves them does not."""
+    if not _is_int8_gemm_forward(problem) or not _is_compensated(problem) or not problem.library.isa.startswith("avx"):
+        return False
+    if problem.src.data_type == "s8" and problem.library.isa in ("avx", "avx2", "avx512_core"):
+        return False
+    weights = problem.chosen["weights"]
+    steps = [stride for size, stride in zip(weights.dims, weights.strides, strict=True) if size > 1]
+    return steps[-1:] == [8] and math.prod(weights.dims) % 64 == 0
 
 
 DEFECTS = (
@@ -277,5 +329,52 @@ DEFECTS = (
         "give src and dst the layout 'any'",
         _int8_gemm_misreads,
         _since=(3, 7),
+    ),
+    Defect(
+        "deconvolution-strided-doubled",
+        "wrong",
+        "the strided AVX-512 deconvolution of s8 without VNNI doubles its sums, for weights that it never halved",
+        "make src u8, or use another implementation",
+        lambda p: _is_strided_int8(p) and p.src.data_type == "s8" and p.implementation.endswith(":avx512_core"),
+        _since=(3, 3),
+    ),
+    Defect(
+        "deconvolution-uneven-width",
+        "wrong",
+        "deconvolution of s8, or with a zero point, spoils columns if the stride does not divide dst's width",
+        "make the width a multiple of the stride, or use another implementation",
+        lambda p: _is_strided_int8(p) and _is_compensated(p) and p.dst.dims[-1] % p.strides[-1],
+        _since=(3, 13),
+    ),
+    Defect(
+        "convolution-16-bit-weights",
+        "wrong",
+        "AVX-512 brgemm convolution of f32 data with 16-bit weights gives wrong values in a 16-bit result",
+        "make the result f32, or give the data the type of the weights",
+        _widens_weights_only,
+        _since=(3, 8),
+    ),
+    Defect(
+        "convolution-backward-long-stride",
+        "crash",
+        "the bf16 backward for weights reads past the end of a src of 1 to 3 channels, narrower than the stride",
+        "use f32, or another implementation",
+        _strides_past_row,
+    ),
+    Defect(
+        "int8-gemm-forward-layout",
+        "wrong",
+        "the int8 GEMM convolution takes row-major tensors for channels-last if src has one channel or one pixel",
+        "give src and dst the layout any",
+        _int8_gemm_takes_row_major,
+        _since=(3, 7),
+    ),
+    Defect(
+        "int8-gemm-weight-sums",
+        "wrong",
+        "the reorder into an int8 GEMM convolution's weights leaves out their sums if it transposes in tiles of 8 by 8",
+        "use another implementation",
+        _packs_weights_in_tiles,
+        _before=(3, 10),
     ),
 )

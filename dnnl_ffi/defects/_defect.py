@@ -29,8 +29,8 @@ class Defect:
     """What goes wrong."""
     cure: str
     """How to avoid it."""
-    # `problem.implementation` and `problem.chosen`, the kernel's descriptors by argument name, are None until there
-    # is a kernel, which some crashes do not wait for.
+    # `problem.implementation`, `problem.threads` and `problem.chosen`, the kernel's descriptors by argument name, are
+    # None until there is a kernel, which some crashes do not wait for.
     _condition: Callable[[Problem], object] = field(repr=False)
     _since: tuple[int, ...] = field(default=(2,), repr=False)
     _before: tuple[int, ...] = field(default=_NEWEST, repr=False)

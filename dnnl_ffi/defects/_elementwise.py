@@ -10,6 +10,7 @@ from dnnl_ffi.defects._conditions import (
     adds_a_row_to_columns,
     compares,
     compares_in_memory,
+    has_avx512,
     is_int8,
     is_padded,
     runs_on_jit,
@@ -283,5 +284,14 @@ DEFECTS = (
         "PReLU's backward addresses a tensor and its gradient by one layout",
         "give weights and diff_weights one layout, and src, diff_src and diff_dst one",
         lambda p: p.name == "prelu_backward" and _prelu_layouts_differ(p),
+    ),
+    Defect(
+        "binary-16-bit-blocks-of-4",
+        "crash",
+        "a binary operation on blocks of 4 channels stores 8 elements of a bf16 or f16 dst where it computed 4",
+        "use another layout",
+        lambda p: runs_on_jit(p, "binary") and _block(p) == 4 and p.dst.data_type in ("bf16", "f16") and has_avx512(p),
+        _since=(2, 7),
+        _before=(3, 8),
     ),
 )

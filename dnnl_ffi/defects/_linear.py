@@ -10,6 +10,7 @@ from dnnl_ffi.defects._conditions import (
     compares_in_memory,
     is_int8,
     post_ops_of,
+    runs_on_avx512,
     runs_on_gemm,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
@@ -99,6 +100,37 @@ def _loses_tail_mask(problem: Problem) -> bool:
     if old:  # only a row that just fits takes so many, and bytes are stored without the mask
         return bool(post_ops_of(problem, "Binary")) and math.ceil(columns / 8) == free and not is_int8(dst)
     return columns > 8 * free and compares_in_memory(problem)
+
+
+def _has_threads_to_spare(problem: Problem) -> bool:
+    """Whether an AVX-512 matmul has a batch, and more threads than blocks of 64 columns in all its matrices.
+
+    It may then give each thread a part of K, and it adds up the parts as if there were only one matrix.
+    """
+    if problem.name != "matmul" or not runs_on(problem, "brg") or not runs_on_avx512(problem):
+        return False
+    if runs_on(problem, "amx") or None in (*problem.src.dims, *problem.dst.dims):
+        return False
+    *batch, _, columns = problem.dst.dims
+    return bool(math.prod(batch) > 1 and problem.threads > math.prod(batch) * math.ceil(columns / 64))
+
+
+def _splits_transposed_sum(problem: Problem) -> bool:
+    if not _has_threads_to_spare(problem):
+        return False
+    src = problem.chosen["src"]
+    depth = src.dims[-1]
+    is_split = depth >= 2048 and (src.data_type != "bf16" or depth.bit_count() == 1)
+    return bool(is_split and (src.strides[-1] != 1 or src.strides[-2] == 1))
+
+
+def _splits_long_sum(problem: Problem) -> bool:
+    if not _has_threads_to_spare(problem) or problem.src.data_type != "f32":
+        return False
+    shares_weights = math.prod(problem.weights.dims[:-2]) == 1 and not post_ops_of(problem, "Binary")
+    if shares_weights and problem.chosen["src"]._is_row_major and problem.chosen["dst"]._is_row_major:
+        return False  # it stacks the batch into one matrix
+    return bool(problem.src.dims[-1] >= 20000 and max(problem.dst.dims[-2:]) <= 512)
 
 
 DEFECTS = (
@@ -210,5 +242,22 @@ DEFECTS = (
         _sums_src_as_signed,
         _since=(2, 5),
         _before=(3, 2),
+    ),
+    Defect(
+        "matmul-batch-long-sum",
+        "wrong",
+        "AVX-512 matmul mixes up the matrices of a batch when its spare threads share a K of 20,000 or more",
+        "multiply one matrix at a time, or use no more threads than there are matrices",
+        _splits_long_sum,
+        _since=(3, 4),
+    ),
+    Defect(
+        "matmul-batch-transposed-sum",
+        "wrong",
+        "AVX-512 matmul mixes up the matrices of a batch when its spare threads share a transposed src's long K",
+        "make src row-major, or use no more threads than there are matrices",
+        _splits_transposed_sum,
+        _since=(2, 5),
+        _before=(3, 2, 1),
     ),
 )

@@ -94,6 +94,16 @@ def _transposes_tiles(problem: Problem) -> bool:
     return _write_step(problem) == 8 and math.prod(problem.dst.dims) % 64 == 0 and not is_padded(problem.dst)
 
 
+def _converts_without_saturating(problem: Problem) -> bool:
+    """The JIT kernel saturates only what it has in f32, which a 16-bit src becomes only for an attribute's sake."""
+    if problem.name != "reorder" or not runs_on(problem, "jit:uni") or not problem.library.isa.startswith("avx"):
+        return False
+    attributes = problem.attributes
+    if attributes.scales or attributes.zero_points or attributes.post_ops:
+        return False
+    return problem.src.data_type in ("bf16", "f16") and is_int8(problem.dst)
+
+
 def _ends_in_last_inner_block(problem: Problem) -> bool:
     blocks, dst = problem.src.inner_blocks, problem.dst
     if len(blocks) < 3 or blocks[0][0] != blocks[-1][0]:
@@ -209,5 +219,20 @@ DEFECTS = (
         "reorder to a row-major layout first",
         lambda p: runs_on_jit(p, "reorder") and _ends_in_last_inner_block(p),
         _before=(2, 5),
+    ),
+    Defect(
+        "reorder-16-bit-overflow",
+        "wrong",
+        "a reorder from bf16 or f16 to an 8-bit type turns infinity, and values from 2**31 up, into the lowest value",
+        "clip them first, or give src a scale of 1",
+        _converts_without_saturating,
+    ),
+    Defect(
+        "reorder-transpose-gaps",
+        "wrong",
+        "the AVX-512 reorder that transposes large f32 tensors ignores the innermost stride of dst",
+        "give dst a dense layout",
+        lambda p: p.name == "reorder" and runs_on(p, "brgemm") and not p.dst.inner_blocks and not p.dst._is_dense,
+        _since=(3, 7),
     ),
 )

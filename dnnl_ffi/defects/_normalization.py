@@ -9,7 +9,9 @@ from dnnl_ffi.defects._conditions import (
     adds_a_row_to_columns,
     broadcast_axes,
     compares_in_memory,
+    is_int8,
     is_padded,
+    runs_on_avx512,
     runs_on_jit,
     takes_dst_for_row_major,
     vector_width,
@@ -62,6 +64,11 @@ def _writes_diff_src_as_dst(problem: Problem) -> bool:
     dst, diff_dst, diff_src = (problem.chosen[role] for role in ("dst", "diff_dst", "diff_src"))
     has_dense_rows = dst._is_dense and dst.strides[problem.axis] == math.prod(dst.dims[problem.axis + 1 :]) == 1
     return bool(has_dense_rows and dst == diff_dst and diff_src != dst._like(dst.layout, data_type=diff_src.data_type))
+
+
+def _is_avx512_lrn_backward(problem: Problem) -> bool:
+    is_across = problem.algorithm == "lrn_across_channels"
+    return runs_on_jit(problem, "lrn_backward") and runs_on_avx512(problem) and is_across
 
 
 DEFECTS = (
@@ -226,5 +233,27 @@ DEFECTS = (
         "softmax's backward clears as many bytes of diff_src as a padded diff_dst has",
         "give diff_src the layout and data type of diff_dst",
         lambda p: p.name == "softmax_backward" and is_padded(p.diff_dst) and 0 < p.diff_src.size < p.diff_dst.size,
+    ),
+    Defect(
+        "lrn-backward-small-window",
+        "crash",
+        "the AVX-512 LRN's backward cannot be generated for a local_size of 1 or 2",
+        "use a row-major layout",
+        lambda p: _is_avx512_lrn_backward(p) and p.local_size < 3,
+    ),
+    Defect(
+        "softmax-int8-padding",
+        "crash",
+        "the AVX-512 softmax cannot be generated for an 8-bit dst whose blocks pad the axis",
+        "use a layout without padding",
+        lambda p: p.name == "softmax_forward" and runs_on_avx512(p) and is_int8(p.dst) and is_padded(p.chosen["dst"]),
+        _since=(2, 6),
+    ),
+    Defect(
+        "lrn-backward-channel-tail",
+        "wrong",
+        "for a local_size of 7 or more, the AVX-512 LRN's backward spoils the channels around the last whole vector",
+        "use a multiple of 16 channels, or a row-major layout",
+        lambda p: _is_avx512_lrn_backward(p) and p.local_size >= 7 and p.src.dims[1] > 16 and p.src.dims[1] % 16,
     ),
 )

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from dnnl_ffi._operation import Problem
-from dnnl_ffi.defects._conditions import is_int8, post_ops_of
+from dnnl_ffi.defects._conditions import is_int8, post_ops_of, runs_on_avx512
 from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
+from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _reduced(problem: Problem) -> int:
@@ -22,14 +23,38 @@ def _integer_reduction_can_wrap(problem: Problem) -> bool:
     return problem.algorithm in ("reduction_sum", "reduction_mean") and _reduced(problem) * 255 >= 2**31
 
 
-def _post_op_layout_differs(problem: Problem) -> bool:
-    chosen = problem.chosen or {}
-    dst = chosen.get("dst", problem.dst)
+def _works_on_blocked_copy(problem: Problem) -> bool:
+    """Whether this is the AVX-512 kernel on row-major images. It copies them into blocks of 16 channels."""
+    if problem.family != "pooling" or not runs_on(problem, "jit:") or not runs_on_avx512(problem):
+        return False
+    src = problem.chosen.get("src") or problem.chosen["diff_src"]
+    return bool(src.dims[1] > 1 and src._is_row_major)
+
+
+def _misreads_operand_of_copy(problem: Problem) -> bool:
+    if problem.name != "pooling_forward" or not _works_on_blocked_copy(problem):
+        return False
+    dst = problem.chosen["dst"]
+    if math.prod(dst.dims[2:]) == 1 and (dst.dims[0] == 1 or dst.dims[1] % 16 == 0):  # then all layouts agree
+        return False
+    return _post_op_layout_differs(problem, dst._like(f"aB{'cde'[: len(dst.dims) - 2]}16b"))
+
+
+def _narrows_indices(problem: Problem) -> bool:
+    """A window of more than 255 elements has s32 indices, which the JIT kernel moves as it does 16-bit data."""
+    if problem.algorithm != "pooling_max" or problem.prop_kind == "forward_inference":
+        return False
+    if not runs_on(problem, "jit:avx") or problem.src.data_type not in ("bf16", "f16"):
+        return False
+    return math.prod(problem.kernel) > 255 and not _works_on_blocked_copy(problem)
+
+
+def _post_op_layout_differs(problem: Problem, dst: MemoryDesc) -> bool:
     return any(
         role.startswith("post_op_")
         and desc.dims == dst.dims
         and desc != dst._like(dst.layout, data_type=desc.data_type)
-        for role, desc in chosen.items()
+        for role, desc in problem.chosen.items()
     )
 
 
@@ -171,7 +196,12 @@ DEFECTS = (
         "wrong",
         "pooling's JIT kernels read a binary post-op's full-size tensor as if it had dst's layout",
         "give that tensor dst's layout",
-        lambda p: p.family == "pooling" and runs_on(p, "jit") and _post_op_layout_differs(p),
+        lambda p: (
+            p.name == "pooling_forward"
+            and runs_on(p, "jit")
+            and not _works_on_blocked_copy(p)
+            and _post_op_layout_differs(p, p.chosen["dst"])
+        ),
         _since=(2, 5),
         _before=(3, 13),
     ),
@@ -195,5 +225,20 @@ DEFECTS = (
             and p.dst.data_type == "u8" != p.src.data_type
         ),
         _since=(3, 3),
+    ),
+    Defect(
+        "pooling-row-major-post-op",
+        "crash",
+        "AVX-512 pooling of row-major images reads a post-op's full-size tensor as if it had blocks of 16 channels",
+        "give that tensor the layout any, or make all tensors channels-last",
+        _misreads_operand_of_copy,
+    ),
+    Defect(
+        "pooling-16-bit-indices",
+        "wrong",
+        "bf16 and f16 max pooling spoil the indices of a window of over 255 elements, and so misplace gradients",
+        "use f32, or a row-major layout",
+        _narrows_indices,
+        _before=(3, 8),
     ),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dnnl_ffi._operation import Problem
+from dnnl_ffi.defects._conditions import has_avx512
 from dnnl_ffi.defects._defect import Defect, runs_on
 from dnnl_ffi.memory_desc import MemoryDesc
 
@@ -61,6 +62,10 @@ def _input_outgrows_gates(problem: Problem) -> bool:
 def _is_transposed_projection(problem: Problem) -> bool:
     src = problem.src
     return len(src.dims) == 4 and src.data_type != "s8" != problem.dst.data_type and src != src._like("ldio")
+
+
+def _takes_floats_for_bytes(problem: Problem) -> bool:
+    return problem.src_layer.data_type == "f32" and runs_on(problem, "vnni")
 
 
 DEFECTS = (
@@ -154,9 +159,9 @@ DEFECTS = (
     Defect(
         "rnn-fpmath-isa",
         "crash",
-        "with an fpmath_mode, an f32 recurrent cell gets an AVX-512 kernel on a CPU that lacks AVX-512",
+        "with an fpmath_mode, an f32 recurrent cell gets the AVX-512 kernel for 8-bit data, whatever the CPU",
         "leave fpmath_mode out, or use oneDNN 3.13",
-        lambda p: _is_recurrent(p) and runs_on(p, "avx512") and not p.library.isa.startswith(("avx512", "avx10")),
+        lambda p: _is_recurrent(p) and runs_on(p, "avx512") and (not has_avx512(p) or _takes_floats_for_bytes(p)),
         _before=(3, 13),
     ),
     Defect(
@@ -173,5 +178,12 @@ DEFECTS = (
         "packing an LSTM's projection weights from another layout than the packed one's transposes into no buffer",
         "pack them from ldio",
         lambda p: p.name == "reorder" and p.dst.format_kind == "opaque" and _is_transposed_projection(p),
+    ),
+    Defect(
+        "lstm-16-bit-projection",
+        "crash",
+        "the bf16 and f16 brgemm LSTM reads its projection weights in another layout than the one that it asks for",
+        "use f32, or another implementation",
+        lambda p: p.weights_projection and runs_on(p, "brgemm") and p.src_layer.data_type in ("bf16", "f16"),
     ),
 )

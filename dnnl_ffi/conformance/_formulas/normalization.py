@@ -32,10 +32,14 @@ def lrn(x: Bounded, axes: Axes, size: int, alpha: float, beta: float, k: float) 
     return x * power(_lrn_base(x, axes, size, alpha, k), -beta)
 
 
-def lrn_gradient(x: Bounded, dy: Bounded, axes: Axes, size: int, alpha: float, beta: float, k: float) -> Bounded:
+def lrn_gradient(
+    x: Bounded, dy: Bounded, axes: Axes, size: int, alpha: float, beta: float, k: float, saved_ulps: float = 0
+) -> Bounded:
+    """A kernel may read its two factors from the workspace, where they were rounded by `saved_ulps`."""
     base = _lrn_base(x, axes, size, alpha, k)
-    direct = dy * power(base, -beta)
-    return direct - 2 * alpha * beta * x * _window_mean(direct * x / base, axes, size)
+    factor = power(base, -beta)
+    spread = dy * (x * factor / base).rounded(saved_ulps)
+    return dy * factor.rounded(saved_ulps) - 2 * alpha * beta * x * _window_mean(spread, axes, size)
 
 
 def _lrn_base(x: Bounded, axes: Axes, size: int, alpha: float, k: float) -> Bounded:

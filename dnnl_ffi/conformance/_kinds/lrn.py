@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._formulas.bounded import Bounded, as_float32
+from dnnl_ffi.conformance._formulas.bounded import ULP, Bounded, as_float32
 from dnnl_ffi.conformance._formulas.normalization import lrn, lrn_gradient
 from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Kind
 from dnnl_ffi.conformance._kinds._drawing import FLOATS, draw_dims, draw_layout
 from dnnl_ffi.conformance._kinds._post_ops import expect
+
+_SAVED_ULPS = {"bf16": 2.0**-8 / ULP, "f16": 2.0**-11 / ULP}
 
 
 def _draw(draw: Draw) -> Case:
@@ -34,7 +36,11 @@ def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     alpha, beta, k = (float(as_float32(value)) for value in (problem.alpha, problem.beta, problem.k))
     how = axes, problem.local_size, alpha, beta, k
     if problem.prop_kind == "backward":
-        return {"diff_src": expect(lrn_gradient(x, Bounded(inputs["diff_dst"]), *how), problem.diff_src)}
+        # A workspace has the data type of src, so a 16-bit one holds the forward's factors with only that precision.
+        workspace = (problem.chosen or {}).get("workspace")
+        saved_ulps = _SAVED_ULPS.get(workspace.data_type, 0) if workspace else 0
+        gradient = lrn_gradient(x, Bounded(inputs["diff_dst"]), *how, saved_ulps)
+        return {"diff_src": expect(gradient, problem.diff_src)}
     return {"dst": expect(lrn(x, *how), problem.dst)}
 
 

@@ -11,6 +11,7 @@ from dnnl_ffi.conformance._case import Tensor
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     SUM,
+    WRONG_DST,
     Model,
     Outputs,
     allowing,
@@ -23,6 +24,8 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     operand_values,
     strides_in,
     weighted_witness,
+    witness,
+    wrong_values,
 )
 from dnnl_ffi.conformance._kinds._post_ops import scale_of, zero_point_of
 from dnnl_ffi.defects._convolution import convolved, depthwise_tail
@@ -123,6 +126,8 @@ MODELS: dict[str, Model] = {
 
 
 SIGNALS = {
+    "convolution-16-bit-weights": wrong_values("dst", "diff_src"),
+    "convolution-backward-long-stride": (*wrong_values("diff_weights"), "SIGSEGV"),
     "convolution-backward-strided-copy": ("write out of bounds", "dirty padding"),
     "convolution-depthwise-padding": ("dirty padding",),
     "convolution-depthwise-scaled-sum": ("SIGILL",),
@@ -130,7 +135,11 @@ SIGNALS = {
     "deconvolution-empty": ("SIGFPE",),
     "deconvolution-gaps": ("write out of bounds",),
     "deconvolution-row-compensation": ("SIGSEGV",),
+    "deconvolution-strided-doubled": WRONG_DST,
+    "deconvolution-uneven-width": WRONG_DST,
     "deconvolution-unreached-rows": ("SIGSEGV",),
+    "int8-gemm-forward-layout": WRONG_DST,
+    "int8-gemm-weight-sums": WRONG_DST,
 }
 
 
@@ -138,8 +147,21 @@ _CONVOLUTION, _DECONVOLUTION = "ConvolutionForward", "DeconvolutionForward"
 
 
 WITNESSES = {
+    "convolution-16-bit-weights": witness(
+        _CONVOLUTION,
+        src=Tensor((2, 2, 5), "f32", "acb"),
+        weights=Tensor((8, 2, 1), "bf16", "any"),
+        dst=Tensor((2, 8, 5), "bf16", "acb"),
+    ),
     "convolution-backward-halved": weighted_witness(
         _CONVOLUTION, Tensor((2, 3, 4), "s8", "any"), (5, 3, 1), backward="ConvolutionBackwardData"
+    ),
+    "convolution-backward-long-stride": witness(
+        _CONVOLUTION,
+        src=Tensor((2, 1, 2, 2), "bf16", "any"),
+        weights=Tensor((16, 1, 1, 1), "bf16", "any"),
+        strides=(1, 3),
+        backward="ConvolutionBackwardWeights",
     ),
     "convolution-backward-strided-copy": weighted_witness(
         _CONVOLUTION,
@@ -189,10 +211,32 @@ WITNESSES = {
     "deconvolution-row-compensation": weighted_witness(
         _DECONVOLUTION, Tensor((1, 8, 4, 4), "s8", "any"), (8, 8, 1, 1), strides=(3, 1)
     ),
+    "deconvolution-strided-doubled": weighted_witness(
+        _DECONVOLUTION, Tensor((1, 8, 4), "s8", "any"), (8, 8, 2), dst=Tensor((1, 8, 8), "f32", "any"), strides=2
+    ),
+    "deconvolution-uneven-width": weighted_witness(
+        _DECONVOLUTION,
+        Tensor((1, 8, 4), "u8", "any"),
+        (16, 8, 3),
+        dst=Tensor((1, 16, 10), "f32", "any"),
+        strides=3,
+        padding_l=1,
+        zero_points={"src": 2},
+    ),
     "deconvolution-unreached-rows": weighted_witness(
         _DECONVOLUTION, Tensor((1, 8, 4, 4), "u8", "any"), (8, 8, 1, 1), strides=(2, 1)
     ),
     "int8-gemm-backward-layout": weighted_witness(
         _DECONVOLUTION, Tensor((2, 8, 4), "u8", "abc"), (1, 8, 1), dst=Tensor((2, 1, 4))
+    ),
+    "int8-gemm-forward-layout": weighted_witness(
+        _CONVOLUTION, Tensor((2, 1, 5), "u8", "abc"), (3, 1, 2), dst=Tensor((2, 3, 4), "f32", "abc")
+    ),
+    "int8-gemm-weight-sums": weighted_witness(
+        _CONVOLUTION,
+        Tensor((1, 8, 9), "u8", "any"),
+        (8, 8, 1),
+        dst=Tensor((1, 8, 9), "f32", "any"),
+        zero_points={"src": 2},
     ),
 }

@@ -12,6 +12,7 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
+    WRONG_DST,
     Model,
     Outputs,
     addressing,
@@ -160,6 +161,7 @@ MODELS: dict[str, Model] = {
 }
 
 SIGNALS = {
+    "binary-16-bit-blocks-of-4": (*WRONG_DST, "write out of bounds", "dirty padding"),
     "binary-division-padding": ("dirty padding",),
     "binary-int8-tail": ("SIGSEGV",),
     "binary-mixed-layouts-post-op": ("SIGSEGV",),
@@ -175,6 +177,9 @@ SIGNALS = {
 }
 
 WITNESSES = {
+    "binary-16-bit-blocks-of-4": witness(
+        "Binary", algorithm="add", src0=Tensor((1, 8, 3), "bf16", "aBc4b"), src1=Tensor((1, 8, 3), "bf16", "aBc4b")
+    ),
     "binary-column-major-post-op": _binary("add", _COLUMNS, binary_with("add", (1, 7))),
     "binary-division-padding": _binary("div", Tensor((1, 9, 3), "s8", "aBc8b"), dst=Tensor((1, 9, 3), "s8", "aBc8b")),
     "binary-in-place-padding": _binary("le", Tensor((2, 7, 3), "f32", "aBc8b"), in_place={"dst": "src0"}),

@@ -10,6 +10,7 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import Tensor
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
+    WRONG_DST,
     Model,
     Outputs,
     addressing,
@@ -116,6 +117,8 @@ MODELS: dict[str, Model] = {
 SIGNALS = {
     "inner-product-backward-column-major": ("error",),
     "inner-product-broadcast": ("SIGFPE",),
+    "matmul-batch-long-sum": WRONG_DST,
+    "matmul-batch-transposed-sum": WRONG_DST,
     "matmul-column-gaps": ("write between elements",),
     "matmul-empty-batch": ("SIGFPE",),
     "matmul-run-time-depth": ("write out of bounds",),
@@ -144,6 +147,10 @@ WITNESSES = {
     "inner-product-broadcast": weighted_witness(_PRODUCT, Tensor((8, 17), "f32", (1, 0)), (5, 17), layout=None),
     "inner-product-column-major": weighted_witness(_PRODUCT, _COLUMNS, (9, 7), layout="ba"),
     "inner-product-feature-order": weighted_witness(_PRODUCT, Tensor((3, 7, 2), "s8", "any"), (5, 7, 2)),
+    "matmul-batch-long-sum": witness("Matmul", src=Tensor((2, 2, 20000)), weights=Tensor((2, 20000, 2))),
+    "matmul-batch-transposed-sum": witness(
+        "Matmul", src=Tensor((2, 4, 2048), "f32", "acb"), weights=Tensor((2, 2048, 4))
+    ),
     "matmul-column-gaps": weighted_witness("Matmul", Tensor((5, 7), "u8"), (7, 1), dst=Tensor((5, 1), "f32", (4, 1))),
     "matmul-empty-batch": weighted_witness("Matmul", Tensor((2, 0, 32), "s8"), (1, 32, 4), layout=None),
     "matmul-empty-sum": weighted_witness(

@@ -12,6 +12,7 @@ from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     SUM,
+    WRONG_DST,
     Model,
     Outputs,
     allowing,
@@ -95,7 +96,12 @@ def _resampling(src: Tensor, *post_ops: dict[str, Any]) -> Case:
     return witness("ResamplingForward", *post_ops, algorithm="nearest", src=src, dst=dst)
 
 
+def _overflow_becomes_lowest(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
+    return allowing(reference(problem, inputs), inputs["src"] >= 2**31, -(2.0**31))
+
+
 MODELS: dict[str, Model] = {
+    "reorder-16-bit-overflow": _overflow_becomes_lowest,
     "reorder-s32-overflow": _overflow_wraps,
     "reorder-split-block-tail": _inner_blocks_cut_short,
     "reorder-sum-dst-scale": _sum_not_scaled,
@@ -110,10 +116,14 @@ MODELS: dict[str, Model] = {
 
 SIGNALS = {
     "reorder-sse41-sum": ("SIGSEGV",),
+    "reorder-transpose-gaps": (*WRONG_DST, "write between elements"),
     "resampling-padding": ("dirty padding",),
 }
 
 WITNESSES = {
+    "reorder-16-bit-overflow": witness(
+        "Reorder", src=Tensor((29, 17), "bf16"), dst=Tensor((29, 17), "s8", "ba"), fill="rounding"
+    ),
     "reorder-s32-overflow": witness("Reorder", src=Tensor((512,)), dst=Tensor((512,), "s32"), fill="rounding"),
     "reorder-split-block-tail": witness(
         "Reorder", src=Tensor((8, 31, 3, 3), "f32", "ABcd8b16a2b"), dst=Tensor((8, 31, 3, 3), "f32", "acdb")
@@ -125,6 +135,7 @@ WITNESSES = {
     "reorder-tile-zero-points": witness(
         "Reorder", src=Tensor((8, 8), "u8"), dst=Tensor((8, 8), "f32", "ba"), zero_points={"src": 3}
     ),
+    "reorder-transpose-gaps": witness("Reorder", src=Tensor((192, 256)), dst=Tensor((192, 256), "f32", (2, 384))),
     "reorder-zero-points": witness(
         "Reorder", src=Tensor((8, 3), "u8"), dst=Tensor((8, 3), "s32", (4, 1)), zero_points={"src": 3}
     ),

@@ -31,6 +31,7 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     unwritten,
     with_attributes,
     witness,
+    wrong_values,
 )
 from dnnl_ffi.conformance._kinds._post_ops import expect
 from dnnl_ffi.defects._conditions import is_int8, vector_width
@@ -171,9 +172,12 @@ SIGNALS = {
     "group-normalization-2d": ("write out of bounds",),
     "layer-normalization-row-post-op": ("SIGSEGV",),
     "layer-normalization-strides": ("write out of bounds", "write between elements"),
+    "lrn-backward-channel-tail": wrong_values("diff_src"),
     "lrn-backward-layout": ("write out of bounds", "write between elements"),
+    "lrn-backward-small-window": ("SIGSEGV",),
     "softmax-backward-layout": ("write between elements",),
     "softmax-backward-padding": ("write out of bounds",),
+    "softmax-int8-padding": ("error",),
     "softmax-padded-loop": ("write out of bounds", "dirty padding", "SIGSEGV", "SIGABRT"),
     "softmax-row-stride": ("write out of bounds",),
     "softmax-sse41-padding": ("dirty padding",),
@@ -197,12 +201,18 @@ WITNESSES = {
         "LayerNormalizationForward", binary_with("add", (1, 1, 32)), src=Tensor((2, 9, 32), "f32", "bac")
     ),
     "layer-normalization-strides": witness("LayerNormalizationForward", src=Tensor((2, 4, 8), "f32", (40, 8, 1))),
+    "lrn-backward-channel-tail": witness(
+        "LrnForward", src=Tensor((1, 19, 2, 1), "f32", "acdb"), local_size=7, alpha=0.5, backward="LrnBackward"
+    ),
     "lrn-backward-layout": witness(
         "LrnForward",
         src=Tensor((2, 8, 3), "f32", "acb"),
         local_size=3,
         backward="LrnBackward",
         backward_tensors=dict.fromkeys(["diff_src", "diff_dst"], Tensor((2, 8, 3))),
+    ),
+    "lrn-backward-small-window": witness(
+        "LrnForward", src=Tensor((1, 16, 2, 2), "f32", "acdb"), local_size=1, backward="LrnBackward"
     ),
     "normalization-src-scale": witness("LayerNormalizationForward", src=Tensor((2, 8), "s8"), scales={"src": 2.0}),
     "rms-norm-backward": witness(
@@ -220,6 +230,7 @@ WITNESSES = {
     "softmax-channel-post-op": _softmax(Tensor((2, 7, 3)), 2, binary_with("add", (1, 7, 1))),
     "softmax-column-major-post-op": _softmax(Tensor((3, 16), "f32", "ba"), 1, binary_with("add", (1, 16), "f32", "ba")),
     "softmax-comparison-tail": _softmax(Tensor((2, 19)), 1, binary_with("ge", (1, 19))),
+    "softmax-int8-padding": _softmax(Tensor((1, 19, 2), "s8", "aBc16b"), 1),
     "softmax-one-row-post-op": _softmax(Tensor((1, 32), "f32", "ba"), 1, binary_with("add", (1, 32))),
     "softmax-padded-loop": _softmax(Tensor((3, 127, 1), "f32", "aBc8b"), 1),
     "softmax-row-stride": _softmax(Tensor((5, 1, 9), "f32", "acb"), 2),

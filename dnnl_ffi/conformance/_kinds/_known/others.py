@@ -7,6 +7,7 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._case import CACHED_WALK, Tensor
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
+    WRONG_DST,
     Model,
     Outputs,
     addressing,
@@ -51,6 +52,9 @@ MODELS: dict[str, Model] = {
 
 SIGNALS = {
     "next-impl-repeats": ("repeated kernel",),
+    "post-op-avx-vnni-tail": (*WRONG_DST, "SIGSEGV"),
+    "post-op-comparison-register": WRONG_DST,
+    "post-op-comparison-tail": ("error", "SIGSEGV"),
     "submemory-offset": ("write between elements",),
 }
 
@@ -58,6 +62,19 @@ WITNESSES = {
     "bias-gaps": weighted_witness("InnerProductForward", Tensor((2, 3)), (8, 3), bias=Tensor((8,), "f32", (2,))),
     "next-impl-repeats": witness(
         "PoolingForward", algorithm="max", src=Tensor((1, 8, 4), "f32", "nwc"), kernel=2, strides=1, fill=CACHED_WALK
+    ),
+    "post-op-avx-vnni-tail": weighted_witness(
+        "Matmul", Tensor((24, 16), "u8"), (16, 7), binary_with("add", (1, 7), "s8"), dst=Tensor((24, 7))
+    ),
+    "post-op-comparison-register": weighted_witness(
+        "ConvolutionForward",
+        Tensor((2, 8, 4), "u8", "acb"),
+        (16, 8, 1),
+        binary_with("ge", (1, 1, 1)),
+        dst=Tensor((2, 16, 4), "f32", "acb"),
+    ),
+    "post-op-comparison-tail": weighted_witness(
+        "Matmul", Tensor((6, 9)), (9, 5), binary_with("ge", (1, 5)), layout=None
     ),
     "post-op-gaps": witness(
         "Binary", binary_with("add", (1, 8), "f32", (16, 2)), algorithm="add", src0=Tensor((2, 8)), src1=Tensor((2, 8))

@@ -158,6 +158,12 @@ def before_post_op(problem: Problem, index: int) -> Problem:
     return with_attributes(problem, post_ops=attributes.post_ops[:index], scales=scales, zero_points=points)
 
 
+def wrong_values(*roles: str) -> tuple[str, ...]:
+    """The signals of a defect that has no model, and may leave anything in these outputs."""
+    return tuple(f"{kind} elements in {role}" for role in roles for kind in ("wrong", "unwritten", "unwritten or NaN"))
+
+
+WRONG_DST = wrong_values("dst")
 SUM = {"kind": "Sum"}
 
 

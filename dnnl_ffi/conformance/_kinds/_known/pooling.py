@@ -13,6 +13,7 @@ from dnnl_ffi.conformance._case import Case, Tensor
 from dnnl_ffi.conformance._compare import stored
 from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
+    WRONG_DST,
     Model,
     Outputs,
     allowing,
@@ -23,6 +24,7 @@ from dnnl_ffi.conformance._kinds._known.parts import (
     operands,
     places,
     witness,
+    wrong_values,
 )
 from dnnl_ffi.conformance._kinds._post_ops import finish
 from dnnl_ffi.conformance._kinds._windows import Tap, Windows, backward, forward, windows_of, winners
@@ -145,11 +147,13 @@ MODELS: dict[str, Model] = {
 }
 
 SIGNALS = {
+    "pooling-16-bit-indices": wrong_values("diff_src"),
     "pooling-empty-output": ("SIGFPE",),
     "pooling-offset-overflow": ("SIGSEGV",),
+    "pooling-row-major-post-op": (*WRONG_DST, "SIGSEGV"),
+    "pooling-sse41-post-ops": ("SIGSEGV",),
     "pooling-wide-padding": ("write out of bounds", "dirty padding"),
     "pooling-wide-window": ("dirty padding",),
-    "pooling-sse41-post-ops": ("SIGSEGV",),
     "reduction-broadcast-dst": ("overlapping elements",),
 }
 
@@ -161,12 +165,14 @@ def _pooling(src: Tensor, kernel: Any, *post_ops: dict[str, Any], **fields: Any)
 
 
 WITNESSES = {
+    "pooling-16-bit-indices": _pooling(Tensor((1, 16, 16, 16), "bf16", "nhwc"), 16, backward="PoolingBackward"),
     "pooling-byte-post-op": _pooling(Tensor((1, 7, 4), "f32", "nwc"), 2, binary_with("add", (1, 7, 1), "s8")),
     "pooling-empty-output": _pooling(Tensor((1, 2, 1), "f32", "nwc"), 2),
     "pooling-max-starts-at-dst": _pooling(
         Tensor((1, 1, 2), "s8"), 2, _ABS, dst=Tensor((1, 1, 1), "u8"), fill="negative"
     ),
     "pooling-post-op-layout": _pooling(Tensor((1, 3, 4), "f32", "nwc"), 2, binary_with("add", (1, 3, 2)), strides=2),
+    "pooling-row-major-post-op": _pooling(Tensor((1, 16, 4, 4)), 2, binary_with("add", (1, 16, 2, 2)), strides=2),
     "pooling-s32-sum-wraps": _pooling(
         Tensor((1, 8, 2), "s32", "nwc"), 2, algorithm="avg_exclude_padding", fill="extreme"
     ),

@@ -16,7 +16,7 @@ from dnnl_ffi._operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Draw, Reference
 from dnnl_ffi.conformance._kinds._autograd import Node
 from dnnl_ffi.conformance._kinds._cells import Cell
-from dnnl_ffi.conformance._kinds._known.parts import Model, Outputs, allowing, found_at, held, places
+from dnnl_ffi.conformance._kinds._known.parts import Model, Outputs, allowing, found_at, held, places, wrong_values
 from dnnl_ffi.conformance._kinds.recurrent import cell_case, laid_out, with_8_bits, with_attention
 from dnnl_ffi.defects._recurrent import padded_row
 
@@ -152,13 +152,14 @@ MODELS: dict[str, Model] = {
 }
 
 SIGNALS = {
-    "lbr-augru-empty": ("SIGFPE",),
-    "rnn-empty": ("SIGFPE", "SIGSEGV"),
-    "rnn-fpmath-isa": ("SIGSEGV", "SIGILL"),
-    "rnn-row-stride": ("SIGSEGV", "error"),
-    "rnn-backward-src-layout": ("SIGSEGV",),
-    "rnn-projection-transpose": ("SIGSEGV",),
     "gru-backward-scratchpad": ("SIGSEGV", "error", "write out of bounds"),  # it overwrites a table of pointers
+    "lbr-augru-empty": ("SIGFPE",),
+    "lstm-16-bit-projection": (*wrong_values("dst_layer", "dst_iter", "dst_iter_c"), "write out of bounds"),
+    "rnn-backward-src-layout": ("SIGSEGV",),
+    "rnn-empty": ("SIGFPE", "SIGSEGV"),
+    "rnn-fpmath-isa": ("SIGSEGV", "SIGILL", "SIGTRAP"),
+    "rnn-projection-transpose": ("SIGSEGV",),
+    "rnn-row-stride": ("SIGSEGV", "error"),
 }
 
 WITNESSES = {
@@ -171,6 +172,7 @@ WITNESSES = {
     "gru-backward-scratchpad": cell_case("Gru", (1, 19, 70, 1), backward=True),
     "lbr-augru-brgemm-attention": cell_case("LbrAugru", (1, 32, 1, 1)),
     "lbr-augru-empty": cell_case("LbrAugru", (2, 0, 2, 2)),
+    "lstm-16-bit-projection": cell_case("Lstm", (1, 1, 8, 8), projected=8, data_type="bf16"),
     "lstm-wide-projection": cell_case("Lstm", (1, 3, 1, 1), projected=17, backward=True),
     "rnn-backward-no-state": cell_case("Lstm", (2, 2, 2, 2), ("bias",), backward=True),
     "rnn-backward-src-layout": laid_out(cell_case("Gru", (3, 2, 4, 4), backward=True), src_layer="ntc"),
