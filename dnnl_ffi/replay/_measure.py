@@ -37,6 +37,7 @@ def measure(library: Library, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
     try:
         desc = describe(case := Case.from_json(job["case"]), library)
         kernel = {"implementation": desc.implementation, "defects": [defect.id for defect in desc.defects]}
+        kernel |= {} if case.backward else {"forward": desc.implementation}  # for a failure's script
         yield kernel
         yield kernel | {"status": "replayed", **_time(bind(case, desc))}
     except (Error, UnsupportedError, MemoryError) as error:

@@ -160,3 +160,11 @@ def test_a_damaged_definition_is_refused(change):
     name = Case.from_json(definition).id if change.keys() & {"op", "settings"} else case(2).id
     with pytest.raises(ArgumentError, match="the definition of case"):
         conformance.run(cases={"case": name, "definition": definition})
+
+
+def test_a_worker_that_cannot_fork_is_started_anew(spoiler, monkeypatch):
+    monkeypatch.setenv("SPOIL", "poison-error")
+    monkeypatch.setenv("SPOILER", spoiler)
+    with _pool.Pool(Target(threads=2, acl=True), "tests.conformance.unforked:check", timeout=120) as pool:
+        first, second = (results[-1] for _, results in _judge.Judge(pool).run([case(7), case(3)]))
+    assert (first["reproduces"], second["status"]) == ("alone", "passed")
