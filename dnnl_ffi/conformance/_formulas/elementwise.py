@@ -24,7 +24,7 @@ USE_DST = "_use_dst_for_bwd"
 _CUBIC = 0.044715
 # The one bound that is measured, not derived. oneDNN's vector log is up to 5e-6 off near 1; its own tests allow 4e-5.
 _LOG_ERROR = 2.0**-17
-_TANH_SERIES_RANGE = 2.0**-5  # below it, x - x³/3 is within a unit of tanh
+_TANH_SERIES_RANGE = 2.0**-8  # kernels switch to a series at 0.005 or 0.05, and so all use one below this
 
 
 class _Activation(NamedTuple):
@@ -67,8 +67,12 @@ def _logistic(x: Bounded) -> Bounded:
 
 
 def _softplus(x: Bounded) -> Bounded:
-    """log(1 + eˣ). To avoid overflow, kernels add a multiple of x to a logarithm, and so round at the size of x."""
-    return x.approximately(lambda value: np.logaddexp(0, value)).widened(2 * ULP * (1 + np.abs(x.value)))
+    """log(1 + eˣ). To avoid overflow, kernels add a multiple of x to a logarithm, and so round at the size of x.
+
+    Those of the Arm Compute Library follow the formula as it stands, and so have the error of a vector log.
+    """
+    rounding = 2 * ULP * (1 + np.abs(x.value))
+    return x.approximately(lambda value: np.logaddexp(0, value)).widened(np.maximum(rounding, _LOG_ERROR))
 
 
 def _erf(x: Array) -> Array:
