@@ -78,6 +78,13 @@ def test_resampling_with_odd_strides(library, arrange):
         np.testing.assert_array_equal(got, expected)
 
 
+def test_a_grouped_deconvolution_of_one_image_with_an_odd_stride(library):
+    x, w = integers(1, 4, 5), integers(4, 1, 1, 1)
+    src, dst = (dnnl.MemoryDesc(x.shape, "f32", (stride, 5, 1), library=library) for stride in (20, 1))
+    op = ops.DeconvolutionForward(src=src, weights=dnnl.MemoryDesc(w.shape, "f32", "any", library=library), dst=dst)
+    np.testing.assert_array_equal(run(op, src=x, weights=w)[0], x * w.reshape(4, 1))
+
+
 @pytest.mark.parametrize("channels", [16, 512])
 def test_a_strided_deconvolution_is_right_or_warns(library, channels):
     x, w = integers(1, channels, 8, 8), integers(48, channels, 4, 4, seed=1)

@@ -38,6 +38,7 @@ class _Convolution(Operation):
         problem.expect("bias", groups * outputs)
         spatial = slide(problem, kernel, transposed=problem.family == "deconvolution")
         problem.derive("dst", src, (src.dims[0], groups * outputs, *spatial))
+        problem.settle_unit_axes("src", "dst")
         if problem.name == "convolution_forward" and src.data_type in ("s8", "u8"):
             # With one channel or one pixel, the GEMM kernel takes a row-major src, and then misreads the other tensors.
             problem.prefer("src", CHANNELS_LAST[rank])

@@ -156,3 +156,13 @@ def test_resampling(torch, mode, size):
 def test_shuffle(torch):
     x = normal(2, 6, 3)
     assert_close(movement.shuffle(x, 1, 3), torch.channel_shuffle(torch.tensor(x), 2).numpy())
+
+
+def test_tanh_may_cancel_as_arm_kernels_do_but_not_for_tiny_arguments():
+    x = np.geomspace(1e-6, 9, 2000).astype(np.float32)
+    x = np.concatenate([x, -x])
+    expected = elementwise.eltwise("tanh", Bounded(x.astype(np.float64)), 0, 0)
+    allowed = np.abs(1 - 2 / (1 + np.exp(2 * x)) - expected.value) <= expected.error
+    assert allowed[np.abs(x) >= 0.005].all()
+    assert allowed[np.abs(x) < 0.001].mean() < 0.1
+    assert expected.error.max() < 2e-6
