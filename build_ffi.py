@@ -132,7 +132,7 @@ def onednn_modules() -> dict[str, str]:
         newest.append(generation[max(generation)])
         modules[f"v{major}"] = ffi_module(newest[-1].ffi, f"dnnl_ffi._generated.v{major}")
         modules[f"v{major}_facts"] = facts_module(generation)
-    head = BANNER + "from dnnl_ffi._symbol import Symbol\n"
+    head = BANNER + "from dnnl_ffi._common.symbol import Symbol\n"
     small = [enum for enum in ENUMS if enum != "dnnl_format_tag_t"]  # a thousand tags are slow to import
     prefixes = table("PREFIXES", {enum: prefix for enum, (_, prefix) in ENUMS.items()})
     modules["enums"] = head + prefixes + "".join(enum_class(enum, newest) for enum in small)

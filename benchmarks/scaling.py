@@ -9,7 +9,7 @@ import dnnl_ffi as dnnl
 from benchmarks import peers
 from benchmarks.core import POOLINGS, REDUCTIONS, noise
 from benchmarks.harness import OURS, READ, Case, measure
-from dnnl_ffi import _scratch
+from dnnl_ffi._core import scratch
 
 
 def _problems():
@@ -31,7 +31,7 @@ def main() -> None:
             case = Case(name, {OURS: functools.partial(function, x, *arguments)}, x)
             measure(case, rounds=3)
             passes.append(case.median(OURS) / case.median(READ))
-        _scratch._idle.clear()  # or what earlier calls left would go uncounted
+        scratch._idle.clear()  # or what earlier calls left would go uncounted
         tracemalloc.start()  # every buffer is NumPy's, the kernels' scratchpads too
         output = function(x, *arguments).nbytes
         extra = tracemalloc.get_traced_memory()[1] - output

@@ -7,14 +7,21 @@ There are three levels: array functions such as `max_pool`, objects such as `Pri
 [[[1.0, 3.0]]]
 """
 
+import sys
 from typing import TYPE_CHECKING
 
-from dnnl_ffi._lazy import lazy_getattr
+from dnnl_ffi._common.lazy import lazy_getattr
+from dnnl_ffi._moved import MovedModules
 
 if TYPE_CHECKING:
     from dnnl_ffi import enums, ops, plot, post_ops
-    from dnnl_ffi.attributes import Attributes, PerAxis
-    from dnnl_ffi.capture import capture_verbose
+    from dnnl_ffi._core.attributes import Attributes, PerAxis
+    from dnnl_ffi._core.library import Library, Version, load
+    from dnnl_ffi._core.memory import Memory
+    from dnnl_ffi._core.memory_desc import MemoryDesc
+    from dnnl_ffi._core.primitive import Execution, Primitive
+    from dnnl_ffi._core.primitive_desc import PrimitiveDesc
+    from dnnl_ffi._core.runtime import Engine, Stream, get_num_threads, num_threads, set_num_threads
     from dnnl_ffi.defects import Defect
     from dnnl_ffi.errors import (
         ArgumentError,
@@ -35,15 +42,12 @@ if TYPE_CHECKING:
     from dnnl_ffi.functional.recurrent import augru, gru, lstm
     from dnnl_ffi.functional.reduction import reduce
     from dnnl_ffi.functional.rnn_weights import RnnWeights
-    from dnnl_ffi.library import Library, Version, load
-    from dnnl_ffi.memory import Memory
-    from dnnl_ffi.memory_desc import MemoryDesc
-    from dnnl_ffi.primitive import Execution, Primitive
-    from dnnl_ffi.primitive_desc import PrimitiveDesc
-    from dnnl_ffi.runtime import Engine, Stream, get_num_threads, num_threads, set_num_threads
-    from dnnl_ffi.timing import Timing, Timings, time_implementations
+    from dnnl_ffi.notebook.capture import capture_verbose
+    from dnnl_ffi.notebook.timing import Timing, Timings, time_implementations
 else:
     __getattr__ = lazy_getattr(__name__)
+
+sys.meta_path.append(MovedModules())
 
 __version__ = "0.1.0"
 __all__ = [

@@ -15,12 +15,12 @@ import string
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from dnnl_ffi._checks import as_instance, as_ints, brief
+from dnnl_ffi._common.checks import as_instance, as_ints, brief
+from dnnl_ffi._core.memory import Memory
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error
-from dnnl_ffi.memory import Memory
-from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops import PoolingForward
-from dnnl_ffi.primitive_desc import PrimitiveDesc
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

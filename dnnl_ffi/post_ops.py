@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_ffi._fields import Checked, Ints, Tensor
+from dnnl_ffi._core.fields import Checked, Ints, Tensor
 from dnnl_ffi._generated.enums import Algorithm, DataType
 from dnnl_ffi.errors import ArgumentError
 

@@ -8,8 +8,8 @@ import pytest
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance, defects, ops
-from dnnl_ffi.conformance import _build
-from dnnl_ffi.conformance._case import CACHED_WALK
+from dnnl_ffi._cases import build as _build
+from dnnl_ffi._cases.case import CACHED_WALK
 from dnnl_ffi.conformance._kinds._known import WITNESSES
 
 TRAINING = {"prop_kind": "forward_training"}

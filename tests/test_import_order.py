@@ -1,30 +1,28 @@
 """Imports run one way, importing loads no native library, and references share nothing with what they judge."""
 
 import ast
-import graphlib
 import importlib.util
 import subprocess
 import sys
 
 import pytest
 
+from dnnl_ffi._moved import MOVED
 from tests.processes import ROOT
 
-# Highest first. A module may import from its own layer and those below. A private module has no layer: whatever
-# imports it answers for its imports.
+# Highest first. A module may import from its own layer and those below.
 LAYERS = [
     "cli",
     "replay",
     "conformance",
-    "timing capture plot",
+    "_cases",
+    "notebook plot",
     "functional formats",
     "ops",
-    "primitive primitive_desc attributes post_ops defects",
-    "memory memory_desc runtime",
-    "library",
-    "_abi",
-    "enums _generated",
-    "errors",
+    "_core post_ops defects",
+    "_abi _native",
+    "enums _generated _common",
+    "errors _moved",
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 REFERENCES, FALLBACK = ("dnnl_ffi.conformance._kinds", "dnnl_ffi.conformance._formulas"), "acl_ffi._fallback"
@@ -67,9 +65,8 @@ def part(module):
     return [*module.split("."), ""][1] if module.startswith("dnnl_ffi") else ""
 
 
-def test_every_public_module_has_a_layer():
-    parts = {part(module) for module in FILES} - {""}
-    assert {name for name in parts if not name.startswith("_") or name in DEPTHS} == DEPTHS.keys()
+def test_every_module_has_a_layer():
+    assert {part(module) for module in FILES} - {"", "__main__"} == DEPTHS.keys()
 
 
 def test_imports_run_downwards():
@@ -83,11 +80,9 @@ def test_imports_run_downwards():
     assert sorted(upwards, key=len)[:5] == []
 
 
-def test_the_top_level_has_no_cycle():
-    graph = {}
-    for module, imported in IMPORTS.items():
-        graph.setdefault(part(module), set()).update({part(name) for name in imported} - {"", part(module)})
-    assert set(graphlib.TopologicalSorter(graph).static_order()) >= DEPTHS.keys()
+@pytest.mark.parametrize("path", MOVED)
+def test_a_moved_module_keeps_its_released_path(path):
+    assert importlib.import_module(path) is importlib.import_module(MOVED[path])
 
 
 def test_acl_ffi_stands_alone():

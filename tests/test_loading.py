@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
-from dnnl_ffi import _locate
+from dnnl_ffi._native import locate
 from tests.processes import compile_c, python
 
 # Libraries that are refused on sight need nothing but their version.
@@ -66,12 +66,12 @@ def test_search_order(tmp_path, monkeypatch):
     monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "conda"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "ld"))
     for file in files:
-        assert _locate.default_library() == file
+        assert locate.default_library() == file
         file.unlink()
 
-    monkeypatch.setattr(_locate, "_library_in", lambda folder: None)  # this machine may have one installed
+    monkeypatch.setattr(locate, "_library_in", lambda folder: None)  # this machine may have one installed
     with pytest.raises(dnnl.LoadError, match=r"(?s)not found.*\(the wheel\).*conda/lib.*/usr/lib.*pip install"):
-        _locate.default_library()
+        locate.default_library()
 
 
 def test_paths_that_hold_no_library(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import ops, post_ops
-from dnnl_ffi.primitive_desc import _first_handle
+from dnnl_ffi._core.primitive_desc import _first_handle
 from tests import references
 
 SETTINGS = """algorithm cell_kind activation_kind direction kernel strides dilations padding_l padding_r factors

@@ -7,7 +7,7 @@ import pytest
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance, ops
-from dnnl_ffi.conformance import _build
+from dnnl_ffi._cases import build as _build
 from dnnl_ffi.conformance._kinds._known.aarch64 import WITNESSES
 from dnnl_ffi.defects._aarch64 import DEFECTS
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from dnnl_ffi._abi.symbols import Symbols
-from dnnl_ffi._checks import as_choice
+from dnnl_ffi._common.checks import as_choice
 from dnnl_ffi._generated.enums import PREFIXES
 from dnnl_ffi.errors import ArgumentError, LibraryFailure, OutOfMemoryError, UnimplementedError
 

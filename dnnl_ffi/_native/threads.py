@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dnnl_ffi._loader import FLAGS, file_at
+from dnnl_ffi._native.loader import FLAGS, file_at
 
 T = TypeVar("T")
 

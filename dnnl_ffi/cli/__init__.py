@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from dnnl_ffi import __version__
-from dnnl_ffi._interrupts import INTERRUPTED
+from dnnl_ffi._common.interrupts import INTERRUPTED
 
 _COMMANDS = {
     "info": "show which oneDNN build is used, and what it runs on",

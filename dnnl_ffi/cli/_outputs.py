@@ -7,10 +7,10 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from dnnl_ffi import _files, _interrupts
+from dnnl_ffi._common import files, interrupts
 from dnnl_ffi.cli._terminal import show
-from dnnl_ffi.conformance import _html, _junit, _summary, _text
-from dnnl_ffi.conformance._results import Results
+from dnnl_ffi.conformance.report import html, junit, summary, text
+from dnnl_ffi.conformance.report.results import Results
 from dnnl_ffi.errors import ArgumentError, Error
 
 
@@ -29,7 +29,7 @@ def require_outputs(options: argparse.Namespace, inputs: Sequence[str]) -> None:
         if (given := getattr(options, option, None)) is None:
             continue
         try:
-            _files.require_writable(given)
+            files.require_writable(given)
         except OSError as error:
             raise ArgumentError(
                 f"--{option} {given} cannot be written ({error.strerror}): name a file in a writable folder"
@@ -50,20 +50,20 @@ class Outputs:
         self.printed: Callable[[], str] | None = None
         self.errors: list[str] = []
 
-    def add_conformance(self, results: Results, changes: Mapping[str, Sequence[_summary.Change]] | None = None) -> None:
+    def add_conformance(self, results: Results, changes: Mapping[str, Sequence[summary.Change]] | None = None) -> None:
         strict = self._options.strict
         self.files = {
             "json": results._json,
-            "junit": lambda: _junit.report(results, strict),
-            "html": lambda: _html.report(results, strict, changes),
+            "junit": lambda: junit.report(results, strict),
+            "html": lambda: html.report(results, strict, changes),
         }
-        self.printed = lambda: _text.report(results, strict, changes)
+        self.printed = lambda: text.report(results, strict, changes)
 
     def write(self, streams: bool) -> None:
         for option, make in self.files.items():
-            if (path := getattr(self._options, option)) and _files.is_stream(path) == streams:
+            if (path := getattr(self._options, option)) and files.is_stream(path) == streams:
                 try:
-                    _files.write_text(path, make())
+                    files.write_text(path, make())
                 except OSError as error:
                     self.errors.append(f"--{option} {path} was not written: {error.strerror}")
 
@@ -72,7 +72,7 @@ class Outputs:
 def delivering(options: argparse.Namespace) -> Iterator[Outputs]:
     """Run the block, then write the outputs that it added. No interrupt cuts a file short, and none stops another."""
     outputs = Outputs(options)
-    with _interrupts.held():
+    with interrupts.held():
         yield outputs
         outputs.write(streams=False)
     outputs.write(streams=True)  # a pipe may block for ever, so Ctrl-C has to work again

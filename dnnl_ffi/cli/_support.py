@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from dnnl_ffi import ops
-from dnnl_ffi._display import text_table
-from dnnl_ffi._operation import Backward
+from dnnl_ffi._common.tables import text_table
+from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Backward
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi.errors import Error
-from dnnl_ffi.library import Library
-from dnnl_ffi.memory_desc import MemoryDesc
-from dnnl_ffi.primitive_desc import PrimitiveDesc
 
 _DATA_TYPES = ("f32", "bf16", "f16", "s8", "u8", "f8_e4m3", "f8_e5m2")
 _NONE = "-"

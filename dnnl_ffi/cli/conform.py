@@ -6,18 +6,18 @@ import argparse
 import functools
 import re
 
-from dnnl_ffi._interrupts import INTERRUPTED
+from dnnl_ffi._cases.benchdnn_writer import line_of_failure
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._common.interrupts import INTERRUPTED
 from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
 from dnnl_ffi.cli._terminal import show
-from dnnl_ffi.conformance import _run
-from dnnl_ffi.conformance._benchdnn_writer import line_of_failure
-from dnnl_ffi.conformance._case import Case
 from dnnl_ffi.conformance._kind import SUITES
 from dnnl_ffi.conformance._kinds import KINDS
-from dnnl_ffi.conformance._rerun import cases_of
-from dnnl_ffi.conformance._results import load
-from dnnl_ffi.conformance._suites import find_case, primitive_names, suite_cases
-from dnnl_ffi.conformance._summary import has_failed
+from dnnl_ffi.conformance.report.results import load
+from dnnl_ffi.conformance.report.summary import has_failed
+from dnnl_ffi.conformance.runner import run as _run
+from dnnl_ffi.conformance.runner.rerun import cases_of
+from dnnl_ffi.conformance.runner.suites import find_case, primitive_names, suite_cases
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.replay import benchdnn
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
+from dnnl_ffi._core.library import load
+from dnnl_ffi._core.runtime import get_num_threads
 from dnnl_ffi.cli._terminal import show
-from dnnl_ffi.library import load
-from dnnl_ffi.runtime import get_num_threads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ import argparse
 import contextlib
 import json
 
-from dnnl_ffi._checks import as_int
-from dnnl_ffi._interrupts import INTERRUPTED
+from dnnl_ffi._common.checks import as_int
+from dnnl_ffi._common.interrupts import INTERRUPTED
 from dnnl_ffi.cli._outputs import delivering, require_outputs
-from dnnl_ffi.conformance._run import TIMEOUT
+from dnnl_ffi.conformance.runner.run import TIMEOUT
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats._text import decoded
 from dnnl_ffi.replay import report

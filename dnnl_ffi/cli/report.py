@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 
 from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
-from dnnl_ffi.conformance import _merge
-from dnnl_ffi.conformance._results import load
+from dnnl_ffi.conformance.report import merge
+from dnnl_ffi.conformance.report.results import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     require_outputs(options, [*options.files, *filter(None, [options.baseline])])
     results = load(*options.files)
-    changes = None if options.baseline is None else _merge.compare(vars(load(options.baseline)), vars(results))
+    changes = None if options.baseline is None else merge.compare(vars(load(options.baseline)), vars(results))
     with delivering(options) as outputs:
         outputs.add_conformance(results, changes)
     return int(bool(results._objection(options.strict)))

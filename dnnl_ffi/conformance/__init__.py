@@ -7,12 +7,12 @@ True
 
 from typing import TYPE_CHECKING
 
-from dnnl_ffi._lazy import lazy_getattr
+from dnnl_ffi._common.lazy import lazy_getattr
 
 if TYPE_CHECKING:
-    from dnnl_ffi.conformance._pytest import pytest_parameters
-    from dnnl_ffi.conformance._results import Results, load
-    from dnnl_ffi.conformance._run import run
+    from dnnl_ffi.conformance.report.results import Results, load
+    from dnnl_ffi.conformance.runner.pytest_parameters import pytest_parameters
+    from dnnl_ffi.conformance.runner.run import run
 else:
     __getattr__ = lazy_getattr(__name__)
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.memory_desc import MemoryDesc
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects import (
     _aarch64,
     _additions,

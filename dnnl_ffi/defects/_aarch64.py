@@ -6,7 +6,7 @@ import ctypes
 import math
 import re
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import broadcast_axes, is_int8, is_padded, runs_on_gemm
 from dnnl_ffi.defects._convolution import _skips_rows
 from dnnl_ffi.defects._defect import Defect, runs_on

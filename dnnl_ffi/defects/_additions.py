@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import re
 
-from dnnl_ffi._arrays import dtype_of
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import is_int8, runs_on_gemm
 from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._defect import runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def post_ops_of(problem: Problem, kind: str) -> list[Any]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
     gapped,
@@ -15,7 +16,6 @@ from dnnl_ffi.defects._conditions import (
     runs_on_gemm,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def convolved(problem: Problem) -> tuple[str, int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.operation import Problem
 
 _NEWEST = (4,)  # a defect of the newest build that was run is assumed to last
 

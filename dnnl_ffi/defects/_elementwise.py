@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._arrays import dtype_of
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import (
     adds_a_row_to_columns,
     compares,
@@ -18,7 +19,6 @@ from dnnl_ffi.defects._conditions import (
     without_avx512,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.post_ops import Binary
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import (
     compares_in_memory,
     is_int8,
@@ -14,7 +15,6 @@ from dnnl_ffi.defects._conditions import (
     runs_on_gemm,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _has_column_major_src(problem: Problem) -> bool:

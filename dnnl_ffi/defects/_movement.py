@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._arrays import dtype_of
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.attributes import values_and_axes
+from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.attributes import values_and_axes
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
     is_int8,
@@ -17,7 +18,6 @@ from dnnl_ffi.defects._conditions import (
     vector_width,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def resampling_width(problem: Problem) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import (
     adds_a_row_to_columns,
     broadcast_axes,

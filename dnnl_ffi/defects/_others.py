@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
     compares,
@@ -16,7 +17,6 @@ from dnnl_ffi.defects._conditions import (
     runs_on_gemm,
 )
 from dnnl_ffi.defects._defect import Defect, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _applies_reference_post_ops(problem: Problem) -> bool:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import is_int8, post_ops_of, runs_on_avx512
 from dnnl_ffi.defects._defect import Defect, has_post_ops, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _reduced(problem: Problem) -> int:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects._conditions import has_avx512
 from dnnl_ffi.defects._defect import Defect, runs_on
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _is_augru(problem: Problem) -> bool:

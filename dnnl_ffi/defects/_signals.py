@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import platform
 
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.operation import Problem
 
 _LONGEST_SUM_ON_THE_STACK = 84  # with AVX-512; with AVX2 it is 252
 

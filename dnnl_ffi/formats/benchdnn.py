@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from dnnl_ffi._checks import brief
+from dnnl_ffi._common.checks import brief
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats._text import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from dnnl_ffi._checks import brief
+from dnnl_ffi._common.checks import brief
 from dnnl_ffi.errors import ArgumentError
 
 Dims = tuple[int, ...]

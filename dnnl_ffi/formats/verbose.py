@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from dnnl_ffi._checks import brief
-from dnnl_ffi._display import html_table
+from dnnl_ffi._common.checks import brief
+from dnnl_ffi._common.tables import html_table
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.formats._text import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
 

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi import _scratch
-from dnnl_ffi._arrays import Array, aligned_bytes, new_array, pointer
+from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core.arrays import Array, aligned_bytes, new_array, pointer
+from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi.functional._kernel import MOST_PLANS, kernel, kernel_or_none, one_thread_if
 from dnnl_ffi.functional._operands import F32
 from dnnl_ffi.functional.plan import note_numpy
-from dnnl_ffi.library import Library
-from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.recurrent import AugruForward, GruForward, LbrAugruForward, LbrGruForward, LstmForward
-from dnnl_ffi.primitive import Reorder
 
 _OPERATIONS: dict[str, Any] = {
     "augru": AugruForward,

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
+from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi.functional._program import (
     ITEM_BYTES,
     LONGEST_DOT,
@@ -26,7 +27,6 @@ from dnnl_ffi.ops.convolution import ConvolutionForward
 from dnnl_ffi.ops.linear import Matmul
 from dnnl_ffi.ops.pooling import PoolingForward
 from dnnl_ffi.ops.reduction import Reduction
-from dnnl_ffi.primitive import Reorder
 
 THIN = 256  # a slice with fewer elements costs a kernel more to reach than to fold
 _LARGE = 1 << 16  # a slice with so many elements is worth calls of its own

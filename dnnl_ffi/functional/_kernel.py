@@ -9,16 +9,16 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from dnnl_ffi import defects
-from dnnl_ffi._lazy import cached_property
-from dnnl_ffi._operation import Operation
-from dnnl_ffi._queries import is_reference
-from dnnl_ffi.attributes import Attributes
+from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._core.attributes import Attributes
+from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.operation import Operation
+from dnnl_ffi._core.primitive import Primitive
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
+from dnnl_ffi._core.queries import is_reference
+from dnnl_ffi._core.runtime import num_threads
 from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
 from dnnl_ffi.functional.plan import trace
-from dnnl_ffi.library import Library
-from dnnl_ffi.primitive import Primitive
-from dnnl_ffi.primitive_desc import PrimitiveDesc
-from dnnl_ffi.runtime import num_threads
 
 MOST_PLANS = 128  # of each kind; the least recently used goes first
 LARGE_ELEMENTS = 1 << 18

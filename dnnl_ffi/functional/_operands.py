@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, as_array, new_array
+from dnnl_ffi._core.arrays import Array, as_array, new_array
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 from dnnl_ffi.functional.plan import note_numpy
 

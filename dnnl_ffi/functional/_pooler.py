@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, data_type_of, dtype_of, new_array
-from dnnl_ffi._checks import as_bool
+from dnnl_ffi._common.checks import as_bool
+from dnnl_ffi._core.arrays import Array, data_type_of, dtype_of, new_array
+from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 from dnnl_ffi.functional._kernel import MOST_PLANS
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
@@ -20,7 +21,6 @@ from dnnl_ffi.functional._program import PROBED_BYTES, Program, pieces
 from dnnl_ffi.functional._reducer import reducer_for
 from dnnl_ffi.functional._shifting_plan import ShiftingPlan, shifts_are_faster
 from dnnl_ffi.functional.plan import note_numpy
-from dnnl_ffi.library import Library, library_or_default
 
 # Stand-ins for the values that the kernels cannot tell apart, as the bits of small positive floats. NaN adds its
 # position, since PyTorch takes the last NaN of a window, and the first of any other maximum.

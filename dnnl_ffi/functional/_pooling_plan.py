@@ -13,8 +13,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._arrays import Array
-from dnnl_ffi.attributes import Attributes
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.attributes import Attributes
+from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
+from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi.functional._kernel import Kernel, kernel
 from dnnl_ffi.functional._pooling_geometry import Pooling, Run, Segment
 from dnnl_ffi.functional._program import (
@@ -29,10 +32,7 @@ from dnnl_ffi.functional._program import (
     Program,
     pieces,
 )
-from dnnl_ffi.library import Library
-from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
-from dnnl_ffi.primitive import Reorder
 
 _SMALL_WORK = 1 << 12  # taps in all, for which the reorders would cost more than a slow kernel does
 _STRIPS_BYTES = 4 << 20  # of input and output, from which strips are faster with 256 channels

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnl_ffi import _scratch, post_ops
-from dnnl_ffi._arrays import ALIGNMENT, Array, ffi
-from dnnl_ffi._checks import FLOAT32_MAX
-from dnnl_ffi._operation import Operation
-from dnnl_ffi.attributes import Attributes
+from dnnl_ffi import post_ops
+from dnnl_ffi._common.checks import FLOAT32_MAX
+from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core.arrays import ALIGNMENT, Array, ffi
+from dnnl_ffi._core.attributes import Attributes
+from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Operation
+from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi.functional._kernel import Kernel, kernel, kernel_or_none, one_thread_if
-from dnnl_ffi.library import Library
-from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.elementwise import Binary, EltwiseForward
 from dnnl_ffi.ops.linear import Matmul
-from dnnl_ffi.primitive import Reorder
 
 # The sizes of pieces: those that pass through scratch, those that a probe reads first, and those read only once.
 STAGED_BYTES = 4 << 20

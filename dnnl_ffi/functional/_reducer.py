@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, data_type_of, dtype_of, new_array
-from dnnl_ffi._checks import as_bool, as_choice, as_float, as_int, as_sequence, is_sequence
-from dnnl_ffi._lazy import cached_property
+from dnnl_ffi._common.checks import as_bool, as_choice, as_float, as_int, as_sequence, is_sequence
+from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._core.arrays import Array, data_type_of, dtype_of, new_array
+from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 from dnnl_ffi.functional._kernel import MOST_PLANS
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
 from dnnl_ffi.functional._program import PROBED_BYTES, pieces
 from dnnl_ffi.functional._reduction_plan import ReductionPlan
 from dnnl_ffi.functional.plan import note_numpy
-from dnnl_ffi.library import Library
 
 _NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
 _OPS = ("max", "min", "sum", "mul", "mean", *_NORMS)

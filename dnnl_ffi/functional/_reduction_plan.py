@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from dnnl_ffi._core.library import Library
 from dnnl_ffi.functional._folds import Fold, Max, Min, Product, Sum, SumOfSquares
 from dnnl_ffi.functional._program import (
     DIRECT_BYTES,
@@ -18,7 +19,6 @@ from dnnl_ffi.functional._program import (
     Strided,
     pieces,
 )
-from dnnl_ffi.library import Library
 
 _FOLDS = {"sum": Sum, "max": Max, "min": Min, "mul": Product}
 _EXACT_COUNT = 2**16  # so many 8-bit values add up exactly in f32

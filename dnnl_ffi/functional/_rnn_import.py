@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._checks import as_instance, brief
+from dnnl_ffi._common.checks import as_instance, brief
+from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.functional._operands import F32, operand
 

@@ -10,9 +10,9 @@ import math
 from collections.abc import Sequence
 
 from dnnl_ffi import post_ops
+from dnnl_ffi._core.library import Library
 from dnnl_ffi.functional._pooling_geometry import Pooling
 from dnnl_ffi.functional._program import MOST_STREAMS, RESULT, SOURCE, Place, Program, Strided, pieces
-from dnnl_ffi.library import Library
 
 _TILE = 1 << 20  # elements
 _LEAST_WORK = 1 << 16

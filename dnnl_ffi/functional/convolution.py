@@ -7,17 +7,17 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from dnnl_ffi import _scratch
-from dnnl_ffi._arrays import ALIGNMENT, Array, pointer
-from dnnl_ffi._checks import as_choice, as_int, per_axis
+from dnnl_ffi._common.checks import as_choice, as_int, per_axis
+from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core.arrays import ALIGNMENT, Array, pointer
+from dnnl_ffi._core.library import Library, library_or_default
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
+from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._kernel import MOST_PLANS, Kernel, kernel, kernel_or_none
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
-from dnnl_ffi.library import Library, library_or_default
-from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi.ops._windows import MOST_PADDING
 from dnnl_ffi.ops.convolution import ConvolutionForward
-from dnnl_ffi.primitive import Reorder
 
 _PIECE_BYTES = 1 << 22  # of input and output in one call, so that they stay in cache between the reorders
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, pointer
+from dnnl_ffi._core.arrays import Array, pointer
+from dnnl_ffi._core.library import Library, library_or_default
+from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._kernel import MOST_PLANS, Kernel, kernel
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
-from dnnl_ffi.library import Library, library_or_default
-from dnnl_ffi.memory_desc import MemoryDesc
 from dnnl_ffi.ops.linear import Matmul
 
 _MOST_BATCH_AXES = 10

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from dnnl_ffi._checks import brief
-from dnnl_ffi._display import html_table, text_table
+from dnnl_ffi._common.checks import brief
+from dnnl_ffi._common.tables import html_table, text_table
 from dnnl_ffi.errors import ArgumentTypeError
 
 # While `explain` runs, how often each (primitive, implementation, detail) has run.

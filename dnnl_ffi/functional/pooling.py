@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias, overload
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._checks import as_bool
-from dnnl_ffi._fields import Ints
+from dnnl_ffi._common.checks import as_bool
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.fields import Ints
+from dnnl_ffi._core.library import Library
 from dnnl_ffi.functional._operands import NUMBERS, operand
 from dnnl_ffi.functional._pooler import pooler_for
-from dnnl_ffi.library import Library
 
 _Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, as_array, new_array
-from dnnl_ffi._checks import as_choice, as_instance, as_int
+from dnnl_ffi._common.checks import as_choice, as_instance, as_int
+from dnnl_ffi._core.arrays import Array, as_array, new_array
+from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.functional._operands import F32, deliver, dense, native, operand
 from dnnl_ffi.functional._rnn_import import shaped
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.functional.rnn_weights import RnnWeights
-from dnnl_ffi.library import Library, library_or_default
 
 # Whether each of a layer's cells runs backwards.
 _DIRECTIONS = {

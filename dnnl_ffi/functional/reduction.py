@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dnnl_ffi._arrays import Array
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.functional._operands import NUMBERS, operand
 from dnnl_ffi.functional._reducer import reducer_for
-from dnnl_ffi.library import Library, library_or_default
 
 
 def reduce(

@@ -9,7 +9,7 @@ MemoryDesc((1, 1, 4), 'f32', 'abc')
 
 from typing import TYPE_CHECKING
 
-from dnnl_ffi._lazy import lazy_getattr
+from dnnl_ffi._common.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from dnnl_ffi.ops.convolution import (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_ffi._fields import Tensor
-from dnnl_ffi._operation import Backward
-from dnnl_ffi.primitive_desc import PrimitiveDesc
+from dnnl_ffi._core.fields import Tensor
+from dnnl_ffi._core.operation import Backward
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 
 
 @dataclass(frozen=True, kw_only=True)

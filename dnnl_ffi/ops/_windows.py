@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dnnl_ffi._checks import INT_MAX, per_axis
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._common.checks import INT_MAX, per_axis
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.errors import ArgumentError
 
 MOST_PADDING = 2**16

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_ffi._fields import Ints, Tensor
+from dnnl_ffi._core.fields import Ints, Tensor
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST
+from dnnl_ffi._core.operation import Operation, Problem
 from dnnl_ffi._generated.enums import Algorithm, PropKind
-from dnnl_ffi._operation import Operation, Problem
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.memory_desc import CHANNELS_LAST
 from dnnl_ffi.ops._weighted import BackwardData, BackwardWeights
 from dnnl_ffi.ops._windows import slide
 

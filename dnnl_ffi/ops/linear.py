@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_ffi._fields import Tensor
+from dnnl_ffi._core.fields import Tensor
+from dnnl_ffi._core.operation import Operation, Problem, broadcast, require_broadcastable
 from dnnl_ffi._generated.enums import PropKind
-from dnnl_ffi._operation import Operation, Problem, broadcast, require_broadcastable
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._weighted import BackwardData, BackwardWeights
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dnnl_ffi._fields import Tensor
+from dnnl_ffi._core.fields import Tensor
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
+from dnnl_ffi._core.operation import Backward, Operation, Problem
+from dnnl_ffi._core.primitive import Reorder as Reorder  # it lives with Primitive, which reorders for its callers
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, PropKind
-from dnnl_ffi._operation import Backward, Operation, Problem
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
-from dnnl_ffi.memory_desc import CHANNELS_LAST, MemoryDesc
-from dnnl_ffi.primitive import Reorder as Reorder  # it lives with Primitive, which reorders for its callers
-from dnnl_ffi.primitive_desc import PrimitiveDesc
 
 
 @dataclass(frozen=True, kw_only=True)

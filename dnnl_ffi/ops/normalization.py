@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dnnl_ffi._fields import Tensor
+from dnnl_ffi._core.fields import Tensor
+from dnnl_ffi._core.operation import Backward, Operation, Problem
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, DataType, NormalizationFlag, PropKind
-from dnnl_ffi._operation import Backward, Operation, Problem
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.primitive_desc import PrimitiveDesc
 
 
 def _flagged(problem: Problem, **roles: str) -> list[str]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from dnnl_ffi._checks import per_axis
-from dnnl_ffi._fields import Ints, Tensor
+from dnnl_ffi._common.checks import per_axis
+from dnnl_ffi._core.fields import Ints, Tensor
+from dnnl_ffi._core.operation import Backward, Operation, Problem
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, PropKind
-from dnnl_ffi._operation import Backward, Operation, Problem
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._windows import slide
-from dnnl_ffi.primitive_desc import PrimitiveDesc
 
 _MOST_TAPS_PAST_INPUT = 2**20
 

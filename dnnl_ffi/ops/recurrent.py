@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from dnnl_ffi._fields import Tensor
+from dnnl_ffi._core.fields import Tensor
+from dnnl_ffi._core.operation import Backward, Operation, Problem
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, PropKind, RnnDirection
-from dnnl_ffi._operation import Backward, Operation, Problem
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
-from dnnl_ffi.primitive_desc import PrimitiveDesc
 
 
 @dataclass(frozen=True, kw_only=True)

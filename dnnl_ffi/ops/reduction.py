@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dnnl_ffi._fields import Tensor
+from dnnl_ffi._core.fields import Tensor
+from dnnl_ffi._core.operation import Operation, Problem, require_broadcastable
 from dnnl_ffi._generated.enums import Algorithm
-from dnnl_ffi._operation import Operation, Problem, require_broadcastable
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, dtype_of
-from dnnl_ffi.conformance import _build
-from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._read_tensors import UnsupportedError
+from dnnl_ffi._cases import build
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._core.arrays import Array, dtype_of
+from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.memory import Memory
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.primitive import Primitive, in_layout
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
-from dnnl_ffi.library import Library
-from dnnl_ffi.memory import Memory
-from dnnl_ffi.memory_desc import MemoryDesc
-from dnnl_ffi.primitive import Primitive, in_layout
-from dnnl_ffi.primitive_desc import PrimitiveDesc
 from dnnl_ffi.replay._room import require_room
 
 _SECONDS, _MOST_RUNS = 0.05, 200
@@ -50,16 +50,16 @@ def measure(library: Library, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def describe(case: Case, library: Library) -> PrimitiveDesc:
-    attributes = _build.attributes(case, library)
-    desc = PrimitiveDesc(_build.forward_op(case, library), attributes)
-    return PrimitiveDesc(_build.backward_op(case, desc), attributes) if case.backward else desc
+    attributes = build.attributes(case, library)
+    desc = PrimitiveDesc(build.forward_op(case, library), attributes)
+    return PrimitiveDesc(build.backward_op(case, desc), attributes) if case.backward else desc
 
 
 def bind(case: Case, desc: PrimitiveDesc) -> Callable[[], object]:
     tensors = desc.inputs | desc.outputs
     for role, tensor in case.tensors.items():
         if tensor.run_time:
-            tensors[role] = _build.memory_desc(tensor._replace(run_time=()), desc.library)
+            tensors[role] = build.memory_desc(tensor._replace(run_time=()), desc.library)
     require_room(sum(tensor.size for tensor in [*tensors.values(), desc.scratchpad_desc] if tensor), "replay")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DefectWarning)  # the result names them

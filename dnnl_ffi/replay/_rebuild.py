@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from dnnl_ffi._checks import brief
+from dnnl_ffi._cases import read_tensors
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._cases.read_attributes import algorithm, eltwise, integer, number
+from dnnl_ffi._cases.read_tensors import CELLS, UnsupportedError
+from dnnl_ffi._common.checks import brief
 from dnnl_ffi._generated.enums import RnnDirection
-from dnnl_ffi.conformance import _read_tensors
-from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._read_attributes import algorithm, eltwise, integer, number
-from dnnl_ffi.conformance._read_tensors import CELLS, UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_sizes, read_window
 from dnnl_ffi.formats.verbose import VerboseRecord
@@ -93,7 +93,7 @@ def _weighted(line: Line, dims: dict[str, Dims], settings: dict[str, Any], src: 
     tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items() if descriptor}
     if not line.is_backward:
         return _case(line, _family(line), tensors, settings)
-    hint, diffs = _read_tensors.weighted_passes(tensors, of_weights=line.prop_kind == "backward_weights")
+    hint, diffs = read_tensors.weighted_passes(tensors, of_weights=line.prop_kind == "backward_weights")
     return _case(line, _family(line), hint, settings, **diffs)
 
 
@@ -106,9 +106,9 @@ def _convolution(line: Line) -> Case:
         right = [_right_padding(axis) for axis in axes]
     settings = {
         "algorithm": algorithm(line.setting("alg"), line.primitive),
-        **_read_tensors.window_settings(axes, right),
+        **read_tensors.window_settings(axes, right),
     }
-    return _weighted(line, _read_tensors.convolution_dims(sizes, axes), settings, src)
+    return _weighted(line, read_tensors.convolution_dims(sizes, axes), settings, src)
 
 
 def _inner_product(line: Line) -> Case:
@@ -125,15 +125,15 @@ def _matmul(line: Line) -> Case:
         sizes = read_sizes(line.problem, "m n k", "b")
         batch = (sizes["b"],) if "b" in sizes else ()
         src, weights = (*batch, sizes["m"], sizes["k"]), (*batch, sizes["k"], sizes["n"])
-    dst = _read_tensors.product_dims(src, weights)
+    dst = read_tensors.product_dims(src, weights)
     tensors = {"src": line.take("src").tensor(src), "weights": line.take("wei").tensor(weights)}
     tensors["dst"] = line.take("dst").tensor(dst)
     if bias := line.optional("bia"):
         if bias.mask is None:
             raise UnsupportedError("the line does not give the dims of its bias")
-        tensors["bias"] = bias.tensor(_read_tensors.masked(dst, int(bias.mask)))
+        tensors["bias"] = bias.tensor(read_tensors.masked(dst, int(bias.mask)))
     masks = [integer(mask) for mask in line.setting("runtime_dims_masks", "0").split(":")]
-    return Case("Matmul", _read_tensors.sized_at_run_time(tensors, masks, int(bias.mask or 0) if bias else 0))
+    return Case("Matmul", read_tensors.sized_at_run_time(tensors, masks, int(bias.mask or 0) if bias else 0))
 
 
 def _sampled(line: Line, src: Descriptor, dims: dict[str, Dims], settings: dict[str, Any]) -> Case:
@@ -153,9 +153,9 @@ def _pooling(line: Line) -> Case:
     line.optional("ws")  # the library derives it
     settings = {
         "kernel": [axis.kernel for axis in axes],
-        **_read_tensors.window_settings(axes, map(_right_padding, axes)),
+        **read_tensors.window_settings(axes, map(_right_padding, axes)),
     }
-    return _sampled(line, src, _read_tensors.pooling_dims(sizes, axes), settings)
+    return _sampled(line, src, read_tensors.pooling_dims(sizes, axes), settings)
 
 
 def _resampling(line: Line) -> Case:
@@ -210,7 +210,7 @@ def _lrn(line: Line) -> Case:
 def _normalization(line: Line) -> Case:
     letters = line.setting("flags")
     if letters.isdigit():  # 1.0 prints the bits
-        letters = "".join("GSR?"[bit] for bit in _read_tensors.axes_of(min(integer(letters), 8), 4))
+        letters = "".join("GSR?"[bit] for bit in read_tensors.axes_of(min(integer(letters), 8), 4))
     if not set(letters) <= _FLAGS.keys():
         raise UnsupportedError(f"its flags {brief(letters)} are not all known")
     settings: dict[str, Any] = {"flags": [flag for letter in letters for flag in _FLAGS[letter]]}
@@ -220,7 +220,7 @@ def _normalization(line: Line) -> Case:
     dims, statistics = line.shape(), line.optional("stats")
     for name in ("scale", "shift", "diff_scale", "diff_shift"):
         if (factor := line.optional(name)) and factor.data_type != "f32":
-            settings["scale_shift_data_type"] = _read_tensors.data_type(factor.data_type)
+            settings["scale_shift_data_type"] = read_tensors.data_type(factor.data_type)
     case = _same_shape(line, dims, settings)
     if statistics:
         case = dataclasses.replace(case, tensors={**case.tensors, "stat": statistics.tensor(dims[:-1])})
@@ -244,7 +244,7 @@ def _sources(line: Line, shapes: list[Dims], dst: Dims) -> dict[str, Tensor]:
 
 def _binary(line: Line) -> Case:
     shapes = line.shapes(2, 3)
-    tensors = _sources(line, shapes, _read_tensors.broadcast(*shapes[:2]))
+    tensors = _sources(line, shapes, read_tensors.broadcast(*shapes[:2]))
     return Case("Binary", tensors, {"algorithm": algorithm(line.setting("alg"), "binary")})
 
 
@@ -284,7 +284,7 @@ def _rnn(line: Line) -> Case:
     sizes = {"dhc": sizes.get("dic", 0), "dic": sizes.get("dhc", 0)} | sizes  # 1.x has only one of them
     direction, activation = line.setting("direction").removeprefix("unidirectional_"), line.setting("activation")
     settings = {"direction": direction} | ({"activation": activation} if cell == "vanilla_rnn" else {})
-    dims, flags = _read_tensors.recurrent_dims(sizes, cell, direction), line.setting("flags", "")
+    dims, flags = read_tensors.recurrent_dims(sizes, cell, direction), line.setting("flags", "")
     found = {role: item for role, names in _CELL_TENSORS.items() if (item := line.optional(*names))}
     tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items()}
     if flags not in ("", "O") or direction not in RnnDirection.__members__:

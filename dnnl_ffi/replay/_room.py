@@ -7,9 +7,9 @@ import math
 import os
 from pathlib import Path
 
-from dnnl_ffi._arrays import MOST_BYTES
-from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._read_tensors import UnsupportedError
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._core.arrays import MOST_BYTES
 
 # The reference holds each tensor in float64, several times over.
 _BYTES_TO_JUDGE_AN_ELEMENT = 64

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from dnnl_ffi._queries import is_reference
-from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._read_tensors import UnsupportedError
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._core.queries import is_reference
 from dnnl_ffi.formats.verbose import Remark, UnreadableLine, VerboseRecord
 from dnnl_ffi.replay._rebuild import rebuild
 

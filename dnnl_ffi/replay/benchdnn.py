@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dnnl_ffi.conformance._benchdnn_reader import to_case
-from dnnl_ffi.conformance._benchdnn_writer import benchdnn_line
-from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._read_tensors import CELLS, UnsupportedError
+from dnnl_ffi._cases.benchdnn_reader import to_case
+from dnnl_ffi._cases.benchdnn_writer import benchdnn_line
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._cases.read_tensors import CELLS, UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
 from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command

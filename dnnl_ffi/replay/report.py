@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dnnl_ffi._display import text_table
-from dnnl_ffi.conformance import _html, _summary, _text
-from dnnl_ffi.conformance._machine import cpu_name
+from dnnl_ffi._common.tables import text_table
+from dnnl_ffi.conformance.report import html, summary
+from dnnl_ffi.conformance.report import text as _text
+from dnnl_ffi.conformance.report.machine import cpu_name
 from dnnl_ffi.replay.run import Json
 
 _LINES_SHOWN = 8
@@ -73,7 +74,7 @@ def as_html(report: Json) -> str:
         (rank, problem["total_ms"] / (total or 1), _heading(problem), problem, list(_cells(report, problem)))
         for rank, problem in enumerate(problems[:_PROBLEMS_ON_A_PAGE], 1)
     ]
-    return _html.render(
+    return html.render(
         "replay/report.html.jinja",
         verdict=_verdict(report),
         failed=has_objection(report),
@@ -84,7 +85,7 @@ def as_html(report: Json) -> str:
         slow=_SLOW,
         unlisted=len(problems) - len(rows),
         omissions=_omissions(report),
-        facts=[*_sources(report), *_html.machine_rows(report["machine"])],
+        facts=[*_sources(report), *html.machine_rows(report["machine"])],
     )
 
 
@@ -161,7 +162,7 @@ def _failures(report: Json) -> Iterator[tuple[str, list[tuple[str, str]], str]]:
 def _failure(run: Json) -> Json:
     """What went wrong in checking, or else in timing. It is empty if nothing did."""
     check: Json = run.get("check", {})
-    return check if check and _summary.has_failed(check) else run.get("failure", {})
+    return check if check and summary.has_failed(check) else run.get("failure", {})
 
 
 def _verdict(report: Json) -> str:
@@ -171,7 +172,7 @@ def _verdict(report: Json) -> str:
     sentences = [f"Replayed {len(replayed):,} of {len(problems):,} problem(s), with {share} of the log's time."]
     if unreadable := sum(each["count"] for each in report["log"]["unreadable"]):
         sentences.append(f"{unreadable:,} line(s) could not be read.")
-    if counted := _summary.counted(_standings(report)):
+    if counted := summary.counted(_standings(report)):
         sentences.append(f"Results: {counted}.")
     elif report["checked"]:
         sentences.append("Nothing was checked.")
@@ -180,7 +181,7 @@ def _verdict(report: Json) -> str:
 
 def _standing(run: Json) -> str:
     result = _failure(run) or run.get("check")
-    return _summary.standing(result) if result else ""
+    return summary.standing(result) if result else ""
 
 
 def _standings(report: Json) -> Counter[str]:

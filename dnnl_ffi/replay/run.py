@@ -7,16 +7,16 @@ import shlex
 from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
 
-from dnnl_ffi import _interrupts
-from dnnl_ffi._progress import showing_progress
-from dnnl_ffi._queries import is_reference
-from dnnl_ffi.conformance import _run as conformance
-from dnnl_ffi.conformance._case import Case
-from dnnl_ffi.conformance._judge import Judge
-from dnnl_ffi.conformance._machine import machine
-from dnnl_ffi.conformance._pool import Pool, Target
-from dnnl_ffi.conformance._read_tensors import UnsupportedError
-from dnnl_ffi.conformance._summary import gravity, has_failed
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._common import interrupts
+from dnnl_ffi._common.progress import showing_progress
+from dnnl_ffi._core.queries import is_reference
+from dnnl_ffi.conformance.report.machine import machine
+from dnnl_ffi.conformance.report.summary import gravity, has_failed
+from dnnl_ffi.conformance.runner import run as conformance
+from dnnl_ffi.conformance.runner.judge import Judge
+from dnnl_ffi.conformance.runner.pool import Pool, Target
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.verbose import VerboseRecord, scan
 from dnnl_ffi.replay import benchdnn
@@ -33,7 +33,7 @@ _RUN_FIELDS = ("implementation", "defects", "status", "reason", "first_ms", "war
 def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | None, timeout: float) -> Json:
     """After Ctrl-C it returns what it has, and `complete` is false."""
     with contextlib.ExitStack() as stack:
-        with _interrupts.allowed():  # there is no report to lose yet
+        with interrupts.allowed():  # there is no report to lose yet
             builds = _open_builds(stack, libraries, check, timeout)
             workload = Workload(scan(log))
         if not workload.groups and not workload.unreadable:
@@ -45,7 +45,7 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
         with (
             contextlib.suppress(KeyboardInterrupt),
             showing_progress(len(problems[:top]), "problems") as advance,
-            _interrupts.allowed(),
+            interrupts.allowed(),
         ):
             for group, problem in zip(workload.groups[:top], problems, strict=False):
                 if group.case:  # on one build after the other, so that they meet the machine in the same state

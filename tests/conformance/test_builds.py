@@ -8,7 +8,7 @@ import pytest
 
 from acl_ffi import _defects as acl_defects
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance._suites import find_case, suite_cases
+from dnnl_ffi.conformance.runner.suites import find_case, suite_cases
 from dnnl_ffi.defects import DEFECTS
 from tests.conformance.conftest import labels
 from tests.processes import ROOT

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance import _html, _junit, _merge
-from dnnl_ffi.conformance._case import Case
+from dnnl_ffi._cases.case import Case
 from dnnl_ffi.conformance._kinds import KINDS
-from dnnl_ffi.conformance._suites import suite_cases
+from dnnl_ffi.conformance.report import html, merge
+from dnnl_ffi.conformance.report import junit as _junit
+from dnnl_ffi.conformance.runner.suites import suite_cases
 
 SMALL = ("--suite", "smoke", "--primitive", "augru")
 
@@ -140,9 +141,7 @@ def test_text_from_a_report_stays_text(saved):
     failure |= dict.fromkeys(("target", "primitive", "case", "implementation", "command", "script"), hostile)
     failure |= {"defect": None, "differences": [hostile], "faults": [{"fault": hostile}]}
     results.machine["cpu"] = hostile
-    page = _html.report(
-        results, changes=_merge.compare(vars(results) | {"results": results.results[1:]}, vars(results))
-    )
+    page = html.report(results, changes=merge.compare(vars(results) | {"results": results.results[1:]}, vars(results)))
     assert "<b x" not in page + results._repr_html_() and "&lt;b x" in page
     assert "\x1b" not in str(results) and page.encode()
     assert ElementTree.fromstring(_junit.report(results).encode()).get("failures") == "1"
@@ -175,7 +174,7 @@ def test_a_damaged_report_gives_a_result_or_our_error(saved, data):
     except dnnl.ArgumentError as error:
         assert "cannot read" in str(error)
     else:
-        assert all([str(results), results._repr_html_(), _html.report(results), _junit.report(results)])
+        assert all([str(results), results._repr_html_(), html.report(results), _junit.report(results)])
 
 
 def test_a_vendors_suite_runs_the_cases_under_xdist(python, build, tmp_path):

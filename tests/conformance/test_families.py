@@ -5,8 +5,8 @@ import pytest
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import post_ops
-from dnnl_ffi.conformance._compare import compare, stored
 from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance.runner.compare import compare, stored
 
 ops = dnnl.ops
 

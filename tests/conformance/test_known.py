@@ -6,13 +6,14 @@ import pytest
 import dnnl_ffi as dnnl
 from acl_ffi import _defects as acl_defects
 from dnnl_ffi import conformance
-from dnnl_ffi._arrays import dtype_of
-from dnnl_ffi.conformance import _build, _check_acl
-from dnnl_ffi.conformance._check import _Trial
-from dnnl_ffi.conformance._compare import compare, prefill
+from dnnl_ffi._cases import build as _build
+from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi.conformance._kinds import KINDS, acl_cases, acl_pooling
 from dnnl_ffi.conformance._kinds._known import MODELS, SIGNALS, WITNESSES, aarch64, acl
-from dnnl_ffi.conformance._suites import suite_cases
+from dnnl_ffi.conformance.runner.compare import compare, prefill
+from dnnl_ffi.conformance.runner.suites import suite_cases
+from dnnl_ffi.conformance.vendors import acl as _check_acl
+from dnnl_ffi.conformance.vendors.onednn import _Trial
 from tests.conformance.conftest import labels
 
 BUILDS = ("3.13", "3.2", "2.6.0", "2.4")

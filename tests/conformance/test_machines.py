@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance._machine import machine
+from dnnl_ffi.conformance.report.machine import machine
 from tests.processes import ROOT
 
 N1 = {"architecture": "aarch64", "cpu": "Arm implementer 0x41, part 0xd0c", "features": ["asimd"], "cpus": 4}

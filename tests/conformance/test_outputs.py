@@ -10,7 +10,8 @@ import threading
 
 import pytest
 
-from dnnl_ffi import _files, conformance
+from dnnl_ffi import conformance
+from dnnl_ffi._common import files as _files
 from tests.processes import ROOT
 
 REPORT = ROOT / "tests/stored/conformance-1.json"
@@ -142,7 +143,7 @@ def test_checking_a_path_changes_nothing(tmp_path):
     assert (tmp_path / "file").read_text() == "earlier"
 
 
-@pytest.mark.parametrize("module", ["argparse", "numpy", "dnnl_ffi.conformance._run"])
+@pytest.mark.parametrize("module", ["argparse", "numpy", "dnnl_ffi.conformance.runner.run"])
 def test_ctrl_c_during_start_up_is_quiet(program, module):
     interrupt = f"signal.raise_signal(signal.SIGINT) if event == 'import' and about[0] == {module!r} else None"
     done = program(f"sys.addaudithook(lambda event, about: {interrupt})", "conform", "--list")
@@ -158,7 +159,7 @@ def test_any_number_of_ctrl_c_loses_no_report(program, tmp_path, words, first):
     (tmp_path / "log").write_text(f"{RELU},4,2.0\n{RELU},5,1.0\n")
     (tmp_path / "json").write_text("earlier")
     interrupt = f"""
-from dnnl_ffi.conformance._judge import Judge
+from dnnl_ffi.conformance.runner.judge import Judge
 def run(self, cases, run=Judge.run, seen=[]):
     for each in run(self, cases):
         if seen:

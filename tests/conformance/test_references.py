@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.conformance import _build
-from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._compare import compare, prefill, stored
+from dnnl_ffi._cases import build
+from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance._kind import Allowance, Expected
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.conformance._kinds.recurrent import cell_case
+from dnnl_ffi.conformance.runner.compare import compare, prefill, stored
 
 PARTS = ("bias", "src_iter", "dst_iter")
 
 
 def problem_of(case):
-    return _build.forward_op(case, dnnl.load())._problem().but(attributes=dnnl.Attributes(), fill="plain")
+    return build.forward_op(case, dnnl.load())._problem().but(attributes=dnnl.Attributes(), fill="plain")
 
 
 def values(case, inputs, **changes):

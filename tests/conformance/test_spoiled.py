@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from dnnl_ffi.conformance import _run
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance._kinds.recurrent import cell_case
-from dnnl_ffi.conformance._pool import Target
+from dnnl_ffi.conformance.runner import run as _run
+from dnnl_ffi.conformance.runner.pool import Target
 from tests.processes import ROOT
 
 
@@ -123,7 +123,7 @@ def test_ctrl_c_writes_the_results_so_far_and_leaves_no_worker(build, tmp_path):
     interrupt_soon = """
 import contextlib, os, signal, sys
 from dnnl_ffi import cli
-from dnnl_ffi.conformance import _run
+from dnnl_ffi.conformance.runner import run as _run
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def advance(doing, finished):
     print(*open(f"/proc/self/task/{os.getpid()}/children"), flush=True)

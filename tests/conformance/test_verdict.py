@@ -8,10 +8,13 @@ from collections import Counter
 import pytest
 
 from dnnl_ffi import ArgumentError, conformance
-from dnnl_ffi.conformance import _judge, _pool, _pytest, _run
-from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._pool import Target
-from dnnl_ffi.conformance._summary import has_failed
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi.conformance.report.summary import has_failed
+from dnnl_ffi.conformance.runner import judge
+from dnnl_ffi.conformance.runner import pool as _pool
+from dnnl_ffi.conformance.runner import pytest_parameters as _pytest
+from dnnl_ffi.conformance.runner import run as _run
+from dnnl_ffi.conformance.runner.pool import Target
 from dnnl_ffi.replay import benchdnn
 
 
@@ -92,7 +95,7 @@ def test_a_failure_that_does_not_come_back_still_fails_the_run(run, monkeypatch,
 
 
 def test_past_the_limit_a_failure_costs_one_more_run_and_is_still_reported(run, monkeypatch):
-    monkeypatch.setattr(_judge, "MAX_SEARCHES", 0)
+    monkeypatch.setattr(judge, "MAX_SEARCHES", 0)
     jobs, add = [], _pool.Pool.add
     monkeypatch.setattr(_pool.Pool, "add", lambda pool, job: (jobs.append(job), add(pool, job)))
     [failure] = failures(results := run("poison", 2, 7, 3))
@@ -166,5 +169,5 @@ def test_a_worker_that_cannot_fork_is_started_anew(spoiler, monkeypatch):
     monkeypatch.setenv("SPOIL", "poison-error")
     monkeypatch.setenv("SPOILER", spoiler)
     with _pool.Pool(Target(threads=2, acl=True), "tests.conformance.unforked:check", timeout=120) as pool:
-        first, second = (results[-1] for _, results in _judge.Judge(pool).run([case(7), case(3)]))
+        first, second = (results[-1] for _, results in judge.Judge(pool).run([case(7), case(3)]))
     assert (first["reproduces"], second["status"]) == ("alone", "passed")

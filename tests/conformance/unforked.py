@@ -3,7 +3,7 @@
 import os
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.conformance._check import check
+from dnnl_ffi.conformance.vendors.onednn import check
 
 __all__ = ["check", "open_acl"]
 

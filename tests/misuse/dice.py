@@ -9,13 +9,13 @@ import string
 import numpy as np
 
 import dnnl_ffi as dnnl
-from dnnl_ffi import _arrays, _scratch, memory
+from dnnl_ffi._core import arrays, memory, scratch
 
 SIZES = (1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 16, 17, 32)
 TYPES = ("f32", "f32", "bf16", "f16", "s8", "u8", "s32")
 DTYPES = {"f32": "f4", "f16": "f2", "f64": "f8", "s32": "i4", "s8": "i1", "u8": "u1"}
 with contextlib.suppress(dnnl.UnimplementedError):  # without ml_dtypes
-    DTYPES["bf16"] = _arrays.dtype_of("bf16")
+    DTYPES["bf16"] = arrays.dtype_of("bf16")
 _X = np.ones((2, 3, 4), np.float32)
 JUNK = (
     *(None, True, False, ..., object(), print, float, np.float32, np.dtype("c8"), 1j, b"", b"1234", bytearray(3)),
@@ -136,8 +136,8 @@ class Dice(random.Random):
     def _fenced_bytes(self, size, zeroed=False):
         """Zeros past which a kernel cannot read far, or write at all, unnoticed."""
         if size > _MOST_FENCED:
-            return _arrays.aligned_bytes(size, zeroed=zeroed)
-        page, line = mmap.PAGESIZE, _arrays.ALIGNMENT
+            return arrays.aligned_bytes(size, zeroed=zeroed)
+        page, line = mmap.PAGESIZE, arrays.ALIGNMENT
         whole = np.frombuffer(mmap.mmap(-1, (size + 2 * line) // page * page + 3 * page, mmap.MAP_PRIVATE), np.uint8)
         for edge in (whole, whole[-page:]):
             assert not _mprotect(ctypes.c_void_p(edge.ctypes.data), ctypes.c_size_t(page), 0)
@@ -150,8 +150,8 @@ class Dice(random.Random):
 
     def __enter__(self):
         """Put fences around the package's own buffers, so that an overrun shows in the case that caused it."""
-        memory.aligned_bytes = _scratch.aligned_bytes = self._fenced_bytes
-        _scratch._idle.clear()
+        memory.aligned_bytes = scratch.aligned_bytes = self._fenced_bytes
+        scratch._idle.clear()
         return self
 
     def __exit__(self, *_):

@@ -111,7 +111,7 @@ def test_cells_keep_their_output_and_leak_nothing(execute):
         time.sleep(1)  # the kernel reads descriptor 1 on another thread
     """
     progress = """
-        from dnnl_ffi import _progress
+        from dnnl_ffi._common import progress as _progress
 
         shown, publish = [], get_ipython().display_pub.publish
         get_ipython().display_pub.publish = lambda data, **rest: (shown.append(data), publish(data, **rest))

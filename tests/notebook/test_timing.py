@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import dnnl_ffi as dnnl
-from dnnl_ffi import _progress, ops, post_ops, timing
+from dnnl_ffi import ops, post_ops
+from dnnl_ffi._common import progress
+from dnnl_ffi.notebook import timing
 from tests.test_ops import describe
 
 pytestmark = pytest.mark.filterwarnings("ignore::dnnl_ffi.DefectWarning")
@@ -95,7 +97,7 @@ def test_a_kernel_that_cannot_be_checked_keeps_its_row(monkeypatch):
 
 
 def test_long_work_shows_progress_and_clears_it(monkeypatch, capsys):
-    monkeypatch.setattr(_progress, "_INTERVAL_SECONDS", 0.001)
+    monkeypatch.setattr(progress, "_INTERVAL_SECONDS", 0.001)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     threads = threading.active_count()
     dnnl.time_implementations(pooling(), seconds=0.02, progress=False)
@@ -111,7 +113,7 @@ def test_long_work_shows_progress_and_clears_it(monkeypatch, capsys):
 def test_a_log_gets_whole_lines_and_none_for_quick_work(monkeypatch, capsys):
     dnnl.time_implementations(pooling(), seconds=0)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr(_progress, "_LOG_INTERVAL_SECONDS", 0.001)
+    monkeypatch.setattr(progress, "_LOG_INTERVAL_SECONDS", 0.001)
     dnnl.time_implementations(pooling(), seconds=0.05)
     err = capsys.readouterr().err
     assert "timing " in err and "\r" not in err and "\n\n" not in err and err.endswith("]\n")

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
+from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi.cli import main
-from dnnl_ffi.conformance._case import Tensor
 from dnnl_ffi.conformance._kind import Draw
 from dnnl_ffi.conformance._kinds import KINDS
 from dnnl_ffi.replay import benchdnn

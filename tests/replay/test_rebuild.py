@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.conformance._case import Tensor
+from dnnl_ffi._cases.case import Tensor
+from dnnl_ffi._cases.read_tensors import UnsupportedError
 from dnnl_ffi.conformance._kind import Draw
 from dnnl_ffi.conformance._kinds import KINDS
-from dnnl_ffi.conformance._read_tensors import UnsupportedError
 from dnnl_ffi.replay import benchdnn
 from dnnl_ffi.replay._measure import bind, describe
 from dnnl_ffi.replay._rebuild import rebuild

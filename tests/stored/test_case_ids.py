@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from dnnl_ffi.conformance import _suites
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance._kind import Stream
 from dnnl_ffi.conformance._kinds import KINDS, acl_cases
+from dnnl_ffi.conformance.runner import suites
 
 RELEASED = json.loads(Path(__file__).with_name("case-ids-0.1.0.json").read_text())
 
@@ -26,12 +26,12 @@ def digest(text, length):
 
 
 def require_released_ids(name, monkeypatch):
-    monkeypatch.setattr(_suites, "_drawn", functools.cache(_suites._drawn))  # so that each case is drawn only once
+    monkeypatch.setattr(suites, "_drawn", functools.cache(suites._drawn))  # so that each case is drawn only once
     acl = name == "acl"
     source, others = acl_cases.CASES if acl else KINDS[name], set()
     for suite, released in RELEASED[name].items():
-        ids = {case.id for case in _suites.suite_cases(suite, [] if acl else [name], acl)}
-        drawn = [_suites._drawn(source.draw, f"{source.name} {number}").id for number in range(released["drawn"])]
+        ids = {case.id for case in suites.suite_cases(suite, [] if acl else [name], acl)}
+        drawn = [suites._drawn(source.draw, f"{source.name} {number}").id for number in range(released["drawn"])]
         assert digest(" ".join(drawn), 16) == released["digest"], "a released draw changed: add a Stream instead"
         assert ids.issuperset(drawn), f"the {suite} suite draws fewer cases"
         others |= set(released["others"].split())
@@ -51,10 +51,10 @@ def test_what_an_id_leaves_out_means_the_same():
 
 
 def test_a_new_stream_adds_cases_and_moves_none(monkeypatch):
-    before = {case.id for case in _suites.suite_cases("smoke", ["lrn"])}
+    before = {case.id for case in suites.suite_cases("smoke", ["lrn"])}
     streams = [Stream("more", KINDS["lrn"].draw, (5, 5, 5))]
     monkeypatch.setitem(KINDS, "lrn", dataclasses.replace(KINDS["lrn"], streams=[*KINDS["lrn"].streams, *streams]))
-    assert len({case.id for case in _suites.suite_cases("smoke", ["lrn"])} - before) == 5
+    assert len({case.id for case in suites.suite_cases("smoke", ["lrn"])} - before) == 5
     require_released_ids("lrn", monkeypatch)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance
 from dnnl_ffi.cli import main
-from dnnl_ffi.conformance._suites import find_case
+from dnnl_ffi.conformance.runner.suites import find_case
 
 REPORT = Path(__file__).with_name("conformance-1.json")
 

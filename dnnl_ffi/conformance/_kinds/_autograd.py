@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
+from dnnl_ffi._core.arrays import Array
 
 _order = itertools.count()
 

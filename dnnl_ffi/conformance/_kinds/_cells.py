@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.attributes import values_and_axes
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.attributes import values_and_axes
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Expected, Skip
 from dnnl_ffi.conformance._kinds._autograd import Node, gradients
 

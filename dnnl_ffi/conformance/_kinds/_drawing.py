@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Draw, small_integers
-from dnnl_ffi.memory_desc import MemoryDesc
 
 FLOATS = ("f32",) * 10 + ("bf16", "f16")
 INT8 = ("s8", "u8")

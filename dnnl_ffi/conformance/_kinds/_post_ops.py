@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._arrays import Array, dtype_of
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.attributes import values_and_axes
-from dnnl_ffi.conformance._case import Tensor
+from dnnl_ffi._cases.case import Tensor
+from dnnl_ffi._core.arrays import Array, dtype_of
+from dnnl_ffi._core.attributes import values_and_axes
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas import elementwise
 from dnnl_ffi.conformance._formulas.bounded import ULP, Bounded, as_float32
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Draw, Expected
 from dnnl_ffi.conformance._kinds._drawing import draw_broadcast, nonzero, plain_layouts
-from dnnl_ffi.memory_desc import MemoryDesc
 
 _REASON = "each step of the formula may round to f32, exp, tanh, erf and pow may be 8 units off, and log 2**-17"
 _NOT_FINITE = "NaN, infinities, overflow and arguments outside a function's domain do not give NumPy's results"

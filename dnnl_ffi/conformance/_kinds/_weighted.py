@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas.bounded import ULP, Bounded, sum_of_products
 from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Skip
 from dnnl_ffi.conformance._kinds._drawing import FLOATS, INT8, draw_float_fill, draw_scale, given, numbers
@@ -23,7 +24,6 @@ from dnnl_ffi.conformance._kinds._post_ops import (
     summand,
     zero_point_of,
 )
-from dnnl_ffi.memory_desc import MemoryDesc
 
 DOCUMENTED = ("int8-products-saturate", "int8-weights-halved")
 _F16_ROUNDING = 2.0**-11

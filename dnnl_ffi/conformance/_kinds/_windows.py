@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Expected
 from dnnl_ffi.conformance._kinds._post_ops import finish
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dnnl_ffi.conformance._case import ACL_POOLING, Case, Tensor
+from dnnl_ffi._cases.case import ACL_POOLING, Case, Tensor
 from dnnl_ffi.conformance._kind import Draw, Source
 
 

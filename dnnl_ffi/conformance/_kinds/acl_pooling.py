@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from acl_ffi._problem import Axis, Problem
-from dnnl_ffi._arrays import Array
+from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.conformance._kind import EPSILON, Allowance, Expected
 
 _STEPS = "ACL's 8-bit kernels round in their own ways: its own tests allow 1 step, and requantizing rounds again"

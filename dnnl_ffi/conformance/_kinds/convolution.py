@@ -6,9 +6,9 @@ import functools
 import math
 from collections.abc import Iterator
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas.convolution import Correlation
 from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Kind
 from dnnl_ffi.conformance._kinds import _weighted

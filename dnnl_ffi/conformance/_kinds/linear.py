@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Kind, Skip
 from dnnl_ffi.conformance._kinds import _weighted
 from dnnl_ffi.conformance._kinds._drawing import CHANNELS, draw_broadcast, draw_float_fill, plain_layouts

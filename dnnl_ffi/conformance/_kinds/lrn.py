@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas.bounded import ULP, Bounded, as_float32
 from dnnl_ffi.conformance._formulas.normalization import lrn, lrn_gradient
 from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Kind

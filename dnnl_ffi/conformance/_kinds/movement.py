@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas import movement as formulas
 from dnnl_ffi.conformance._formulas.bounded import Bounded
 from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Kind
@@ -25,7 +26,6 @@ from dnnl_ffi.conformance._kinds._drawing import (
     numbers,
 )
 from dnnl_ffi.conformance._kinds._post_ops import dequantized, draw_post_ops, expect, fill_post_ops, finished
-from dnnl_ffi.memory_desc import MemoryDesc
 
 _TYPES = ("f32", "f32", "f32", "bf16", "f16", "s32", *INT8)
 _WEIGHT_LAYOUTS = {

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas import normalization as formulas
 from dnnl_ffi.conformance._formulas.bounded import Bounded, as_float32, if_positive
 from dnnl_ffi.conformance._formulas.elementwise import prelu, sqrt
@@ -30,7 +31,6 @@ from dnnl_ffi.conformance._kinds._drawing import (
     plain_layouts,
 )
 from dnnl_ffi.conformance._kinds._post_ops import dequantized, draw_post_ops, expect, fill_post_ops, finished
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 class _View(NamedTuple):

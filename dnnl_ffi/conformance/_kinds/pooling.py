@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import dtype_of
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Draw, Kind, small_integers
 from dnnl_ffi.conformance._kinds._post_ops import draw_post_ops, fill_post_ops
 from dnnl_ffi.conformance._kinds._windows import pooled
-from dnnl_ffi.memory_desc import MemoryDesc
 
 _LAYOUTS = ("nc{}", "n{}c", "n{}c", "nC{}8c", "nC{}16c")
 

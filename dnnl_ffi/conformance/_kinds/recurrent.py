@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Draw, Kind
 from dnnl_ffi.conformance._kinds._cells import network, weights_factor
-from dnnl_ffi.memory_desc import MemoryDesc
 
 _DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
 _STATES = ("src_iter", "dst_iter")

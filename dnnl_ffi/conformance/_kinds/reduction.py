@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Draw, Expected, Kind, small_integers
 from dnnl_ffi.conformance._kinds._post_ops import draw_post_ops, fill_post_ops, finish
-from dnnl_ffi.memory_desc import MemoryDesc
 
 _NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
 _CONSTANT_FILLS = {"all-100": 100.0, "all-255": 255.0, "all-1": 1.0}

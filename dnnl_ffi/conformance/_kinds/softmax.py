@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas.bounded import Bounded
 from dnnl_ffi.conformance._formulas.normalization import softmax, softmax_gradient
 from dnnl_ffi.conformance._kind import Arrays, Draw, Expected, Kind
 from dnnl_ffi.conformance._kinds._drawing import FLOATS, INT8, draw_dims, draw_float_fill, draw_layout, given, numbers
 from dnnl_ffi.conformance._kinds._post_ops import dequantized, draw_post_ops, expect, fill_post_ops, finished
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _draw(draw: Draw) -> Case:

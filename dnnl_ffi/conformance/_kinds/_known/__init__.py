@@ -10,8 +10,7 @@ from __future__ import annotations
 
 import functools
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._compare import agrees
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known import (
     aarch64,
@@ -25,6 +24,7 @@ from dnnl_ffi.conformance._kinds._known import (
     pooling,
     recurrent,
 )
+from dnnl_ffi.conformance.runner.compare import agrees
 
 _MODULES = (convolution, elementwise, linear, movement, normalization, others, pooling, recurrent, additions, aarch64)
 MODELS = {defect: model for module in _MODULES for defect, model in module.MODELS.items()}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Tensor
+from dnnl_ffi._cases.case import Tensor
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.convolution import MODELS as _CONVOLUTION_MODELS
 from dnnl_ffi.conformance._kinds._known.parts import (

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acl_ffi._problem import Problem
-from dnnl_ffi._arrays import Array
-from dnnl_ffi.conformance._compare import agrees
+from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.conformance._kind import EPSILON, Arrays, Expected
 from dnnl_ffi.conformance._kinds._known.parts import Outputs, allowing
 from dnnl_ffi.conformance._kinds.acl_pooling import area, index_of_maximum, inside, neutral, pooled, positions, windows
+from dnnl_ffi.conformance.runner.compare import agrees
 
 
 class Failure(NamedTuple):

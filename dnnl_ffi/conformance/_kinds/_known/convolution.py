@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Tensor
+from dnnl_ffi._cases.case import Tensor
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     SUM,

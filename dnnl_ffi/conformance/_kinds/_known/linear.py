@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._arrays import dtype_of
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Tensor
+from dnnl_ffi._cases.case import Tensor
+from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     WRONG_DST,

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import dtype_of
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     SUM,

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.attributes import values_and_axes
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.attributes import values_and_axes
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._formulas.bounded import Bounded
 from dnnl_ffi.conformance._formulas.elementwise import exp, sqrt
 from dnnl_ffi.conformance._formulas.normalization import softmax, standardize, statistics
@@ -36,7 +37,6 @@ from dnnl_ffi.conformance._kinds._known.parts import (
 from dnnl_ffi.conformance._kinds._post_ops import expect
 from dnnl_ffi.defects._conditions import is_int8, vector_width
 from dnnl_ffi.defects._normalization import softmax_run
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _data(problem: Problem) -> dict[str, MemoryDesc]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import CACHED_WALK, Tensor
+from dnnl_ffi._cases.case import CACHED_WALK, Tensor
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     WRONG_DST,

@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, dtype_of
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.arrays import Array, dtype_of
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Allowance, Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._drawing import given
 from dnnl_ffi.defects._conditions import gapped
-from dnnl_ffi.memory_desc import MemoryDesc
 
 Outputs = dict[str, Expected]
 Model = Callable[[Reference, Problem, Arrays], Outputs]

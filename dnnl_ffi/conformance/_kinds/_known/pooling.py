@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array
-from dnnl_ffi._operation import Problem
-from dnnl_ffi.conformance._case import Case, Tensor
-from dnnl_ffi.conformance._compare import stored
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import EPSILON, LARGEST, Allowance, Arrays, Expected, Reference
 from dnnl_ffi.conformance._kinds._known.parts import (
     WRONG_DST,
@@ -29,9 +29,9 @@ from dnnl_ffi.conformance._kinds._known.parts import (
 from dnnl_ffi.conformance._kinds._post_ops import finish
 from dnnl_ffi.conformance._kinds._windows import Tap, Windows, backward, forward, windows_of, winners
 from dnnl_ffi.conformance._kinds.reduction import reduced_axes, reduced_count
+from dnnl_ffi.conformance.runner.compare import stored
 from dnnl_ffi.defects._conditions import is_int8
 from dnnl_ffi.defects._pooling import wrong_steps
-from dnnl_ffi.memory_desc import MemoryDesc
 
 
 def _wrapped_sum(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:

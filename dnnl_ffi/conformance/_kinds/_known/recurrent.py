@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._arrays import Array, dtype_of
-from dnnl_ffi._operation import Problem
+from dnnl_ffi._core.arrays import Array, dtype_of
+from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.conformance._kind import Arrays, Draw, Reference
 from dnnl_ffi.conformance._kinds._autograd import Node
 from dnnl_ffi.conformance._kinds._cells import Cell

@@ -1,0 +1,103 @@
+"""A problem described in plain data, which belongs to no build and survives JSON. Nothing here imports NumPy."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dnnl_ffi._common.lazy import cached_property
+
+ACL_POOLING = "AclPooling"  # the `op` of ACL's cases
+CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself, with the first one in the cache
+CELL_NAMES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
+
+
+class Tensor(NamedTuple):
+    """The arguments of a `MemoryDesc`. The sizes of the axes in `run_time` are withheld until execution."""
+
+    dims: Sequence[int]
+    data_type: str = "f32"
+    layout: str | Sequence[int] | None = None
+    run_time: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Case:
+    """One problem, and how to fill it."""
+
+    op: str
+    """The forward class in `dnnl_ffi.ops`."""
+    tensors: Mapping[str, Tensor]
+    """Its tensor fields. `srcs` are `src0`, `src1` and so on."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Its other fields."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `Attributes`. A post-op is its fields and its `kind`, such as `{"kind": "Sum", "scale": 2}`, and
+    a `PerAxis` is `{"values": ..., "axes": ...}`."""
+    backward: str | None = None
+    """The backward class, if that is what is tested. The forward is then made for training."""
+    backward_tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    backward_settings: Mapping[str, Any] = field(default_factory=dict)
+    skipped_kernels: Sequence[str] = ()
+    """Kernels with one of these in their name are not tried."""
+    in_place: Mapping[str, str] = field(default_factory=dict)
+    """For an output, the input whose buffer it takes."""
+    fill: str = "plain"
+    """Which data to use. Every kind knows `plain`."""
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    """For a tensor that is a submemory, how many indices of its first axis come before it in the whole."""
+    packed_from: Mapping[str, str] = field(default_factory=dict)
+    """For weights that the library lays out, the layout that it gets them in."""
+
+    @property
+    def is_acl(self) -> bool:
+        return self.op == ACL_POOLING
+
+    @property
+    def primitive(self) -> str:
+        name = _snake_case(self.op.removesuffix("Forward").removeprefix("Acl"))
+        return CELL_NAMES.get(name, name)
+
+    @cached_property
+    def id(self) -> str:
+        """What a reader wants to know first, then a digest of everything."""
+        first = next(iter(self.tensors.values()))
+        words = [
+            "acl" if self.is_acl else None,
+            self.primitive,
+            _snake_case(self.backward[self.backward.find("Backward") :]) if self.backward else None,
+            self.settings.get("algorithm"),
+            first.data_type,
+            first.layout if isinstance(first.layout, str | None) else "strided",
+            "x".join(map(str, first.dims)),
+            None if self.fill == "plain" else self.fill,
+            hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:8],
+        ]
+        return "-".join(str(word) for word in words if word)
+
+    def whole(self, role: str) -> tuple[Tensor, tuple[int, ...]]:
+        """The tensor that a submemory is part of, and where in it the part starts."""
+        tensor, offset = self.tensors[role], self.offsets[role]
+        first, *rest = tensor.dims
+        return tensor._replace(dims=(offset + first, *rest)), (offset, *[0] * len(rest))
+
+    def to_json(self) -> dict[str, Any]:
+        """Fields at their defaults are left out, so that a new field changes no id."""
+        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+        return {name: value for name, value in values if value and value != "plain"}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Case:
+        tensors = {
+            name: {role: Tensor(*tensor) for role, tensor in fields.get(name, {}).items()}
+            for name in ("tensors", "backward_tensors")
+        }
+        return cls(**{**fields, **tensors})
+
+
+def _snake_case(name: str) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of oneDNN: argument checks, files, progress and tables."""

@@ -1,0 +1,1 @@
+"""The object level: libraries, memory, descriptors, attributes and primitives."""

@@ -1,0 +1,108 @@
+"""NumPy arrays as the library needs them: their data types, their addresses, and new ones."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any, TypeAlias
+
+import _cffi_backend
+import numpy as np
+from numpy.typing import NDArray
+
+from dnnl_ffi._common.checks import brief
+from dnnl_ffi._common.symbol import as_symbol
+from dnnl_ffi._generated.enums import DataType
+from dnnl_ffi.errors import ArgumentTypeError, OutOfMemoryError, UnimplementedError
+
+Array: TypeAlias = NDArray[Any]
+
+ALIGNMENT = 64
+# The kernel may promise more than this, and then kill the process when it is used.
+MOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+_NUMPY_NAMES = {"f32": "float32", "f16": "float16", "s32": "int32", "s8": "int8", "u8": "uint8", "f64": "float64"}
+_ML_DTYPES_NAMES = {"bf16": "bfloat16", "f8_e5m2": "float8_e5m2", "f8_e4m3": "float8_e4m3fn"}
+_DATA_TYPES = {name: DataType[ours] for ours, name in (_NUMPY_NAMES | _ML_DTYPES_NAMES).items()}
+
+ffi: Any = _cffi_backend.FFI()  # `char *` is the same type in every FFI
+
+
+def data_type_of(name: str, dtype: np.dtype[Any]) -> DataType:
+    found = _DATA_TYPES.get(dtype.type.__name__) or _DATA_TYPES.get(dtype.name)
+    if found is None:
+        cure = "int32" if dtype.kind in "iu" else "uint8" if dtype.kind == "b" else "float32"
+        raise ArgumentTypeError(f"{name} is {dtype}, which oneDNN lacks: convert it with {name}.astype(np.{cure})")
+    return found
+
+
+def as_data_type(name: str, value: Any) -> DataType:
+    """oneDNN's name for a data type, from that name or from NumPy's type."""
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        try:
+            return data_type_of(name, np.dtype(value))
+        except TypeError:
+            raise ArgumentTypeError(f"{name} is {brief(value)}, which oneDNN lacks: try 'f32' or 's32'") from None
+    return as_symbol(name, _DATA_TYPES.get(value, value) if isinstance(value, str) else value, DataType)
+
+
+def dtype_of(data_type: str) -> np.dtype[Any]:
+    if data_type in _NUMPY_NAMES:
+        return np.dtype(_NUMPY_NAMES[data_type])
+    if data_type not in _ML_DTYPES_NAMES:
+        raise UnimplementedError(f"NumPy has no type for {data_type}: reorder it to f32 or s32")
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise UnimplementedError(f"NumPy has no type for {data_type} until you `pip install ml_dtypes`") from None
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES_NAMES[data_type]))
+    return dtype
+
+
+def as_array(name: str, value: Any) -> Array:
+    """A view of an array, a DLPack tensor or a buffer. It never copies."""
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and hasattr(value, "mask"):
+            raise ArgumentTypeError(f"{name} is a masked array, and oneDNN has no masks: pass {name}.filled(value)")
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            cure = "pass a CPU tensor of a type that NumPy has (in PyTorch, .detach().cpu().float())"
+            raise ArgumentTypeError(f"{name} cannot be shared by DLPack ({error}): {cure}") from None
+    try:
+        return np.asarray(value if isinstance(value, np.generic) else memoryview(value))
+    except (TypeError, ValueError):
+        cure = f"convert it with np.asarray({name}, np.float32)"
+        raise ArgumentTypeError(f"{name} must be an array, not {brief(value)}: {cure}") from None
+
+
+def pointer(array: Array) -> Any:
+    """The address of the first element, as a `char *`. The caller keeps the array alive."""
+    if array.flags.c_contiguous:
+        return ffi.from_buffer(array)
+    return ffi.cast("char *", array.__array_interface__["data"][0])
+
+
+def address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def new_array(shape: tuple[int, ...], dtype: Any, *, zeroed: bool = False) -> Array:
+    """`np.empty` or `np.zeros` that fails at once, with our error, for what the machine cannot hold."""
+    try:
+        array: Array = (np.zeros if zeroed else np.empty)(shape, dtype)  # no page is touched yet
+        if array.nbytes <= MOST_BYTES:
+            return array
+    except (MemoryError, ValueError):
+        pass
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raise OutOfMemoryError(f"cannot allocate {size:,} bytes for shape {shape}: work on smaller pieces")
+
+
+def aligned_bytes(size: int, *, zeroed: bool = False) -> Array:
+    """Bytes that start on a cache line, with one more line after them for kernels that load whole vectors."""
+    whole = new_array((size + 2 * ALIGNMENT,), np.uint8, zeroed=zeroed)
+    start = -address(pointer(whole)) % ALIGNMENT
+    return whole[start : start + size]

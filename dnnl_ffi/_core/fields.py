@@ -1,0 +1,94 @@
+"""Frozen dataclasses that check and normalise each field by its annotation."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from dnnl_ffi._common import checks
+from dnnl_ffi._common.symbol import as_symbol
+from dnnl_ffi._core.arrays import Array, as_array, as_data_type
+from dnnl_ffi._core.library import Library, require_same
+from dnnl_ffi._core.memory import Memory
+from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
+from dnnl_ffi._generated.enums import Algorithm, FpmathMode, NormalizationFlag, PropKind, RnnDirection
+from dnnl_ffi.errors import ArgumentTypeError
+
+Tensor: TypeAlias = MemoryDesc | Memory | Array
+Ints: TypeAlias = int | Sequence[int]
+
+_MOST_SOURCES = 1000  # DNNL_ARG_MULTIPLE_SRC has room for 1024
+
+
+def _flags(name: str, value: Any) -> tuple[NormalizationFlag, ...]:
+    names = [value] if isinstance(value, str) else checks.as_sequence(name, value)
+    return tuple(sorted({as_symbol(name, flag, NormalizationFlag) for flag in names}))
+
+
+def _floats(name: str, value: Any) -> tuple[float, ...]:
+    return tuple(checks.as_float(name, item) for item in checks.as_sequence(name, value, _MOST_SOURCES))
+
+
+_CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
+    "bool": checks.as_bool,
+    "int": checks.as_int,
+    "float": checks.as_float,
+    "Ints": checks.as_ints,
+    "Sequence[float]": _floats,
+    "Sequence[NormalizationFlag | str]": _flags,
+    "DataType | str": as_data_type,
+    "FpmathMode | str": lambda name, value: as_symbol(name, value, FpmathMode),
+    "PropKind | str": lambda name, value: as_symbol(name, value, PropKind),
+    "RnnDirection | str": lambda name, value: as_symbol(name, value, RnnDirection),
+}
+
+
+class Checked:
+    """A field whose annotation has no converter here is left to the subclass."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    _algorithms: ClassVar[str] = ""  # the prefix of the algorithms that it takes, which users may leave out
+
+    def __post_init__(self) -> None:
+        library = self._library
+        for field in dataclasses.fields(self):
+            name, value, kind = field.name, getattr(self, field.name), str(field.type)
+            if value is None and kind.endswith(" | None"):
+                continue
+            kind = kind.removesuffix(" | None")
+            if kind == "Tensor":
+                value = _as_desc(name, value, library)
+            elif kind == "Sequence[Tensor]":
+                value = tuple(_as_desc(name, item, library) for item in checks.as_sequence(name, value, _MOST_SOURCES))
+            elif kind == "Algorithm | str":
+                value = self._as_algorithm(name, value)
+            elif kind in _CONVERTERS:
+                value = _CONVERTERS[kind](name, value)
+            object.__setattr__(self, name, value)
+
+    @property
+    def _library(self) -> Library | None:
+        """The library of the first field that has one. Arrays in other fields are described for it."""
+        for value in vars(self).values():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                library = getattr(item.desc if isinstance(item, Memory) else item, "library", None)
+                if isinstance(library, Library):
+                    return library
+        return None
+
+    def _as_algorithm(self, name: str, value: object) -> Algorithm:
+        prefix = self._algorithms
+        choices = [member.removeprefix(prefix) for member in Algorithm.__members__ if member.startswith(prefix)]
+        short = value.removeprefix(prefix) if isinstance(value, str) else value
+        return Algorithm[prefix + checks.as_choice(name, short, choices)]
+
+
+def _as_desc(name: str, value: Any, library: Library | None) -> MemoryDesc:
+    if isinstance(value, tuple | list):
+        raise ArgumentTypeError(f"{name} must be a MemoryDesc or an array: pass MemoryDesc(dims), not dims alone")
+    desc = value.desc if isinstance(value, Memory) else value
+    if not isinstance(desc, MemoryDesc):
+        return describe_array(name, as_array(name, value), library)
+    require_same(name, desc.library, library or desc.library)
+    return desc

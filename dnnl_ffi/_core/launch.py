@@ -1,0 +1,86 @@
+"""The one place that calls `dnnl_primitive_execute`. It checks nothing: its callers have."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from dnnl_ffi import defects
+from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core.arrays import aligned_bytes
+from dnnl_ffi._core.memory import Memory
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.primitive_desc import PrimitiveDesc
+from dnnl_ffi._core.runtime import Stream
+from dnnl_ffi._native.signals import holding_signals
+from dnnl_ffi.defects._signals import moves_its_stack
+
+
+class Launch:
+    """A primitive with an argument list whose buffers can be swapped. It serves one thread at a time."""
+
+    def __init__(
+        self, desc: PrimitiveDesc, primitive: Any, tensors: Sequence[tuple[int, MemoryDesc]], stream: Stream
+    ) -> None:
+        library = desc.library
+        abi = self._abi = library._abi
+        c = abi.c
+        self._doing, self._threads = f"execute {desc._problem.name}", desc._threads
+        if library.threading == "threadpool":  # its recurrent cells insist on one
+            self._doing += " without a thread pool (use an OpenMP build)"
+        threads = library._threads
+        self._requested, self._is_dynamic, self._with_threads = threads.requested, threads.is_dynamic, threads.call
+        self._execute, self._point = c.dnnl_primitive_execute, c.dnnl_memory_set_data_handle
+        if defects.guarded() and moves_its_stack(desc._problem, desc.kind, desc.implementation):
+            self._execute = functools.partial(holding_signals, threads, desc._threads, self._execute)
+
+        def unbound(desc: MemoryDesc) -> Any:
+            return abi.make("memory", c.dnnl_memory_create, desc.handle, library._engine, abi.ffi.NULL)
+
+        self._memories = [unbound(tensor) for _, tensor in tensors]
+        arguments = [(number, memory) for (number, _), memory in zip(tensors, self._memories, strict=True)]
+        self._constants = []
+        for number, values in desc._bound.constants.items() if desc._bound else ():
+            padded = aligned_bytes(values.nbytes, zeroed=True).view(values.dtype)  # kernels load whole vectors
+            padded[:] = values
+            self._constants.append(Memory(padded, library=library))
+            arguments.append((number, self._constants[-1].handle))
+        scratchpad = desc.scratchpad_desc
+        self._scratchpad_size = scratchpad.size if scratchpad else 0
+        if scratchpad:
+            self._scratchpad = unbound(scratchpad)
+            arguments.append((c.DNNL_ARG_SCRATCHPAD, self._scratchpad))
+        self._stream = stream
+        self._call = primitive, stream.handle, len(arguments), abi.ffi.new("dnnl_exec_arg_t[]", arguments)
+
+    def point(self, pointers: Sequence[Any]) -> None:
+        for index, memory in enumerate(self._memories):
+            self._point(memory, pointers[index])
+
+    def keep_scratchpad(self) -> None:
+        """Stop borrowing a scratchpad for each run."""
+        if self._scratchpad_size:
+            self._kept = _scratch.Scratch(self._scratchpad_size)
+            self._point(self._scratchpad, self._kept.pointer)
+            self._scratchpad_size = 0
+
+    def disarm(self) -> None:
+        """For when there is nothing to write: some kernels do not expect that, and crash."""
+        self._execute = lambda *_: 0
+
+    def run(self) -> None:
+        scratch = None
+        if self._scratchpad_size:
+            scratch = _scratch.borrow(self._scratchpad_size)
+            self._point(self._scratchpad, scratch.pointer)
+        # Kernels divide their work and their scratchpad by the thread count at creation. With fewer threads they leave
+        # work undone, and with more they overrun the scratchpad.
+        if self._requested() == self._threads and not self._is_dynamic():
+            status = self._execute(*self._call)
+        else:
+            status = self._with_threads(self._threads, self._execute, *self._call)
+        if scratch:
+            _scratch.give_back(scratch)
+        if status:
+            self._abi.check(status, self._doing)

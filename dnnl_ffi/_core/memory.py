@@ -1,0 +1,157 @@
+"""Memory: a descriptor with the bytes that it describes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._core.arrays import Array, address, aligned_bytes, as_array, dtype_of, new_array, pointer
+from dnnl_ffi._core.library import Library, library_or_default, require_same
+from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
+
+
+class Memory:
+    """A tensor in any layout. It keeps whatever owns its bytes alive.
+
+    - `Memory(array)` shares a NumPy array, a DLPack tensor or a buffer, without a copy.
+    - `Memory(desc)` allocates zeros.
+    - `Memory(desc, buffer)` reads the bytes of a contiguous array, a buffer or another Memory as `desc` says.
+
+    >>> memory = dnnl.Memory(dnnl.MemoryDesc((1, 3, 1, 2), "f32", "nChw8c"))
+    >>> memory.write(np.arange(6, dtype=np.float32).reshape(1, 3, 1, 2))
+    >>> memory.numpy().ravel().tolist()
+    [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]
+    >>> memory.bytes.view(np.float32)[:10].tolist()
+    [0.0, 2.0, 4.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 3.0]
+    """
+
+    _packed = False  # whether a primitive has had it as an output
+
+    def __init__(self, source: Any, buffer: Any = None, *, library: Library | None = None) -> None:
+        if isinstance(source, MemoryDesc):
+            if library is not None:
+                require_same("source", source.library, library_or_default(library))
+            if source.format_kind == "any" or None in source.dims:
+                raise ArgumentError(f"source is {source!r}, which has no size: take it from the PrimitiveDesc")
+            self._adopt(source, aligned_bytes(source.size, zeroed=True) if buffer is None else _bytes(buffer, source))
+        elif buffer is None:
+            array = as_array("source", source)
+            self._adopt(describe_array("source", array, library), array)
+        else:
+            raise ArgumentTypeError("source must be a MemoryDesc when there is a buffer")
+
+    def _adopt(self, desc: MemoryDesc, owner: Array) -> None:
+        # A view of our own: its shape cannot be changed under us, and it stops the owner from being resized.
+        self._desc, self._owner = desc, owner.view()
+        self._pointer = pointer(self._owner)
+        self._address = address(self._pointer)
+
+    @classmethod
+    def _over(cls, desc: MemoryDesc, array: Array) -> Memory:
+        """Unchecked: `array` is known to lie as `desc` says."""
+        memory = cls.__new__(cls)
+        memory._adopt(desc, array)
+        return memory
+
+    @property
+    def desc(self) -> MemoryDesc:
+        """Its dimensions, data type and layout."""
+        return self._desc
+
+    @property
+    def writable(self) -> bool:
+        """Whether it can be an output."""
+        return bool(self._owner.flags.writeable)
+
+    @property
+    def bytes(self) -> Array:
+        """Its `desc.size` bytes as they lie, padding and gaps included: a `uint8` view."""
+        first = self._owner[(slice(1),) * self._owner.ndim].reshape(-1).view(np.uint8)
+        return np.lib.stride_tricks.as_strided(first, (self._desc.size,), (1,))
+
+    @cached_property
+    def handle(self) -> Any:
+        """The raw `dnnl_memory_t`, valid while this object lives."""
+        library = self._desc.library
+        create = library.c.dnnl_memory_create
+        return library._abi.make("memory", create, self._desc.handle, library._engine, self._pointer)
+
+    def numpy(self) -> Array:
+        """The elements, with shape `desc.dims`: a view for a strided layout, a copy for a blocked one.
+
+        >>> x = np.zeros((2, 3), np.float32)
+        >>> np.shares_memory(dnnl.Memory(x).numpy(), x)
+        True
+        """
+        desc = self._desc
+        if not desc.inner_blocks:
+            return self._blocks()
+        padded = self._blocks().reshape(desc.padded_dims)
+        return padded[tuple(map(slice, desc.dims))].copy()
+
+    def write(self, array: Any) -> None:
+        """Copy in an array of shape `desc.dims` and the same data type, whatever the two layouts.
+
+        This uses NumPy alone. `ops.Reorder` is faster, converts types, and fills packed layouts too.
+
+        >>> memory = dnnl.Memory(dnnl.MemoryDesc((2,), "u8"))
+        >>> memory.write(np.array([1, 2], np.uint8))
+        """
+        desc, values, blocks = self._desc, as_array("array", array), self._blocks()
+        if values.shape != desc.dims:
+            raise ArgumentError(f"array has shape {values.shape}, but the memory has dims {desc.dims}")
+        if values.dtype.newbyteorder("=") != blocks.dtype:
+            raise ArgumentTypeError(f"array is {values.dtype}: pass array.astype('{blocks.dtype}')")
+        if not self.writable:
+            raise ArgumentError("the memory is read-only: make it from a writable array")
+        if desc.padded_dims != desc.dims:
+            padded = new_array(desc.padded_dims, blocks.dtype, zeroed=True)
+            padded[tuple(map(slice, desc.dims))] = values
+            values = padded
+        blocks[...] = values.reshape(blocks.shape)
+
+    def _blocks(self) -> Array:
+        """A view in which each blocked axis is split into its blocks."""
+        desc = self._desc
+        if desc.format_kind != "blocked":
+            raise UnimplementedError(f"{desc!r} is packed in a way that only oneDNN knows: keep the array it came from")
+        dtype = dtype_of(desc.data_type)
+        axes = [[outer] for outer in zip(desc._outer_dims, desc.strides, strict=True)]
+        step = 1
+        for axis, block in reversed(desc.inner_blocks):
+            axes[axis].insert(1, (block, step))
+            step *= block
+        shape, strides = zip(*(part for parts in axes for part in parts), strict=True)
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        steps = [stride * dtype.itemsize for stride in strides]
+        return np.ndarray(shape, dtype, self.bytes.data, desc.offset * dtype.itemsize, steps)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and self._desc.inner_blocks:
+            raise ArgumentError(f"{self._desc!r} is blocked, so it cannot become an array without a copy")
+        return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<Memory of {self._desc!r}, {self._desc.size:,} bytes{'' if self.writable else ', read-only'}>"
+
+    def _repr_html_(self) -> str:
+        return self._desc._repr_html_("Memory" if self.writable else "Memory, read-only")
+
+
+def _bytes(buffer: Any, desc: MemoryDesc) -> Array:
+    array = buffer.bytes if isinstance(buffer, Memory) else as_array("buffer", buffer)
+    if array.dtype.hasobject:
+        raise ArgumentTypeError("buffer holds Python objects: pass an array of numbers")
+    flat = array.transpose(np.argsort(array.strides)[::-1])
+    if not flat.flags.c_contiguous:
+        raise ArgumentError("buffer has gaps or is reversed: pass np.ascontiguousarray(buffer)")
+    if flat.nbytes < desc.size:
+        raise ArgumentError(f"buffer has {flat.nbytes:,} bytes, but {desc!r} needs {desc.size:,}")
+    itemsize = desc.library.c.dnnl_data_type_size(desc._data_type_number)
+    if desc.size and address(pointer(flat)) % itemsize:
+        raise ArgumentError(f"buffer does not start on a multiple of {itemsize} bytes: pass a copy")
+    return flat.reshape(-1).view(np.uint8)

@@ -1,0 +1,317 @@
+"""Memory descriptors: a tensor's dimensions, data type and layout."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from dnnl_ffi._common.checks import as_int, as_ints, as_sequence
+from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._common.tables import html_table
+from dnnl_ffi._core.arrays import Array, as_array, as_data_type, data_type_of
+from dnnl_ffi._core.library import Library, library_or_default
+from dnnl_ffi._generated.enums import DataType, FormatKind
+from dnnl_ffi.errors import ArgumentError
+
+_RUN_TIME = -(2**63)
+_MOST_ELEMENTS = 2**48
+CHANNELS_LAST = {3: "nwc", 4: "nhwc", 5: "ndhwc"}  # by rank
+
+
+class MemoryDesc:
+    """The dimensions, data type and layout of a tensor. Immutable and hashable.
+
+    `dims` are 1 to 12 sizes, in oneDNN's logical order whatever the layout: (N, C, H, W) for images. For matmul a
+    size may be None, and is then taken from the arguments at run time. `data_type` is oneDNN's name or NumPy's type.
+    `layout` is a format tag such as `nhwc` or `nChw8c`, strides in elements, `any` to let a primitive choose, or
+    None for row-major.
+
+    >>> desc = dnnl.MemoryDesc((1, 3, 4, 4), "f32", "nChw8c")
+    >>> desc
+    MemoryDesc((1, 3, 4, 4), 'f32', 'aBcd8b')
+    >>> desc.padded_dims, desc.size
+    ((1, 8, 4, 4), 512)
+    """
+
+    library: Library
+    """The build that it belongs to."""
+    handle: Any
+    """The raw descriptor, valid while this object lives."""
+
+    def __init__(
+        self,
+        dims: Sequence[int | None],
+        data_type: Any = "f32",
+        layout: str | Sequence[int] | None = None,
+        *,
+        library: Library | None = None,
+    ) -> None:
+        library = library_or_default(library)
+        abi = library._abi
+        sizes = _sizes("dims", dims, run_time=layout is None or isinstance(layout, str))
+        number = abi.number("dnnl_data_type_t", as_data_type("data_type", data_type))
+        if layout is None:
+            layout = string.ascii_lowercase[: len(sizes)]
+        if isinstance(layout, str):
+            how, last = "tag", abi.tag_number(layout)
+            doing = f"use layout {layout!r} for dims {tuple(dims)} (a tag fits one number of dims)"
+        else:
+            strides = _strides(layout, sizes)
+            how, last = "strides", abi.dims(strides)
+            doing = f"use layout {strides} for dims {sizes} (elements may not overlap)"
+        self._adopt(library, abi.make_desc(how, len(sizes), abi.dims(sizes), number, last, doing=doing))
+        self._tag = layout if _RUN_TIME in sizes and isinstance(layout, str) else None
+
+    def _adopt(self, library: Library, handle: Any) -> None:
+        self.library, self.handle, self._tag = library, handle, None
+        self._fields = library._abi.layout(handle)
+
+    @classmethod
+    def _from_handle(cls, library: Library, handle: Any) -> MemoryDesc:
+        desc = cls.__new__(cls)
+        desc._adopt(library, handle)
+        return desc
+
+    @classmethod
+    def from_array(cls, array: Any, *, library: Library | None = None) -> MemoryDesc:
+        """Describe an array, a DLPack tensor or a buffer as it lies in memory.
+
+        >>> dnnl.MemoryDesc.from_array(np.zeros((2, 5, 5, 3), np.uint8).transpose(0, 3, 1, 2))
+        MemoryDesc((2, 3, 5, 5), 'u8', 'acdb')
+        """
+        return describe_array("array", as_array("array", array), library)
+
+    @cached_property
+    def dims(self) -> tuple[Any, ...]:
+        """The size of each axis, or None for one given at run time."""
+        return _known(self._fields.dims)
+
+    @cached_property
+    def data_type(self) -> DataType:
+        """The type of the elements."""
+        return DataType[self._fields.data_type]
+
+    @property
+    def format_kind(self) -> FormatKind:
+        """`blocked` (strided layouts are too), `any`, or `opaque` for packed weights."""
+        return FormatKind[self._fields.format_kind]
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        """The step of each axis in elements, from one block to the next. Empty unless the kind is `blocked`."""
+        return _known(self._fields.strides)
+
+    @property
+    def inner_blocks(self) -> tuple[tuple[int, int], ...]:
+        """`(axis, size)` of each block, outermost first: `((1, 8),)` for `nChw8c`."""
+        return self._fields.inner_blocks
+
+    @property
+    def padded_dims(self) -> tuple[Any, ...]:
+        """`dims`, rounded up to whole blocks. The padding holds zeros."""
+        return _known(self._fields.padded_dims)
+
+    @property
+    def offset(self) -> int:
+        """The elements before the first one. Only a `submemory` has any."""
+        return self._fields.offset
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes that a buffer needs. It is 0 for `any` and for dims given at run time."""
+        if None in self.dims or 0 in self.dims:
+            return 0
+        size = int(self.library.c.dnnl_memory_desc_get_size(self.handle))
+        if self.format_kind != "blocked":
+            return size
+        # The library's own figure leaves out a submemory's offset, and is too small for some strides.
+        last = sum((count - 1) * stride for count, stride in zip(self._outer_dims, self.strides, strict=True))
+        elements = self.offset + last + math.prod(block for _, block in self.inner_blocks)
+        reach = elements * int(self.library.c.dnnl_data_type_size(self._data_type_number))
+        return max(size, reach) if self._is_dense and not self.offset else reach
+
+    @property
+    def layout(self) -> str | tuple[int, ...]:
+        """The format tag in oneDNN's generic letters (`acdb` for `nhwc`), or the strides where no tag fits."""
+        if self._tag or self.format_kind != "blocked":
+            return self._tag or str(self.format_kind)
+        if not self._is_dense:
+            return self.strides
+        letters, blocked = string.ascii_lowercase, {axis for axis, _ in self.inner_blocks}
+        outer = "".join(letters[axis].upper() if axis in blocked else letters[axis] for axis in self._order)
+        return outer + "".join(f"{block}{letters[axis]}" for axis, block in self.inner_blocks)
+
+    def reshape(self, dims: Sequence[int]) -> MemoryDesc:
+        """The same memory with other dims, where the layout allows that.
+
+        >>> dnnl.MemoryDesc((2, 3, 4)).reshape((6, 4))
+        MemoryDesc((6, 4), 'f32', 'ab')
+        """
+        sizes = _sizes("dims", dims)
+        if None not in self.dims and math.prod(sizes) != math.prod(self.dims):
+            raise ArgumentError(f"dims {sizes} do not have the number of elements of {self!r}")
+        doing = f"reshape {self!r} to dims {sizes} without moving its elements"
+        desc = self._derive("reshape", len(sizes), self.library._abi.dims(sizes), doing=doing)
+        if 0 not in sizes and desc._padded_elements != self._padded_elements:
+            raise ArgumentError(f"cannot {doing}: its padding has to stay")
+        return desc
+
+    def permute_axes(self, permutation: Sequence[int]) -> MemoryDesc:
+        """The same memory with axis `i` as axis `permutation[i]`. That is the inverse of NumPy's `transpose`.
+
+        >>> dnnl.MemoryDesc((2, 3, 4)).permute_axes((1, 2, 0))
+        MemoryDesc((4, 2, 3), 'f32', 'bca')
+        """
+        axes = as_ints("permutation", permutation)
+        if sorted(axes) != list(range(len(self.dims))):
+            raise ArgumentError(f"permutation must hold each of 0 to {len(self.dims) - 1} once, not {axes}")
+        return self._derive("permute_axes", axes, doing=f"permute the axes of {self!r}")
+
+    def submemory(self, dims: Sequence[int], offsets: Sequence[int]) -> MemoryDesc:
+        """The part of size `dims` that starts at `offsets`. Use it with the whole tensor's buffer.
+
+        >>> whole = dnnl.Memory(np.arange(6, dtype=np.float32).reshape(2, 3))
+        >>> dnnl.Memory(whole.desc.submemory((2, 2), (0, 1)), whole).numpy().tolist()
+        [[1.0, 2.0], [4.0, 5.0]]
+        """
+        sizes, starts = _sizes("dims", dims), as_ints("offsets", offsets, 0, _MOST_ELEMENTS)
+        if not len(sizes) == len(starts) == len(self.dims) or any(
+            start + size > (whole or 0) for size, start, whole in zip(sizes, starts, self.dims, strict=True)
+        ):
+            raise ArgumentError(f"dims {sizes} at offsets {starts} do not lie inside {self!r}")
+        abi = self.library._abi
+        doing = f"take dims {sizes} at offsets {starts} from {self!r} (it needs a layout, and starts on a block)"
+        return self._derive("submemory", abi.dims(sizes), abi.dims(starts), doing=doing)
+
+    def _derive(self, how: str, *arguments: Any, doing: str) -> MemoryDesc:
+        desc = self._from_handle(self.library, self.library._abi.make_desc(how, self.handle, *arguments, doing=doing))
+        # The library can drop an axis and keep its block, or cut a block short.
+        for axis in {axis for axis, _ in desc.inner_blocks}:
+            whole = math.prod(block for blocked, block in desc.inner_blocks if blocked == axis)
+            if axis >= len(desc.dims) or (desc.padded_dims[axis] or 0) % whole:
+                raise ArgumentError(f"cannot {doing}: its blocks have to stay whole")
+        return desc
+
+    def _like(self, layout: Any = None, *, dims: Any = None, data_type: str | None = None) -> MemoryDesc:
+        """Another descriptor of this library, with these dims and this data type unless they are given."""
+        return MemoryDesc(dims or self.dims, data_type or self.data_type, layout, library=self.library)
+
+    @property
+    def _data_type_number(self) -> int:
+        return self.library._abi.number("dnnl_data_type_t", self.data_type)
+
+    @property
+    def _padded_elements(self) -> int:
+        return math.prod(size or 1 for size in self.padded_dims)
+
+    @cached_property
+    def _outer_dims(self) -> tuple[int, ...]:
+        """How many blocks each axis has."""
+        counts = list(self.padded_dims)
+        for axis, block in self.inner_blocks:
+            counts[axis] //= block
+        return tuple(counts)
+
+    @cached_property
+    def _order(self) -> list[int]:
+        """The axes, outermost first."""
+        return sorted(range(len(self.dims)), key=lambda axis: (-self.strides[axis], self._outer_dims[axis] == 1))
+
+    @cached_property
+    def _is_dense(self) -> bool:
+        if None in self.dims or None in self.strides:
+            return False
+        step = math.prod(block for _, block in self.inner_blocks)
+        for axis in reversed(self._order):
+            if self._outer_dims[axis] > 1 and self.strides[axis] != step:
+                return 0 in self.dims
+            step *= self._outer_dims[axis]
+        return True
+
+    @cached_property
+    def _is_row_major(self) -> bool:
+        return self == self._like()
+
+    @property
+    def _is_broadcast(self) -> bool:
+        """Whether several elements share one place."""
+        steps = zip(self.dims, self.strides, strict=False)
+        return 0 not in self.dims and any(stride == 0 and size != 1 for size, stride in steps)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, MemoryDesc) or other.library is not self.library:
+            return False
+        return other is self or bool(self.library.c.dnnl_memory_desc_equal(self.handle, other.handle))
+
+    def __hash__(self) -> int:
+        return hash((self.dims, self.data_type))
+
+    def __repr__(self) -> str:
+        offset = f" at offset {self.offset}" if self.offset else ""
+        return f"MemoryDesc({self.dims}, {self.data_type!r}, {self.layout!r}){offset}"
+
+    def _repr_html_(self, title: str = "MemoryDesc") -> str:
+        facts = {
+            "dims": self.dims,
+            "data type": self.data_type,
+            "layout": self.layout,
+            "strides": self.strides,
+            "blocks": ", ".join(f"{block} along axis {axis}" for axis, block in self.inner_blocks),
+            "padded dims": self.padded_dims != self.dims and self.padded_dims,
+            "offset": self.offset,
+            "bytes": f"{self.size:,}",
+        }
+        return html_table(title, [(name, fact) for name, fact in facts.items() if fact])
+
+
+def describe_array(name: str, array: Array, library: Library | None) -> MemoryDesc:
+    data_type = data_type_of(name, array.dtype)
+    if not 1 <= array.ndim <= 12:
+        raise ArgumentError(f"{name} has {array.ndim} dimensions, and oneDNN takes 1 to 12: reshape it")
+    require_addressable(name, array)
+    # An axis of length 1 can have any stride, and an odd one sends a primitive to its slow kernel. So prefer tags.
+    if array.flags.c_contiguous:
+        return MemoryDesc(array.shape, data_type, library=library)
+    if array.ndim in CHANNELS_LAST and array.transpose(0, *range(2, array.ndim), 1).flags.c_contiguous:
+        return MemoryDesc(array.shape, data_type, CHANNELS_LAST[array.ndim], library=library)
+    steps = [(size, stride // array.itemsize) for size, stride in zip(array.shape, array.strides, strict=True)]
+    beyond = max(size * stride for size, stride in steps if size > 1)
+    strides = [step if size > 1 else beyond for size, step in steps]
+    try:
+        return MemoryDesc(array.shape, data_type, strides, library=library)
+    except ArgumentError:  # oneDNN wants each stride to clear the whole of the next, as x[:, ::2] of odd width does not
+        raise ArgumentError(f"{name} has strides {array.strides}, which oneDNN cannot describe: pass a copy") from None
+
+
+def require_addressable(name: str, array: Array) -> None:
+    """Refuse an array that no descriptor can describe."""
+    if not array.dtype.isnative:
+        raise ArgumentError(f"{name} is byte-swapped: pass {name}.astype({name}.dtype.newbyteorder('='))")
+    backwards = any(stride < 0 and size > 1 for size, stride in zip(array.shape, array.strides, strict=True))
+    if backwards or not array.flags.aligned:
+        raise ArgumentError(f"{name} is {'reversed' if backwards else 'misaligned'} in memory: pass {name}.copy()")
+
+
+def _known(values: tuple[int, ...]) -> tuple[Any, ...]:
+    return tuple(None if value == _RUN_TIME else value for value in values)
+
+
+def _sizes(name: str, dims: Any, run_time: bool = False) -> tuple[int, ...]:
+    given = as_sequence(name, dims)
+    sizes = tuple(_RUN_TIME if run_time and size is None else as_int(name, size, 0, _MOST_ELEMENTS) for size in given)
+    if not sizes:
+        raise ArgumentError(f"{name} is empty: a scalar has dims (1,)")
+    if math.prod(max(size, 1) for size in sizes) > _MOST_ELEMENTS:
+        raise ArgumentError(f"{name} {sizes} hold more than 2**48 elements: use smaller tensors")
+    return sizes
+
+
+def _strides(layout: Any, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    strides = as_ints("layout", as_sequence("layout", layout), 0, _MOST_ELEMENTS)
+    if len(strides) != len(sizes):
+        raise ArgumentError(f"layout must have one stride for each of dims {sizes}, not {strides}")
+    if any(size * stride > _MOST_ELEMENTS for size, stride in zip(sizes, strides, strict=True)):
+        raise ArgumentError(f"layout {strides} reaches past 2**48 elements: use smaller strides")
+    return strides

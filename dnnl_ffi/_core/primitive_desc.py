@@ -1,0 +1,316 @@
+"""Primitive descriptors: an operation, with the kernel and the layouts that the library chose for it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, overload
+
+from dnnl_ffi import defects, post_ops
+from dnnl_ffi._abi import CREATING, creation_lock
+from dnnl_ffi._common.checks import INT_MAX, as_bool, as_instance, brief
+from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._common.tables import html_table
+from dnnl_ffi._core.attribute_binding import (
+    attr_of,
+    attr_without_post_ops,
+    bind_attributes,
+    post_op_argument,
+    prelu_weights,
+    read_attributes,
+)
+from dnnl_ffi._core.attributes import Attributes
+from dnnl_ffi._core.library import Library, library_or_default, require_same
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Backward, Operation, Problem, argument_number
+from dnnl_ffi._core.queries import Queries
+from dnnl_ffi._core.refusal import explain_refusal
+from dnnl_ffi._core.runtime import Engine
+from dnnl_ffi._native.loader import file_at
+from dnnl_ffi.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DefectError,
+    Error,
+    UnimplementedError,
+)
+
+
+class Argument(NamedTuple):
+    number: int
+    desc: MemoryDesc
+    is_output: bool
+
+
+class PrimitiveDesc(Queries):
+    """An operation from `dnnl_ffi.ops`, with the kernel and the layouts that the library chose for it.
+
+    The library is that of the operation's descriptors. No tensor may have 2**31 elements or more.
+
+    >>> src = dnnl.MemoryDesc((1, 8, 6, 6), "f32", "nhwc")
+    >>> desc = dnnl.PrimitiveDesc(dnnl.ops.PoolingForward(algorithm="max", src=src, kernel=2, strides=2))
+    >>> desc.dst_desc, desc.kernel
+    (MemoryDesc((1, 8, 3, 3), 'f32', 'acdb'), (2, 2))
+    """
+
+    attributes: Attributes
+    """The attributes that it was made with."""
+
+    def __init__(self, op: Operation, attributes: Attributes | None = None, *, engine: Engine | None = None) -> None:
+        self._create(op, attributes, engine, explain=True)
+
+    @overload
+    @classmethod
+    def create(
+        cls,
+        op: Operation,
+        attributes: Attributes | None = None,
+        *,
+        engine: Engine | None = None,
+        allow_empty: Literal[False] = False,
+    ) -> PrimitiveDesc: ...
+
+    @overload
+    @classmethod
+    def create(
+        cls, op: Operation, attributes: Attributes | None = None, *, engine: Engine | None = None, allow_empty: bool
+    ) -> PrimitiveDesc | None: ...
+
+    @classmethod
+    def create(
+        cls,
+        op: Operation,
+        attributes: Attributes | None = None,
+        *,
+        engine: Engine | None = None,
+        allow_empty: bool = False,
+    ) -> PrimitiveDesc | None:
+        """As the constructor; with `allow_empty`, None where the build has no kernel. Bad arguments still raise.
+
+        >>> src = dnnl.MemoryDesc((2, 3), "s8")
+        >>> op = dnnl.ops.Reduction(algorithm="sum", src=src, dst=dnnl.MemoryDesc((2, 1), "f16"))
+        >>> print(dnnl.PrimitiveDesc.create(op, allow_empty=True))
+        None
+        """
+        if not as_bool("allow_empty", allow_empty):
+            return cls(op, attributes, engine=engine)
+        desc = cls.__new__(cls)
+        try:
+            desc._create(op, attributes, engine, explain=False)
+        except UnimplementedError:
+            return None
+        return desc
+
+    @classmethod
+    def from_handle(cls, handle: Any, kind: type[Operation], *, library: Library | None = None) -> PrimitiveDesc:
+        """Copy a live raw `dnnl_primitive_desc_t` of `library`. `kind` is its class in `dnnl_ffi.ops`.
+
+        It has no other implementations to walk. Quantization cannot be read back, so one that has any answers queries
+        but makes no `Primitive`.
+
+        >>> op = dnnl.ops.Reduction(algorithm="sum", src=dnnl.MemoryDesc((2, 3)), dst=dnnl.MemoryDesc((2, 1)))
+        >>> first = dnnl.PrimitiveDesc(op)
+        >>> dnnl.PrimitiveDesc.from_handle(first.handle, dnnl.ops.Reduction).algorithm
+        'reduction_sum'
+        """
+        library = library_or_default(library)
+        abi = library._abi
+        if not (isinstance(kind, type) and issubclass(kind, Operation) and dataclasses.is_dataclass(kind)):
+            raise ArgumentTypeError(f"kind must be a class of dnnl_ffi.ops, not {brief(kind)}")
+        _require_handle(handle, library)
+        desc = cls.__new__(cls)
+        desc.library, desc.handle, desc._class = library, handle, kind
+        if desc._operation_name() != kind._name():
+            raise ArgumentError(f"handle is a {desc._operation_name()}, but kind is {kind.__name__}")
+        desc._problem = desc._queried_problem(kind)
+        if kind._name() == "reorder":  # a reorder's clone loses its engines, so ask for the same one again
+            desc.handle = _first_handle(desc._problem, attr_of(library, handle))
+        else:
+            desc.handle = abi.make("primitive_desc", abi.c.dnnl_primitive_desc_clone, handle)
+        desc.attributes, desc._bound = read_attributes(library, handle), None
+        desc._problem.attributes = desc.attributes
+        desc._threads = library._get_threads()
+        return desc
+
+    def _create(self, op: Operation, attributes: Attributes | None, engine: Engine | None, explain: bool) -> None:
+        if not isinstance(op, Operation):
+            raise ArgumentTypeError(f"op must be an object of dnnl_ffi.ops, not {brief(op)}")
+        attributes = Attributes() if attributes is None else as_instance("attributes", attributes, Attributes)
+        problem = op._problem().but(attributes=attributes)
+        library = problem.library
+        if engine is not None:
+            require_same("engine", as_instance("engine", engine, Engine).library, library)
+        for role, desc in problem.tensors().items():
+            if desc._padded_elements > INT_MAX:
+                raise ArgumentError(f"{role} has dims {desc.dims}: 2**31 elements or more overflow oneDNN's kernels")
+        refuse_crashes(library, defects.find(problem))
+        self._class, self._problem, self.library, self.attributes = type(op), problem, library, attributes
+        self._bound: Any = bind_attributes(attributes, problem)
+        self._threads: int = library._get_threads()
+        try:
+            self.handle = _first_handle(problem, self._bound.handle)
+        except Error as error:
+            if not str(error).startswith(f"cannot {CREATING}"):  # it has its cause already
+                raise
+            if not explain:  # the library's statuses do not tell bad from missing, and what is bad was refused above
+                raise UnimplementedError(*error.args) from None
+            raise explain_refusal(error, problem, attributes, _try) from None
+        if not self.outputs:  # 2.4 answers the backward of an integer eltwise with a forward kernel
+            raise UnimplementedError(f"oneDNN {library.version} has no {problem.name} for these data types: use f32")
+        for role, argument in self._arguments.items():
+            if argument.desc.format_kind == "any":  # 2.4 takes it where it has nothing to choose a layout by
+                raise UnimplementedError(f"{role} needs a definite layout: oneDNN {library.version} chooses none")
+
+    def _operation_name(self) -> str:
+        family: str = self.cell_kind or self.kind
+        family = family if family == "vanilla_rnn" else family.removeprefix("vanilla_")
+        if family in ("binary", "concat", "matmul", "reduction", "reorder", "sum"):
+            return family
+        if str(self.prop_kind).startswith("forward"):
+            return f"{family}_forward"
+        split = family in ("convolution", "deconvolution", "inner_product")
+        return f"{family}_{self.prop_kind if split else 'backward'}"
+
+    def _queried_problem(self, kind: type[Operation]) -> Problem:
+        problem = Problem(name=kind._name(), family=kind._family(), library=self.library)
+        self._problem = problem
+        renamed = {"dilation": "dilations", "eps": "epsilon", "activation": "activation_kind", "groups": "group_size"}
+        for field in dataclasses.fields(kind._of if issubclass(kind, Backward) else kind):
+            if field.name == "srcs":
+                count = self.library.c.dnnl_primitive_desc_query_s32(
+                    self.handle, self.library.c.dnnl_query_num_of_inputs_s32, 0
+                )
+                problem.srcs = tuple(self.desc(f"src{index}") for index in range(count))
+            elif str(field.type).startswith("Tensor"):
+                role = field.name
+                gradient = self.desc(f"diff_{role}") if issubclass(kind, Backward) and role != "stat" else None
+                vars(problem).update({role: self.desc(role) or gradient, f"diff_{role}": gradient})
+            else:
+                setattr(problem, field.name, getattr(self, renamed.get(field.name, field.name), None))
+        return problem
+
+    def implementations(self) -> list[PrimitiveDesc]:
+        """A descriptor for every kernel that accepts this operation, in the library's order of preference.
+
+        This empties the library's cache of primitives, because the walk repeats itself for those that are in it.
+
+        >>> op = dnnl.ops.PoolingForward(algorithm="max", src=dnnl.MemoryDesc((1, 8, 4, 4)), kernel=2, strides=2)
+        >>> any("ref" in desc.implementation for desc in dnnl.PrimitiveDesc(op).implementations())
+        True
+        """
+        if self._bound is None:
+            return [self]
+        library, walk = self.library, _handles(self._problem, self._bound.handle)
+        handles = library._threads.call(library._get_threads(), library._abi.without_cache, list, walk)
+        return [self._with_handle(handle) for handle in handles]
+
+    def _require_runnable(self) -> None:
+        """A wrapped handle may need what execution here does not give it."""
+        abi = self.library._abi
+        if abi.query(self.handle, "memory_consumption_s64", "int64_t"):
+            raise UnimplementedError(
+                "desc keeps its scratchpad in the library, where a second thread crashes on it: create its handle "
+                "with dnnl_scratchpad_mode_user"
+            )
+        if self._bound is None:
+            probe = Problem(name="eltwise_forward", algorithm="eltwise_relu", alpha=0.0, beta=0.0, library=self.library)
+            probe.prop_kind, probe.src = "forward_inference", MemoryDesc((1,), library=self.library)
+            probe.mirror()
+            try:  # the C API has no getters for quantization, but an eltwise refuses all of it
+                _first_handle(probe, attr_without_post_ops(self.library, self.handle))
+            except Error:
+                raise UnimplementedError("desc wraps a quantized handle: make it from an op and Attributes") from None
+
+    def _with_handle(self, handle: Any) -> PrimitiveDesc:
+        other = PrimitiveDesc.__new__(PrimitiveDesc)
+        vars(other).update({name: getattr(self, name) for name in ("_class", "_problem", "_bound", "attributes")})
+        other.library, other.handle, other._threads = self.library, handle, self.library._get_threads()
+        return other
+
+    @property
+    def defects(self) -> tuple[defects.Defect, ...]:
+        """The known defects of this build that apply to this descriptor."""
+        kernel = {"implementation": self.implementation, "chosen": self.inputs | self.outputs, "threads": self._threads}
+        return defects.find(self._problem.but(**kernel))
+
+    @property
+    def inputs(self) -> dict[str, MemoryDesc]:
+        """What execution reads, by argument name."""
+        return {role: argument.desc for role, argument in self._arguments.items() if not argument.is_output}
+
+    @property
+    def outputs(self) -> dict[str, MemoryDesc]:
+        """What execution writes, by argument name."""
+        return {role: argument.desc for role, argument in self._arguments.items() if argument.is_output}
+
+    @cached_property
+    def _arguments(self) -> dict[str, Argument]:
+        inputs, outputs = self._class._arguments(self._problem)
+        (inputs if issubclass(self._class, Backward) else outputs).append("workspace")
+        arguments = {
+            role: Argument(argument_number(self._problem, role), desc, role in outputs)
+            for role in (*inputs, *outputs)
+            if (desc := self.desc(role)) is not None
+        }
+        for index, post_op in enumerate(self.attributes.post_ops):
+            if isinstance(post_op, post_ops.Binary | post_ops.Prelu):
+                number = post_op_argument(self.library, index, post_op)
+                if isinstance(post_op, post_ops.Prelu):
+                    desc = prelu_weights(post_op, arguments["dst"].desc)
+                else:
+                    desc = self.query_md("exec_arg", number) or as_instance("src1", post_op.src1, MemoryDesc)
+                arguments[f"post_op_{index}"] = Argument(number, desc, False)
+        return dict(sorted(arguments.items(), key=lambda item: item[1].is_output))
+
+    def __repr__(self) -> str:
+        tensors = ", ".join(
+            f"{role} {a.desc.data_type} {a.desc.dims} {a.desc.layout}" for role, a in self._arguments.items()
+        )
+        return f"<PrimitiveDesc {self._class.__name__} on {self.implementation}: {tensors}>"
+
+    def _repr_html_(self, noun: str = "PrimitiveDesc") -> str:
+        rows = [
+            (role, "out" if is_output else "in", desc.dims, desc.data_type, desc.layout, f"{desc.size:,}")
+            for role, (_, desc, is_output) in self._arguments.items()
+        ]
+        what = " ".join(filter(None, [noun, self._class.__name__, self.algorithm]))
+        title = f"{what} on {self.implementation}, oneDNN {self.library.version}"
+        notes: list[tuple[str, object]] = [*self.attributes._given().items()]
+        notes += [("known defect", defect) for defect in self.defects]
+        table = html_table(title, rows, ("argument", "use", "dims", "data type", "layout", "bytes"))
+        return table + (html_table("", notes) if notes else "")
+
+
+def refuse_crashes(library: Library, found: tuple[defects.Defect, ...]) -> None:
+    for defect in found:
+        if defect.effect == "crash" and defects.guarded():
+            raise DefectError(f"oneDNN {library.version} would crash: {defect}")
+
+
+def _require_handle(handle: Any, library: Library) -> None:
+    ffi = library.ffi
+    if not (isinstance(handle, ffi.CData) and ffi.typeof(handle) is ffi.typeof("dnnl_primitive_desc_t") and handle):
+        raise ArgumentTypeError(f"handle must be a dnnl_primitive_desc_t of {library!r}, not {brief(handle)}")
+    # Builds of one generation share the C type. The object starts with its table of methods, which its maker holds.
+    maker = file_at(ffi.cast("uintptr_t *", handle)[0])
+    if maker not in (None, library.path):
+        raise ArgumentError(f"handle belongs to {maker}, not to {library!r}: pass its own library=")
+
+
+def _handles(problem: Problem, attr: Any) -> Iterator[Any]:
+    values = {name: value.handle if isinstance(value, MemoryDesc) else value for name, value in vars(problem).items()}
+    values |= {"attr": attr, "engine": problem.library._engine}
+    values["srcs"] = [desc.handle for desc in problem.srcs or ()]
+    values["hint_fwd_pd"] = problem.forward and problem.forward.handle
+    handles: Iterator[Any] = problem.library._abi.implementations(problem.name, values)
+    return handles
+
+
+def _first_handle(problem: Problem, attr: Any) -> Any:
+    with creation_lock:
+        return problem.library._threads.call(problem.library._get_threads(), next, _handles(problem, attr))
+
+
+def _try(problem: Problem, attributes: Attributes) -> None:
+    refuse_crashes(problem.library, defects.find(problem.but(attributes=attributes)))
+    _first_handle(problem, bind_attributes(attributes, problem).handle)

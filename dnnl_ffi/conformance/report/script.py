@@ -1,0 +1,225 @@
+"""A failure as a program that needs only the bindings, for a vendor's tracker. It fails while the fault is there."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dnnl_ffi import __version__
+from dnnl_ffi._cases.case import CACHED_WALK, Case, Tensor
+from dnnl_ffi.conformance.report.summary import Result
+from dnnl_ffi.conformance.report.text import describe_fault
+from dnnl_ffi.conformance.runner.pool import Target
+
+_ONEDNN = """\
+import os
+
+os.environ.update({environment})
+import dnnl_ffi as dnnl
+
+library = dnnl.load({path!r})
+import numpy as np
+from numpy import inf, nan
+from dnnl_ffi.defects import unguarded
+
+def desc(*arguments):
+    return dnnl.MemoryDesc(*arguments, library=library)
+
+def kernel_named(name, op, attributes, namesakes_before=0):
+    offered = dnnl.PrimitiveDesc(op, attributes).implementations()
+    found = [each for each in offered if each.implementation == name][namesakes_before:]
+    if not found:
+        raise SystemExit(f"nothing was tested: this build has no kernel {{name}} for the problem on this CPU")
+    return found[0]
+"""
+
+# Buffers of the script's own, for what the arrays that a call returns would not show.
+_FENCED = """\
+raw = {role: np.full(each.size + 8192, 255, np.uint8) for role, each in (kernel.inputs | kernel.outputs).items()}
+memory = {role: dnnl.Memory(each, raw[role][4096:]) for role, each in (kernel.inputs | kernel.outputs).items()}
+packed = {role: x[role] for role in kernel.inputs if role == "workspace" or memory[role].desc.format_kind != "blocked"}
+for role in memory.keys() & x.keys() - packed.keys():
+    memory[role].write(x[role])
+before = {role: each.copy() for role, each in raw.items()}
+"""
+_EXECUTE = """\
+dnnl.Primitive(kernel).hold(**packed).execute(**{role: memory[role] for role in memory.keys() - packed.keys()})
+y = {role: memory[role].numpy() for role in kernel.outputs if role != "workspace"}
+"""
+_DAMAGE = {
+    "write out of bounds": "assert (raw[{0!r}][:4096] == 255).all() and (raw[{0!r}][-4096:] == 255).all()",
+    "changed input": "assert (raw[{0!r}] == before[{0!r}]).all()",
+    "dirty padding": "assert np.count_nonzero(memory[{0!r}].bytes.view(y[{0!r}].dtype)) == np.count_nonzero(y[{0!r}])",
+    "write between elements": (
+        "dnnl.Memory(memory[{0!r}].desc, before[{0!r}][4096:]).write(y[{0!r}])\n"
+        "assert (raw[{0!r}] == before[{0!r}]).all()"
+    ),
+}
+_SCRATCHPAD = """\
+from dnnl_ffi import _scratch  # lend the primitive a scratchpad that is longer than it asks for
+size = kernel.scratchpad_desc.size
+scratch = _scratch.Scratch(size + 65536)
+scratch.bytes[:], _scratch._idle[:] = 255, [scratch]
+dnnl.Primitive(kernel).hold(**{role: x[role] for role in kernel.inputs}).execute()
+assert (scratch.bytes[size:] == 255).all()
+"""
+_PACK = """\
+packed = kernel.inputs[{role!r}]
+pack = dnnl.Primitive(dnnl.ops.Reorder(src=desc(packed.dims, packed.data_type, {layout!r}), dst=packed))
+weights = dnnl.Memory(pack.desc.inputs["src"])
+if isinstance(x[{role!r}], np.ndarray):
+    weights.write(x[{role!r}])
+x[{role!r}] = pack.execute(src=weights)["dst"]
+"""
+_WALK = """\
+from dnnl_ffi.primitive_desc import _handles  # creates a descriptor, then asks for the next until there is none
+dnnl.Primitive(kernel)  # puts it in the primitive cache
+names = [kernel._with_handle(each).implementation for each in _handles(kernel._problem, kernel._bound.handle)]
+assert names == list(dict.fromkeys(names)), names
+"""
+
+_ACL = """\
+import numpy as np
+from numpy import inf, nan
+from acl_ffi import DataLayout, DataType, PoolingType, QuantizationInfo, _backend, _native, set_num_threads
+from acl_ffi._problem import Axis, Problem
+
+set_num_threads({threads})
+problem = {problem}
+{inputs}
+raw = np.full(np.prod(problem.dst_shape) + 2048, 77, problem.data_type.dtype)
+y = {{"dst": raw[1024:-1024].reshape(problem.dst_shape), "indices": np.full(problem.dst_shape, 77, np.uint32)}}
+src = x["src"].copy()
+pooling = _native.Pooling(_backend.library("acl"), problem, {route!r})
+for window in {windows}:
+    pooling.run(src, y["dst"], y["indices"] if problem.indices else None, window)
+assert (raw[:1024] == 77).all() and (raw[-1024:] == 77).all() and src.tobytes() == x["src"].tobytes()
+"""
+
+
+def script(target: Target, build: Mapping[str, Any], case: Case, result: Result) -> str | None:
+    """None if it needs inputs that were too large to list."""
+    if "inputs" in result and result["inputs"] is None:
+        return None
+    fault = result["faults"][0]
+    what = describe_fault(fault).splitlines()[0]
+    title = (
+        f"# {build['vendor']} {build['version']} on {build['isa']}, {result['implementation'] or 'creation'}: {what}"
+    )
+    body = _acl(target, case, result) if target.acl else _onednn(target, build["path"], case, result)
+    return "\n".join([title, f"# It needs dnnl-ffi {__version__}.", *(part.rstrip("\n") for part in body)])
+
+
+def _onednn(target: Target, path: str, case: Case, result: Result) -> Iterator[str]:
+    environment = {"OMP_NUM_THREADS": str(target.threads)} | ({"DNNL_MAX_CPU_ISA": target.isa} if target.isa else {})
+    yield _ONEDNN.format(environment=environment, path=path)
+    if any("bfloat16" in values or "float8" in values for values in result.get("inputs", {}).values()):
+        yield "import ml_dtypes"
+    yield ""
+    yield _inputs(result.get("inputs", {}))
+    yield "with unguarded():  # no refusals and no workarounds"
+    yield textwrap.indent("\n".join(part.rstrip("\n") for part in _steps(case, result)), "    ")
+
+
+def _steps(case: Case, result: Result) -> Iterator[str]:
+    fault = result["faults"][0]
+    fields = {role: _desc(tensor) for role, tensor in case.tensors.items()}
+    for role in case.offsets:
+        whole, start = case.whole(role)
+        fields[role] = f"{_desc(whole)}.submemory{tuple(case.tensors[role].dims), start}"
+    if case.op in ("Concat", "Sum"):
+        fields["srcs"] = f"[{', '.join(fields.pop(role) for role in case.tensors if role != 'dst')}]"
+    settings = {**case.settings, **({"prop_kind": "forward_training"} if case.backward else {})}
+    yield f"attributes = dnnl.Attributes({', '.join(f'{k}={_attribute(v)}' for k, v in case.attributes.items())})"
+    yield _op(case.op, fields, settings)
+    yield _kernel(result.get("forward"))
+    if case.fill == CACHED_WALK:
+        yield _WALK
+        return
+    if fault["fault"] == "overlapping elements":
+        yield f"assert 0 not in kernel.outputs[{fault['tensor']!r}].strides, kernel"
+        return
+    zeros = [] if "inputs" in result else ["x = {role: dnnl.Memory(each) for role, each in kernel.inputs.items()} | x"]
+    yield from zeros
+    yield from (_PACK.format(role=role, layout=layout) for role, layout in case.packed_from.items())
+    if case.backward:
+        fields = {"forward": "kernel"} | {role: _desc(tensor) for role, tensor in case.backward_tensors.items()}
+        yield "x = dnnl.Primitive(kernel)(**{role: x[role] for role in kernel.inputs}) | x"
+        yield _op(case.backward, fields, case.backward_settings)
+        yield _kernel(result["implementation"])
+        yield from zeros
+    if fault.get("tensor") == "scratchpad":
+        yield _SCRATCHPAD
+        return
+    adds = any(role.startswith(("diff_weights", "diff_bias", "dst")) for role in result.get("inputs", ()))
+    if "inputs" in result and (case.in_place or adds or not fault["fault"].startswith("wrong")):
+        yield _FENCED
+        yield from (f"memory[{output!r}] = memory[{role!r}]" for output, role in case.in_place.items())
+        yield _EXECUTE
+    else:
+        yield "y = dnnl.Primitive(kernel)(**{role: x[role] for role in kernel.inputs})"
+    if fault["fault"] in _DAMAGE:
+        yield _DAMAGE[fault["fault"]].format(fault["tensor"])
+    yield from _assertion(fault)
+
+
+def _kernel(name: str | None) -> str:
+    """By name, since other builds and CPUs have other kernels before it. The second of one name is `name #2`."""
+    if name is None:  # it failed before any kernel was reached
+        return "kernel = dnnl.PrimitiveDesc(op, attributes)\nkernel.implementations()"
+    name, _, number = name.partition(" #")
+    return f"kernel = kernel_named({name!r}, op, attributes{f', {int(number) - 1}' if number else ''})"
+
+
+def _acl(target: Target, case: Case, result: Result) -> Iterator[str]:
+    zeros = {"src": "np.zeros(problem.src_shape, problem.data_type.dtype)"}
+    split = case.settings.get("split")
+    windows = split and f"[problem.window.split_window({split[0]}, part, {split[1]}) for part in range({split[1]})]"
+    yield _ACL.format(
+        threads=target.threads,
+        problem=result.get("problem"),
+        inputs=_inputs(result.get("inputs", zeros)),
+        route=case.settings["route"],
+        windows=windows or "[None]",
+    )
+    yield from _assertion(result["faults"][0])
+
+
+def _assertion(fault: Mapping[str, Any]) -> Iterator[str]:
+    if "index" in fault:
+        expected, tolerance = fault["expected"], fault["tolerance"]
+        yield f"got = float(y[{fault['tensor']!r}][{', '.join(map(str, fault['index']))}])"
+        yield f"assert np.isclose(got, {expected}, rtol=0, atol={tolerance}, equal_nan=True), got"
+
+
+def _inputs(inputs: Mapping[str, str]) -> str:
+    lines = [f"{role!r}: {values}," for role, values in inputs.items()]
+    wrapped = [textwrap.fill(line, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in lines]
+    return "\n".join(["x = {", *wrapped, "}"]) if lines else "x = {}"
+
+
+def _op(name: str, fields: Mapping[str, str], settings: Mapping[str, Any]) -> str:
+    arguments = {**fields, **{field: repr(value) for field, value in settings.items()}}
+    return "\n".join([f"op = dnnl.ops.{name}(", *(f"    {field}={value}," for field, value in arguments.items()), ")"])
+
+
+def _desc(tensor: Tensor) -> str:
+    dims = tuple(None if axis in tensor.run_time else size for axis, size in enumerate(tensor.dims))
+    return f"desc{dims, tensor.data_type, tensor.layout}"
+
+
+def _attribute(value: Any) -> str:
+    """The expression for what `_build.attributes` makes of it."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_attribute, value))}]"
+    if not isinstance(value, Mapping):
+        return repr(value)
+    fields = {
+        name: _desc(Tensor(*each)) if name == "src1" and "kind" in value else _attribute(each)
+        for name, each in value.items()
+    }
+    if "kind" in value or "axes" in value:
+        maker = f"post_ops.{value['kind']}" if fields.pop("kind", None) else "PerAxis"
+        return f"dnnl.{maker}({', '.join(f'{name}={text}' for name, text in fields.items())})"
+    return f"{{{', '.join(f'{name!r}: {text}' for name, text in fields.items())}}}"

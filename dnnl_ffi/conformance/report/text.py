@@ -1,0 +1,138 @@
+"""Results as text."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from acl_ffi import _defects as acl_defects
+from dnnl_ffi import defects
+from dnnl_ffi._common.tables import text_table
+from dnnl_ffi.conformance.report import summary as _summary
+from dnnl_ffi.conformance.report.machine import cpu_name
+from dnnl_ffi.conformance.report.summary import Change, Group, Result
+
+if TYPE_CHECKING:
+    from dnnl_ffi.conformance.report.results import Results
+
+_MOST_LISTED = 10
+_SHORT_SCRIPT = 2500  # characters
+_SUMMARIES = {each.id: each.summary for each in defects.DEFECTS} | {
+    each.id: each.effect for each in acl_defects.DEFECTS
+}
+
+
+def printable(text: str) -> str:
+    """Without what would steer a terminal, or what XML and UTF-8 cannot hold."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
+
+
+def describe_fault(fault: Mapping[str, Any]) -> str:
+    if "index" in fault:
+        return (
+            f"{fault.get('tensor', '')}{fault['index']} is {_number(fault['got'])}, expected "
+            f"{_number(fault['expected'])}{' +- ' + _number(fault['tolerance'], 2) if fault['tolerance'] else ''} "
+            f"({fault['fault']}: {fault['count']:,} of {fault['of']:,})"
+        )
+    return ": ".join(filter(None, [fault.get("tensor"), fault["fault"], fault.get("reason")]))
+
+
+def describe_build(build: Mapping[str, Any]) -> str:
+    threads = f"{build['threads']} {build.get('threading', '')} thread(s)" if "threads" in build else None
+    return ", ".join(filter(None, [build.get("path"), build.get("isa"), threads]))
+
+
+def describe_group(group: Group) -> tuple[str, str]:
+    """A heading, and how far the cause reaches."""
+    summary = f": {_SUMMARIES[group.title]}" if group.title in _SUMMARIES else ""
+    cases = len({result["case"] for result in group.results})
+    targets = f" on {', '.join(dict.fromkeys(result['target'] for result in group.results))}" if group.defect else ""
+    return group.title + summary, f"{cases:,} case{'s' * (cases != 1)}{targets}"
+
+
+def details(result: Result) -> list[tuple[str, str]]:
+    """A failure as labelled lines, without its script."""
+    faults = result.get("faults", [])
+    worst: Mapping[str, Any] = next((fault for fault in faults if "index" in fault), {})
+    lines = [
+        ("case", f"{result['case']} on {result['implementation'] or 'creation'}"),
+        *_circumstances(result),
+        *(("fault", describe_fault(fault)) for fault in faults),
+        ("tolerance", None if result["defect"] else worst.get("reason")),
+        ("rerun", result.get("command")),
+        ("benchdnn", result.get("benchdnn")),
+    ]
+    return [(label, text) for label, text in lines if text]
+
+
+def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
+    how, sequence = result.get("reproduces"), result.get("sequence", [])
+    if how == "after others":
+        if (others := sum(len(step["kernels"]) or 1 for step in sequence) - 2) > 0:
+            yield "with", f"{others:,} more kernel(s) in between, which the rerun includes"
+        yield "breaks", f"{_summary.victim(result)}, which does not fail this way in a fresh worker"
+    elif how == "not searched":
+        yield "note", f"it did not come back in a fresh worker; the rerun searches {len(sequence):,} case(s) for why"
+    elif how == "sometimes":
+        yield "note", "it came back in some fresh workers and not in others, as a race would"
+    elif how == "never":
+        yield "note", "it is not reproducible: neither alone in a fresh worker, nor after what ran before it"
+
+
+def report(results: Results, strict: bool = False, changes: Mapping[str, Sequence[Change]] | None = None) -> str:
+    rows = _summary.table(results.results, results._targets)
+    cells = [(name, *map(_summary.cell, counts)) for name, counts in rows.items()]
+    alone = len({result["case"] for result in results.results}) == 1
+    sections = [
+        text_table([*((build["target"], describe_build(build)) for build in results.builds), *_cpu(results)]),
+        text_table([("primitive", *results._targets), *cells]) if cells else "",
+        section("Differences from NumPy that the vendor documents or leaves open", list(_differences(results))),
+        section("Skipped", _first([f"{n:,}: {why}" for why, n in _summary.reasons_to_skip(results.results)])),
+        # Unknown failures come last, where a terminal shows them.
+        *(_group(group, alone) for group in sorted(_summary.groups(results.results), key=lambda g: not g.defect)),
+        *(section(f"Changes, {title}", _changes(moved)) for title, moved in (changes or {}).items()),
+        results._verdict(strict),
+    ]
+    return printable("\n\n".join(filter(None, sections)))
+
+
+def _cpu(results: Results) -> list[tuple[str, str]]:
+    """If there are several, the builds' names have them."""
+    return [] if any("machine" in build for build in results.builds) else [("CPU", cpu_name(results.machine))]
+
+
+def section(title: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"{title}:", *(textwrap.indent(line, "  ") for line in lines)]) if lines else ""
+
+
+def _first(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LISTED
+    return lines[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
+
+
+def _differences(results: Results) -> Iterator[str]:
+    for difference, found in _summary.differences(results.results).items():
+        yield f"{difference}\n  {len(found):,} result(s), such as {found[0]['case']}"
+
+
+def _group(group: Group, alone: bool) -> str:
+    heading, reach = describe_group(group)
+    smallest = group.results[0]
+    lines = [f"{label:<10}{text}" for label, text in details(smallest)]
+    script = smallest.get("script")
+    if script and (alone or (not group.defect and len(script) <= _SHORT_SCRIPT)):
+        lines += ["script", textwrap.indent(script, "  ")]
+    elif not group.defect and not alone and "sequence" not in smallest:
+        lines.append(f"{'script':<10}the rerun prints it")
+    return section(f"{'known' if group.defect else 'FAILED'} {heading} ({reach})", lines)
+
+
+def _changes(moved: Sequence[Change]) -> list[str]:
+    rows = [(each.primitive, f"{each.before} -> {each.after}", f"{len(each.cases):,}", each.cases[0]) for each in moved]
+    return [text_table([("primitive", "change", "cases", "such as"), *rows]) if rows else "none"]
+
+
+def _number(value: Any, digits: int = 10) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Choose cases, run them in worker processes, and judge what comes back."""

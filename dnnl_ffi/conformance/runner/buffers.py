@@ -1,0 +1,119 @@
+"""Memory with a fence on each side, which shows what a kernel did besides its job."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import zlib
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core.arrays import Array, aligned_bytes, dtype_of, pointer
+from dnnl_ffi._core.attributes import Attributes
+from dnnl_ffi._core.memory import Memory
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.primitive import Primitive, in_layout
+from dnnl_ffi.ops import Reorder
+
+_PAGE = _FENCE = 4096
+_LONG_FENCE = 65536  # kernels that overrun a scratchpad do so by whole rows, which must not reach the heap
+_POISON = 0xFF  # NaN in every float type, so that a read out of bounds shows too
+
+
+class Fence:
+    """Bytes between two fences. All start as poison."""
+
+    def __init__(self, size: int, after: int = _FENCE) -> None:
+        # A scratchpad's parts are aligned to as much as a page. Just past a page's start, that leaves them the least
+        # slack to hide an overrun in, and the same in every run.
+        whole = aligned_bytes(_FENCE + size + after + _PAGE)
+        whole = whole[(64 - whole.ctypes.data) % _PAGE :][: _FENCE + size + after]
+        whole[:] = _POISON
+        self.bytes, self._fences = whole[_FENCE:-after], (whole[:_FENCE], whole[-after:])
+        self._checksum: int | None = None
+
+    def seal(self) -> None:
+        """From now on it must not change."""
+        self._checksum = zlib.crc32(self.bytes.data)
+
+    def fault(self) -> str | None:
+        if any(fence.min() != _POISON for fence in self._fences):
+            return "write out of bounds"
+        if self._checksum is not None and self._checksum != zlib.crc32(self.bytes.data):
+            return "changed input"
+        return None
+
+
+class Fenced(Fence):
+    """A tensor in them. The gaps between its strides stay poisoned."""
+
+    def __init__(self, desc: MemoryDesc) -> None:
+        super().__init__(desc.size, min(max(desc.size, _FENCE), _LONG_FENCE))  # larger tensors are overrun by more
+        self.memory = Memory(desc, self.bytes)
+
+    def write_input(self, role: str, values: Array, attributes: Attributes) -> None:
+        desc = self.memory.desc
+        dtype = given_dtype(role, desc, attributes)
+        if _only_the_library_can_write(desc):
+            self.bytes[:] = in_layout(role, values.astype(dtype), desc, attributes, always_copy=False).bytes
+            self.memory._packed = True
+        elif desc.inner_blocks:
+            self.memory.write(values.astype(dtype))
+        else:
+            self.memory.numpy()[...] = values
+
+    def write_through(self, reorder: Reorder, values: Array) -> None:
+        primitive = Primitive(reorder)
+        src = Memory(primitive.desc.inputs["src"])
+        src.write(values.astype(dtype_of(src.desc.data_type)))
+        primitive.execute(src=src, dst=self.memory)
+
+    def write_output(self, values: Array) -> None:
+        """Set the elements and leave the padding dirty: a primitive has to zero it."""
+        desc = self.memory.desc
+        padded = np.ones(desc.padded_dims, dtype_of(desc.data_type))
+        padded[tuple(map(slice, desc.dims))] = values
+        blocks = self.memory._blocks()
+        blocks[...] = padded.reshape(blocks.shape)
+
+    def layout_fault(self) -> str | None:
+        """What is wrong with the bytes of an output that hold no element."""
+        desc = self.memory.desc
+        if desc.size == math.prod(desc.dims) * dtype_of(desc.data_type).itemsize:
+            return None
+        if desc.padded_dims != desc.dims:
+            padded = self.memory._blocks().reshape(desc.padded_dims).astype(np.float32)
+            padded[tuple(map(slice, desc.dims))] = 0
+            return "dirty padding" if padded.any() else None
+        clean = Fenced(desc)
+        clean.memory.write(self.memory.numpy())
+        return None if np.array_equal(clean.bytes, self.bytes) else "write between elements"
+
+
+@contextlib.contextmanager
+def fenced_scratchpad(desc: MemoryDesc | None) -> Iterator[Fence]:
+    """Make the next execution borrow this one."""
+    fence = Fence(desc.size if desc else 0, _LONG_FENCE)
+    scratch: Any = SimpleNamespace(size=fence.bytes.size, pointer=pointer(fence.bytes))
+    _scratch._idle[:] = [scratch]
+    try:
+        yield fence
+    finally:
+        _scratch._idle.clear()
+
+
+def given_dtype(role: str, desc: MemoryDesc, attributes: Attributes) -> np.dtype[np.generic]:
+    """The type of an input's values. The library quantizes recurrent weights itself, from f32."""
+    quantized = attributes.rnn_weights_qparams and role.startswith("weights_")
+    return dtype_of("f32" if quantized else desc.data_type)
+
+
+def _only_the_library_can_write(desc: MemoryDesc) -> bool:
+    """Packed weights, and 8-bit ones that are followed by sums of their own."""
+    if desc.format_kind != "blocked":
+        return True
+    return desc.data_type == "s8" and desc._is_dense and desc.size > math.prod(desc.padded_dims)

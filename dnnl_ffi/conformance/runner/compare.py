@@ -1,0 +1,108 @@
+"""Judge an output against what was expected."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi.conformance._kind import Expected
+
+_FLOAT_MARK = -24576.0  # exact in every 16-bit type, and not a value that cases compute
+
+
+class Verdict(NamedTuple):
+    faults: list[dict[str, Any]]
+    """Each has a `fault`, its `tensor`, and for elements the worst one."""
+    differences: list[str]
+
+
+def stored(values: Any, dtype: np.dtype[Any]) -> Array:
+    """`values` as a tensor of `dtype` holds them, in float64: rounded to even, and saturated if it is an integer."""
+    values = np.asarray(values, np.float64)
+    if dtype.kind in "iu":
+        return np.asarray(np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max))
+    if dtype.itemsize == 8:
+        return np.asarray(values)
+    return np.asarray(values.astype(np.float32).astype(dtype, copy=False).astype(np.float64))
+
+
+def prefill(expected: Expected, dtype: np.dtype[Any]) -> Array:
+    """Values that are wrong for every element, so that one left unwritten cannot pass."""
+    if dtype.kind in "iu":
+        right, limits = np.nan_to_num(stored(expected.values, dtype)), np.iinfo(dtype)
+        half = (limits.max - limits.min + 1) // 2
+        return np.asarray(np.where(right + half > limits.max, right - half, right + half))
+    may_be_nan = np.isnan(expected.values)
+    for allowance in expected.allowances:
+        may_be_nan = may_be_nan | allowance.where
+    return np.where(may_be_nan, _FLOAT_MARK, np.nan)
+
+
+def compare(role: str, got: Array, expected: Expected, before: Array | None = None) -> Verdict:
+    """`got` has the output's own type. `before` is its `prefill`."""
+    dtype, got = got.dtype, got.astype(np.float64)
+    if got.shape != np.shape(expected.values):
+        return Verdict([{"fault": f"shape {got.shape}, not {np.shape(expected.values)}", "tensor": role}], [])
+    wrong, differences = ~_within(got, expected.values, expected.error, dtype), []
+    if not wrong.any():
+        return Verdict([], [])
+    unwritten = wrong & (False if before is None else _same(got, before))
+    for difference, where, values, may_be_unwritten in expected.allowances:
+        allowed = wrong & where & (~unwritten | may_be_unwritten)
+        if values is not None:
+            allowed &= _within(got, values, expected.error, dtype)
+        if allowed.any():
+            differences.append(difference)
+            wrong &= ~allowed
+    if not wrong.any():
+        return Verdict([], differences)
+    right = stored(expected.values, dtype)
+    distance = np.where(wrong, np.nan_to_num(np.abs(got - right), nan=np.inf), -1)
+    worst = np.unravel_index(np.argmax(distance), got.shape)
+    # A NaN that was computed looks like the NaN that was there before.
+    left = "unwritten" if dtype.kind in "iu" else "unwritten or NaN"
+    fault = {
+        "fault": f"{left} elements" if unwritten[worst] else "wrong elements",
+        "tensor": role,
+        "count": int(wrong.sum()),
+        "of": got.size,
+        "index": [int(position) for position in worst],
+        "expected": _number(right[worst]),
+        "got": _number(got[worst]),
+        "tolerance": _number(np.broadcast_to(expected.error, got.shape)[worst]),
+        "reason": expected.reason,
+    }
+    return Verdict([fault], differences)
+
+
+def agrees(got: dict[str, Array], model: dict[str, Expected]) -> bool:
+    return not any(compare(role, got[role], model[role]).faults for role in got)
+
+
+def _within(got: Array, values: Any, error: Any, dtype: np.dtype[Any]) -> Array:
+    error = np.where(np.isfinite(values), error, 0)
+    low, high = stored(values - error, dtype), stored(values + error, dtype)
+    return np.asarray(((low <= got) & (got <= high)) | (np.isnan(values) & np.isnan(got)))
+
+
+def _same(first: Array, second: Array) -> Array:
+    return np.asarray((first == second) | (np.isnan(first) & np.isnan(second)))
+
+
+def _number(value: Any) -> float | str:
+    """JSON has no NaN or infinity."""
+    return float(value) if np.isfinite(value) else str(float(value))
+
+
+def listing(inputs: dict[str, tuple[Array, np.dtype[Any]]], detailed: bool, known: bool) -> dict[str, str] | None:
+    """Each input, with its type, as a NumPy expression for a script. None if they would swell the report."""
+    most = 10**6 if detailed else 500 if known else 5000
+    if sum(values.size for values, _ in inputs.values()) > most:
+        return None
+    expressions = {}
+    for role, (values, dtype) in inputs.items():
+        numbers = ", ".join(f"{number:.{17 if dtype.itemsize == 8 else 10}g}" for number in values.ravel().tolist())
+        expressions[role] = f"np.array([{numbers}], {dtype.name!r}).reshape({values.shape})"
+    return expressions

@@ -1,0 +1,181 @@
+"""Send cases to each build's workers, and turn what comes back into results."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dnnl_ffi._cases.benchdnn_writer import line_of_failure
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._common import interrupts
+from dnnl_ffi._common.checks import as_bool, as_choice, as_float, as_instance, as_int
+from dnnl_ffi._common.progress import showing_progress
+from dnnl_ffi._core.library import Library
+from dnnl_ffi._generated.v3 import ffi
+from dnnl_ffi.conformance.report.machine import machine
+from dnnl_ffi.conformance.report.results import Results
+from dnnl_ffi.conformance.report.script import script
+from dnnl_ffi.conformance.report.summary import Result, has_failed
+from dnnl_ffi.conformance.runner.judge import Judge
+from dnnl_ffi.conformance.runner.pool import Pool, Target
+from dnnl_ffi.conformance.runner.rerun import cases_of
+from dnnl_ffi.conformance.runner.suites import suite_cases
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
+
+CHECK = "dnnl_ffi.conformance.vendors.onednn:check"
+TIMEOUT = 120.0
+_CHECK_ACL = "dnnl_ffi.conformance.vendors.acl:check"
+_THREADS = 2  # the same on every machine, since some results depend on it; and more than one, so that work is split
+_MOST_WORKERS = 16
+# Fewer cases take less time than starting a worker does. It is over MAX_JOBS_PER_WORKER, so that the command for a
+# failure that needs earlier cases runs them all in one worker.
+_CASES_PER_WORKER = 200
+
+
+def run(
+    libraries: Any = (),
+    *,
+    acl: bool = False,
+    suite: str = "default",
+    primitives: str | Sequence[str] = (),
+    cases: str | Result | Sequence[str | Result] = (),
+    isas: str | Sequence[str] = (),
+    threads: int | Sequence[int] = (),
+    timeout: float = TIMEOUT,
+) -> Results:
+    """Test builds in worker processes. The arguments are those of `dnnl-ffi conform`; each takes one or a list.
+
+    `libraries` are paths or `Library` objects, by default the one that `load()` finds. `cases` replace the suite.
+    They are ids, or failures from `Results.results`, which carry their whole case. `timeout` is in seconds for each
+    kernel. After Ctrl-C it returns the results so far.
+
+    >>> from dnnl_ffi import conformance
+    >>> results = conformance.run(suite="smoke", primitives="vanilla_rnn")
+    >>> results.ok, results.results[0]["primitive"]
+    (True, 'vanilla_rnn')
+    """
+    records = [each if isinstance(each, dict) else {"case": as_instance("cases", each, str)} for each in _listed(cases)]
+    chosen = list({case.id: case for record in records for case in cases_of(record)}.values())
+    acl = as_bool("acl", acl) or any(case.is_acl for case in chosen)
+    work = {
+        target: [case for case in chosen if case.is_acl == target.acl]
+        if chosen
+        else suite_cases(suite, [as_instance("primitives", name, str) for name in _listed(primitives)], target.acl)
+        for target in targets(libraries, acl, isas, threads)
+    }
+    return run_work(work, timeout)
+
+
+def targets(libraries: Any = (), acl: bool = False, isas: Any = (), threads: Any = ()) -> list[Target]:
+    """Every combination. ACL alone leaves the default oneDNN out."""
+    paths: list[str | None] = [_path(library) for library in _listed(libraries)] or ([] if acl else [None])
+    names = [as_choice("isa", str(name).lower(), _isa_numbers()) for name in _listed(isas)]
+    counts = [as_int("threads", count, 1, 1024) for count in _listed(threads)] or [_THREADS]
+    if names and not paths:
+        raise ArgumentError("isa applies to oneDNN, not to ACL: leave it out, or name a library too")
+    found = [Target(path, isa, count) for path in paths for isa in names or (None,) for count in counts]
+    return list(dict.fromkeys(found + [Target(threads=count, acl=True) for count in counts if acl]))
+
+
+def open_pool(target: Target, timeout: float, cases: int = 1) -> Pool:
+    if not 0.001 <= as_float("timeout", timeout) <= 10**6:
+        raise ArgumentError(f"timeout must be from 0.001 to 1000000 seconds, not {timeout}")
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(cpus, _MOST_WORKERS, 1 + cases // _CASES_PER_WORKER)
+    return Pool(target, _CHECK_ACL if target.acl else CHECK, timeout=timeout, workers=workers)
+
+
+def by_id(case: Case) -> list[str]:
+    return ["--case", case.id]
+
+
+def run_work(
+    work: Mapping[Target, Sequence[Case]], timeout: float, selection: Callable[[Case], list[str]] = by_id
+) -> Results:
+    """`selection` gives the options that choose a case, for the command that reruns a failure."""
+    builds: list[dict[str, Any]] = []
+    found: list[Result] = []
+    complete = False
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack, interrupts.allowed():
+        # All are opened first, so that a wrong path costs no time.
+        pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
+        builds += named_builds(pools)
+        advance = stack.enter_context(showing_progress(sum(map(len, work.values())), "cases"))
+        for (target, pool), build in zip(pools.items(), builds, strict=True):
+            for case, results in Judge(pool, detailed=len(work[target]) == 1).run(work[target]):
+                found += [entry(target, build, case, result, selection) for result in results]
+                advance(f"{build['target']}: {case.primitive}", 1)
+            pool.close()
+        complete = True
+    order = {build["target"]: number for number, build in enumerate(builds)}
+    found.sort(key=lambda result: (order[result["target"]], result["case"]))
+    return Results(found, builds, machine(), complete=complete)
+
+
+def entry(
+    target: Target,
+    build: Mapping[str, Any],
+    case: Case,
+    result: Result,
+    selection: Callable[[Case], list[str]] = by_id,
+) -> Result:
+    """A result as reports hold it. A failure gets what it takes to see it again."""
+    sequence = [Case.from_json(step["definition"]) for step in result.get("sequence", ())]
+    if result.get("reproduces") == "after others":  # it is filed under its cause
+        case, result = sequence[0], result | {"implementation": next(iter(result["sequence"][0]["kernels"]), None)}
+    kept = {"target": build["target"], "primitive": case.primitive, "case": case.id}
+    kept |= {name: result[name] for name in ("implementation", "status", "defect")}
+    kept |= {name: result[name] for name in ("reason", "differences", "faults", "reproduces") if result.get(name)}
+    if not has_failed(result):
+        return kept
+    words = ["--acl"] if target.acl else ["--library", build["path"]]
+    words += ["--isa", target.isa] if target.isa else []
+    words += ["--threads", str(target.threads)] if target.threads != _THREADS else []
+    words += [word for each in sequence or [case] for word in selection(each)]
+    kept["elements"] = sum(math.prod(tensor.dims) for tensor in case.tensors.values())
+    kept |= {"command": f"dnnl-ffi conform {shlex.join(words)}", "definition": case.to_json()}
+    if sequence:  # neither benchdnn's line nor a script of one kernel would show it
+        return kept | {"sequence": result["sequence"]}
+    line = line_of_failure(case)
+    return kept | ({"benchdnn": line} if line else {}) | {"script": script(target, build, case, result)}
+
+
+def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
+    """What each is, and as its `target` a name that tells it from the others."""
+    builds = []
+    for target, pool in pools.items():
+        build, numbers = pool.build, _isa_numbers()
+        if target.isa and numbers[target.isa] not in (0, numbers.get(build["isa"])):
+            raise LoadError(f"oneDNN {build['version']} cannot use {target.isa} on this CPU: it runs on {build['isa']}")
+        namesakes = {other.build["path"] for other in pools.values() if other.build["version"] == build["version"]}
+        words = [
+            f"{build['vendor']} {build['version']}",
+            target.isa,
+            f"threads={target.threads}" if target.threads != _THREADS else None,
+            f"at {build['path']}" if len(namesakes) > 1 else None,
+        ]
+        builds.append({"target": " ".join(filter(None, words)), **build})
+    names = [build["target"] for build in builds]
+    if len(set(names)) < len(names):
+        raise ArgumentError(f"{max(names, key=names.count)} is named twice: leave one library out")
+    return builds
+
+
+def _isa_numbers() -> dict[str, int]:
+    numbers = ffi.typeof("dnnl_cpu_isa_t").relements
+    return {name.removeprefix("dnnl_cpu_isa_"): number for name, number in numbers.items()} | {"all": 0}
+
+
+def _path(library: object) -> str:
+    path = library.path if isinstance(library, Library) else library
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"libraries must be paths or Library objects, not {type(library).__name__}")
+    return os.fsdecode(path)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,53 @@
+"""Which cases a run has."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from dnnl_ffi._cases.case import CELL_NAMES, Case
+from dnnl_ffi._common.checks import as_choice, brief
+from dnnl_ffi.conformance._kind import SUITES, Draw
+from dnnl_ffi.conformance._kinds import KINDS, acl_cases
+from dnnl_ffi.conformance._kinds._known import WITNESSES
+from dnnl_ffi.errors import ArgumentError
+
+
+def primitive_names(names: Sequence[str]) -> list[str]:
+    """Those that are given, checked, or all."""
+    return list(dict.fromkeys(as_choice("primitive", CELL_NAMES.get(name, name), KINDS) for name in names) or KINDS)
+
+
+def suite_cases(suite: str, primitives: Sequence[str] = (), acl: bool = False) -> list[Case]:
+    """A larger suite holds all the cases of a smaller one."""
+    level, names = SUITES.index(as_choice("suite", suite, SUITES)), primitive_names(primitives)
+    sources = [acl_cases.CASES] * ("pooling" in names) if acl else [KINDS[name] for name in names]
+    cases: list[Case] = []
+    for source in sources:
+        cases += source.corners(suite)
+        cases += (case for case in WITNESSES.values() if case.primitive == source.name)
+        cases += (_drawn(source.draw, f"{source.name} {number}") for number in range(source.counts[level]))
+        for name, draw, counts in source.streams:
+            cases += (_drawn(draw, f"{source.name} {name} {number}") for number in range(counts[level]))
+    return list({case.id: case for case in cases}.values())
+
+
+def _drawn(draw: Callable[[Draw], Case], seed: str) -> Case:
+    return draw(Draw(seed))
+
+
+def find_case(wanted: str) -> Case:
+    acl = wanted.startswith("acl-")
+    primitive = wanted.removeprefix("acl-").partition("-")[0]
+    for suite in SUITES if primitive in KINDS else ():
+        if case := _by_id(suite, primitive, acl).get(wanted):
+            return case
+    raise ArgumentError(
+        f"there is no case {brief(wanted)}: `dnnl-ffi conform --suite full --list` prints every id, "
+        "and `--from-report FILE` reruns a failure that no suite has"
+    )
+
+
+@functools.lru_cache(maxsize=16)  # drawing a full suite takes seconds, and several ids may be asked for
+def _by_id(suite: str, primitive: str, acl: bool) -> dict[str, Case]:
+    return {case.id: case for case in suite_cases(suite, [primitive], acl)}

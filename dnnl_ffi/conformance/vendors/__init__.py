@@ -1,0 +1,1 @@
+"""How a worker runs one case on each vendor's library."""

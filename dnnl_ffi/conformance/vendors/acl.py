@@ -1,0 +1,120 @@
+"""Run one case on the bare ACL, with every workaround off. This is what a worker does. It needs no oneDNN."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import platform
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import acl_ffi as acl
+from acl_ffi import _backend, _defects, _native
+from acl_ffi._problem import Axis, Problem
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._core.arrays import Array, dtype_of
+from dnnl_ffi.conformance._kinds import acl_pooling
+from dnnl_ffi.conformance._kinds._known import acl as known_acl
+from dnnl_ffi.conformance.runner.buffers import Fence
+from dnnl_ffi.conformance.runner.compare import compare, listing, prefill
+from dnnl_ffi.errors import LoadError
+
+_DATA_TYPES = {"f32": "F32", "f16": "F16", "u8": "QASYMM8", "s8": "QASYMM8_SIGNED"}
+
+
+def open_acl(threads: int) -> tuple[Any, dict[str, Any]]:
+    """The real ACL or an error, never the NumPy fallback."""
+    try:
+        library: Any = _backend.library("acl")
+    except acl.Error as error:
+        raise LoadError(str(error)) from None
+    acl.set_num_threads(threads)
+    threading = "OpenMP" if hasattr(ctypes.CDLL(str(library.path)), "omp_get_max_threads") else "ACL"
+    facts = {"version": library.version, "path": str(library.path), "threading": threading}
+    return library, {"vendor": "ACL", **facts, "isa": platform.machine(), "threads": threads}
+
+
+def check(library: _native.Library, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Its messages are those of `_check.check`."""
+    case = Case.from_json(job["case"])
+    problem, route = _problem(case), case.settings["route"]
+    name = library.kernel_class if route == "kernel" else "NEPoolingLayer"
+    if name in job.get("done", ()):
+        return
+    if "split" in case.settings and name == "NEPoolingLayer":
+        yield {"status": "skipped", "reason": "this version's kernel class is private, so it cannot be given a window"}
+        return
+    windows = _windows(problem, case)
+    situation = _defects.Case(problem, route, windows[-1], finite=case.fill != "special")
+    known = [defect.id for defect in _defects.known(library.version, situation)]
+    kernel = {"implementation": name, "problem": repr(problem)}
+    yield kernel | {"signals": {signal: each for each, signal in known_acl.SIGNALS.items() if each in known}}
+    if refusal := library.refusal(problem, route):
+        yield {"status": "unimplemented", "reason": refusal.rpartition(": ")[2]}
+        return
+    with np.errstate(all="ignore"):
+        yield kernel | _judge(
+            _native.Pooling(library, problem, route), case, windows, known, job.get("detailed", False)
+        )
+
+
+def _problem(case: Case) -> Problem:
+    (batch, channels, *sizes), data_type, layout, _ = case.tensors["src"]
+    settings = case.settings
+    pairs = [settings.get(name, (0, 0)) for name in ("kernel", "strides", "padding_l", "padding_r")]
+    height, width = (Axis(*each, ceil=settings.get("ceil", False)) for each in zip(sizes, *pairs, strict=True))  # type: ignore[misc]
+    kinds = acl.DataType(_DATA_TYPES[data_type]), acl.DataLayout(layout), acl.PoolingType(settings["algorithm"])
+    flags = settings.get("exclude_padding", False), settings.get("indices", False)
+    quantization = (acl.QuantizationInfo(*each) for each in settings.get("quantization", ()))
+    return Problem(*kinds, batch, channels, height, width, *flags, *quantization)
+
+
+def _windows(problem: Problem, case: Case) -> list[acl.Window]:
+    dimension, count = case.settings.get("split", (0, 1))
+    parts = [problem.window.split_window(dimension, part, count) for part in range(count)]
+    return [window for window in parts if all(window.dimensions)] or [problem.window]
+
+
+def _judge(
+    pooling: _native.Pooling, case: Case, windows: Sequence[acl.Window], known: Sequence[str], detailed: bool
+) -> dict[str, Any]:
+    problem, dtype = pooling.problem, dtype_of(case.tensors["src"].data_type)
+    src = acl_pooling.fill(problem, case.fill, np.random.default_rng(zlib.crc32(case.id.encode())))
+    expected = acl_pooling.reference(problem, src)
+    dtypes = {"src": dtype, "dst": dtype, "indices": np.dtype(np.uint32)}
+    before = {role: prefill(each, dtypes[role]) for role, each in expected.items()}
+    fences, arrays = {}, {}
+    for role, values in {"src": src, **before}.items():
+        shape = problem.src_shape if role == "src" else problem.dst_shape
+        fences[role] = Fence(math.prod(shape) * dtypes[role].itemsize)
+        arrays[role] = fences[role].bytes.view(dtypes[role]).reshape(shape)
+        problem.as_nchw(arrays[role])[...] = values
+    fences["src"].seal()
+    for window in windows:
+        pooling.run(arrays["src"], arrays["dst"], arrays.get("indices"), window if len(windows) > 1 else None)
+
+    damage = [{"fault": harm, "tensor": role} for role, fence in fences.items() if (harm := fence.fault())]
+    got = {role: problem.as_nchw(arrays[role]) for role in expected}
+    verdicts = [compare(role, got[role], expected[role], before[role]) for role in got]
+    wrong = [fault for verdict in verdicts for fault in verdict.faults]
+    if not damage and not wrong:
+        return {"status": "passed", "differences": sorted({each for v in verdicts for each in v.differences})}
+    for fault in wrong:  # say where it is in the array that ACL was given
+        if "index" in fault and problem.layout == "NHWC":
+            fault["index"] = [fault["index"][axis] for axis in (0, 2, 3, 1)]
+    failure = known_acl.Failure(problem, src, before, _origins(problem, windows), not pooling.library.zero_copy)
+    defect = None if damage else known_acl.explanation(failure, got, expected, known)
+    inputs = listing({"src": (arrays["src"].astype(np.float64), dtype)}, detailed, known=bool(defect))
+    return {"status": "failed", "faults": damage + wrong, "defect": defect, "inputs": inputs}
+
+
+def _origins(problem: Problem, windows: Sequence[acl.Window]) -> tuple[Array, Array]:
+    rows, columns = np.zeros(problem.height.outputs, int), np.zeros(problem.width.outputs, int)
+    for window in windows:
+        for origins, letter in ((rows, "H"), (columns, "W")):
+            part = window.slices[problem.layout.index(letter)]
+            origins[part] = part.start
+    return rows, columns

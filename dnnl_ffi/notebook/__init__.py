@@ -1,0 +1,1 @@
+"""Tools for looking at what a kernel does: its timing, and the library's log."""
