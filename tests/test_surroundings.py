@@ -166,17 +166,27 @@ def test_ctrl_c_changes_no_setting(build):
     run_with(build("default"), code, OMP_DYNAMIC="true")
 
 
-def test_a_failed_compile_costs_only_that_request(build):
+def test_a_failed_compile_costs_only_that_request(library):
+    if not library.isa.startswith(("sse", "avx")):
+        pytest.skip("only the x86 assembler keeps a thread's first error")
+    if library.version < (3,):
+        pytest.skip("oneDNN 2.x crashes when it runs out of address space, which is how this test fails a compile")
     code = """
+        import resource
         import dnnl_ffi as dnnl
+        dnnl.load()
         import numpy as np, pytest
 
-        # The kernel's offsets for so long a row do not fit in an instruction.
-        with pytest.raises(dnnl.Error, match="cannot compile"):
-            dnnl.Primitive(dnnl.ops.LayerNormalizationForward(src=dnnl.MemoryDesc((1, 2**30))))
         x = np.arange(-40, 40, dtype="f4")
-        relu = dnnl.Primitive(dnnl.ops.EltwiseForward(algorithm="relu", src=x))
-        assert "jit" in relu.desc.implementation
-        np.testing.assert_array_equal(relu(src=x)["dst"], np.maximum(x, 0))
+        descs = [dnnl.PrimitiveDesc(dnnl.ops.EltwiseForward(algorithm=name, src=x)) for name in ("abs", "exp", "relu")]
+        dnnl.Primitive(descs[0])
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        with pytest.raises(dnnl.Error, match="cannot compile"):
+            resource.setrlimit(resource.RLIMIT_AS, (in_use + 65536, limits[1]))  # leaves no room for the kernel's code
+            dnnl.Primitive(descs[1])
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert "jit" in descs[2].implementation
+        np.testing.assert_array_equal(dnnl.Primitive(descs[2])(src=x)["dst"], np.maximum(x, 0))
     """
-    run_with(build("2.6.0"), code)
+    run_with(library, code)
