@@ -9,12 +9,12 @@ from pathlib import Path
 
 from acl_ffi._defects import DEFECTS as ACL_DEFECTS
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.defects import DEFECTS
 
 PAGE = Path(__file__).parent.parent / "docs/defects.md"
-DOCUMENTED = {name for kind in KINDS.values() for name in kind.documented}
+DOCUMENTED = {name for kind in FAMILIES.values() for name in kind.documented}
 HEADER = ["| id | what goes wrong | builds | case |", "| --- | --- | --- | --- |"]
 
 

@@ -10,7 +10,7 @@ import dnnl_ffi as dnnl
 from dnnl_ffi import conformance, defects, ops
 from dnnl_ffi._cases import build as _build
 from dnnl_ffi._cases.case import CACHED_WALK
-from dnnl_ffi.conformance._kinds._known import WITNESSES
+from dnnl_ffi.conformance.families.known import WITNESSES
 
 TRAINING = {"prop_kind": "forward_training"}
 

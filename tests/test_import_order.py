@@ -25,7 +25,7 @@ LAYERS = [
     "errors _moved",
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
-REFERENCES, FALLBACK = ("dnnl_ffi.conformance._kinds", "dnnl_ffi.conformance._formulas"), "acl_ffi._fallback"
+REFERENCES, FALLBACK = "dnnl_ffi.conformance.families", "acl_ffi._fallback"
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for package in ("dnnl_ffi", "acl_ffi")
@@ -97,7 +97,7 @@ def test_conformance_does_not_lean_on_the_array_functions():
 
 def test_references_do_not_lean_on_the_acl_fallback():
     references = [module for module in FILES if module.startswith(REFERENCES)]
-    assert "dnnl_ffi.conformance._kinds.acl_pooling" in references
+    assert "dnnl_ffi.conformance.families.acl_pooling.reference" in references
     assert [chains[FALLBACK] for chains in map(reached, references) if FALLBACK in chains] == []
     assert FALLBACK in reached("acl_ffi")
 

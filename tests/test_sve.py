@@ -8,7 +8,7 @@ import pytest
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance, ops
 from dnnl_ffi._cases import build as _build
-from dnnl_ffi.conformance._kinds._known.aarch64 import WITNESSES
+from dnnl_ffi.conformance.families.shared.arm_witnesses import WITNESSES
 from dnnl_ffi.defects._aarch64 import DEFECTS
 
 # The CPUs on which Debian 13's oneDNN shows a defect, where that is not all with SVE. The A64FX has no bf16.

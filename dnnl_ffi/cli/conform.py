@@ -11,8 +11,8 @@ from dnnl_ffi._cases.case import Case
 from dnnl_ffi._common.interrupts import INTERRUPTED
 from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
 from dnnl_ffi.cli._terminal import show
-from dnnl_ffi.conformance._kind import SUITES
-from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.family import SUITES
 from dnnl_ffi.conformance.report.results import load
 from dnnl_ffi.conformance.report.summary import has_failed
 from dnnl_ffi.conformance.runner import run as _run
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("cases").add_argument
     many = functools.partial(add, action="append", default=[])
     add("--suite", choices=SUITES, default="default", help="seconds, minutes, or everything with 3 GB of memory")
-    many("--primitive", metavar="KIND", help=f"only these: {', '.join(sorted(KINDS))}")
+    many("--primitive", metavar="KIND", help=f"only these: {', '.join(sorted(FAMILIES))}")
     many("--case", metavar="ID", help="only this case, from any suite; a failure prints its script")
     add("--from-report", metavar="FILE", help="the cases that failed in a JSON report; with --case, only those")
     many("--batch", metavar="FILE", help="the cases of a benchdnn batch file")

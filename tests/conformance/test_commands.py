@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.report import html, merge
 from dnnl_ffi.conformance.report import junit as _junit
 from dnnl_ffi.conformance.runner.suites import suite_cases
@@ -29,7 +29,7 @@ def saved(build, tmp_path_factory):
 
 def test_cases_survive_json_and_suites_nest():
     smoke = suite_cases("smoke") + suite_cases("smoke", acl=True)
-    assert {case.primitive for case in smoke} == KINDS.keys()
+    assert {case.primitive for case in smoke} == FAMILIES.keys()
     assert all(Case.from_json(json.loads(json.dumps(case.to_json()))).id == case.id for case in smoke)
     first = ["pooling", "reduction", "augru", "lbr_augru"]
     default = {case.id for case in suite_cases("default", first)}

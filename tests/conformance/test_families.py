@@ -5,7 +5,7 @@ import pytest
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import post_ops
-from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.runner.compare import compare, stored
 
 ops = dnnl.ops
@@ -23,7 +23,7 @@ def reference(kind, inputs, attributes=None, backward=None, **fields):
     if backward:
         gradients = {f"diff_{role}": desc for role, desc in problem.tensors().items()}
         problem = problem.but(name=backward._name(), prop_kind="backward", **gradients)
-    return KINDS[problem.family].reference(problem, inputs)
+    return FAMILIES[problem.family].reference(problem, inputs)
 
 
 def assert_agrees(torch, function, inputs, kind, backwards, **fields):

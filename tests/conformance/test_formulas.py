@@ -5,9 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from dnnl_ffi.conformance._formulas import elementwise, movement, normalization
-from dnnl_ffi.conformance._formulas.bounded import Bounded, if_positive, sum_of_products
-from dnnl_ffi.conformance._formulas.convolution import Correlation
+from dnnl_ffi.conformance.families.convolution.reference import Correlation
+from dnnl_ffi.conformance.families.movement import reference as movement
+from dnnl_ffi.conformance.families.normalization import reference as normalization
+from dnnl_ffi.conformance.families.shared import formulas as elementwise
+from dnnl_ffi.conformance.families.shared.bounded import Bounded, if_positive, sum_of_products
 
 ALPHA, BETA = 0.25, 0.75
 

@@ -8,8 +8,12 @@ from acl_ffi import _defects as acl_defects
 from dnnl_ffi import conformance
 from dnnl_ffi._cases import build as _build
 from dnnl_ffi._core.arrays import dtype_of
-from dnnl_ffi.conformance._kinds import KINDS, acl_cases, acl_pooling
-from dnnl_ffi.conformance._kinds._known import MODELS, SIGNALS, WITNESSES, aarch64, acl
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
+from dnnl_ffi.conformance.families.acl_pooling import reference as acl_pooling
+from dnnl_ffi.conformance.families.acl_pooling import witnesses as acl
+from dnnl_ffi.conformance.families.known import MODELS, SIGNALS, WITNESSES
+from dnnl_ffi.conformance.families.shared import arm_witnesses as aarch64
 from dnnl_ffi.conformance.runner.compare import compare, prefill
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors import acl as _check_acl
@@ -23,7 +27,7 @@ DEFECTS = {defect.id: defect for defect in dnnl.defects.DEFECTS}
 def test_every_defect_has_an_effect_and_a_witness():
     huge = {"pooling-offset-overflow"}  # its case is in the full suite
     assert set(WITNESSES) | huge == {*MODELS, *SIGNALS} == DEFECTS.keys()
-    assert {name for kind in KINDS.values() for name in kind.documented} <= MODELS.keys()
+    assert {name for kind in FAMILIES.values() for name in kind.documented} <= MODELS.keys()
 
 
 def has(library, name):

@@ -6,9 +6,9 @@ import pytest
 import dnnl_ffi as dnnl
 from dnnl_ffi._cases import build
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi.conformance._kind import Allowance, Expected
-from dnnl_ffi.conformance._kinds import KINDS
-from dnnl_ffi.conformance._kinds.recurrent import cell_case
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.family import Allowance, Expected
+from dnnl_ffi.conformance.families.recurrent.cases import cell_case
 from dnnl_ffi.conformance.runner.compare import compare, prefill, stored
 
 PARTS = ("bias", "src_iter", "dst_iter")
@@ -19,7 +19,7 @@ def problem_of(case):
 
 
 def values(case, inputs, **changes):
-    expected = KINDS[case.primitive].reference(problem_of(case).but(**changes), inputs)
+    expected = FAMILIES[case.primitive].reference(problem_of(case).but(**changes), inputs)
     return {role: each.values for role, each in expected.items()}
 
 

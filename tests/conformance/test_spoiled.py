@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi.conformance._kinds.recurrent import cell_case
+from dnnl_ffi.conformance.families.recurrent.cases import cell_case
 from dnnl_ffi.conformance.runner import run as _run
 from dnnl_ffi.conformance.runner.pool import Target
 from tests.processes import ROOT

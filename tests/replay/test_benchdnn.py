@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import dnnl_ffi as dnnl
 from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi.cli import main
-from dnnl_ffi.conformance._kind import Draw
-from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.family import Draw
 from dnnl_ffi.replay import benchdnn
 from dnnl_ffi.replay._measure import describe
 
@@ -109,7 +109,7 @@ def test_the_printed_line_of_a_suite_case_has_its_sizes_and_types(kind):
 
     compared = 0
     for seed in range(25):
-        case = KINDS[kind].draw(Draw(f"{kind}{seed}"))
+        case = FAMILIES[kind].draw(Draw(f"{kind}{seed}"))
         with contextlib.suppress(dnnl.Error):
             if line := benchdnn.command(case):
                 ours, theirs = arguments(case), arguments(one(line))  # benchdnn adds a cell's optional states
@@ -119,7 +119,7 @@ def test_the_printed_line_of_a_suite_case_has_its_sizes_and_types(kind):
 
 
 def test_kinds_without_a_driver_have_no_line():
-    assert benchdnn.command(KINDS["softmax"].draw(Draw("softmax"))) is None
+    assert benchdnn.command(FAMILIES["softmax"].draw(Draw("softmax"))) is None
 
 
 @given(st.randoms(use_true_random=True))

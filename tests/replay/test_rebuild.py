@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import dnnl_ffi as dnnl
 from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi._cases.read_tensors import UnsupportedError
-from dnnl_ffi.conformance._kind import Draw
-from dnnl_ffi.conformance._kinds import KINDS
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.family import Draw
 from dnnl_ffi.replay import benchdnn
 from dnnl_ffi.replay._measure import bind, describe
 from dnnl_ffi.replay._rebuild import rebuild
@@ -44,12 +44,12 @@ def logged(case, library):
     return [each for each in log if each.primitive != "zero_pad"][-1]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", FAMILIES)
 def test_a_rebuilt_line_prints_itself(kind, library):
     compared = 0
     for seed in range(DRAWS):
         try:
-            first = logged(KINDS[kind].draw(Draw(f"{kind}{seed}")), library)
+            first = logged(FAMILIES[kind].draw(Draw(f"{kind}{seed}")), library)
         except dnnl.Error:  # this build does not have the case
             continue
         try:
@@ -150,7 +150,7 @@ def test_a_problem_is_measured_before_it_is_allocated(monkeypatch):
 @pytest.fixture(scope="module")
 def real_lines():
     lines = []
-    for name, kind in KINDS.items():
+    for name, kind in FAMILIES.items():
         for seed in range(3):
             with contextlib.suppress(dnnl.Error):
                 lines.append(",".join(logged(kind.draw(Draw(f"{name}{seed}")), dnnl.load())[1:9]))

@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi.conformance._kind import Stream
-from dnnl_ffi.conformance._kinds import KINDS, acl_cases
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
+from dnnl_ffi.conformance.families.family import Stream
 from dnnl_ffi.conformance.runner import suites
 
 RELEASED = json.loads(Path(__file__).with_name("case-ids-0.1.0.json").read_text())
@@ -28,7 +29,7 @@ def digest(text, length):
 def require_released_ids(name, monkeypatch):
     monkeypatch.setattr(suites, "_drawn", functools.cache(suites._drawn))  # so that each case is drawn only once
     acl = name == "acl"
-    source, others = acl_cases.CASES if acl else KINDS[name], set()
+    source, others = acl_cases.CASES if acl else FAMILIES[name], set()
     for suite, released in RELEASED[name].items():
         ids = {case.id for case in suites.suite_cases(suite, [] if acl else [name], acl)}
         drawn = [suites._drawn(source.draw, f"{source.name} {number}").id for number in range(released["drawn"])]
@@ -52,8 +53,10 @@ def test_what_an_id_leaves_out_means_the_same():
 
 def test_a_new_stream_adds_cases_and_moves_none(monkeypatch):
     before = {case.id for case in suites.suite_cases("smoke", ["lrn"])}
-    streams = [Stream("more", KINDS["lrn"].draw, (5, 5, 5))]
-    monkeypatch.setitem(KINDS, "lrn", dataclasses.replace(KINDS["lrn"], streams=[*KINDS["lrn"].streams, *streams]))
+    streams = [Stream("more", FAMILIES["lrn"].draw, (5, 5, 5))]
+    monkeypatch.setitem(
+        FAMILIES, "lrn", dataclasses.replace(FAMILIES["lrn"], streams=[*FAMILIES["lrn"].streams, *streams])
+    )
     assert len({case.id for case in suites.suite_cases("smoke", ["lrn"])} - before) == 5
     require_released_ids("lrn", monkeypatch)
 
@@ -67,6 +70,6 @@ def test_a_new_stream_adds_cases_and_moves_none(monkeypatch):
     ],
 )
 def test_a_lost_id_is_noticed(name, change, monkeypatch):
-    monkeypatch.setitem(KINDS, name, dataclasses.replace(KINDS[name], **change))
+    monkeypatch.setitem(FAMILIES, name, dataclasses.replace(FAMILIES[name], **change))
     with pytest.raises(AssertionError):
         require_released_ids(name, monkeypatch)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array
-from dnnl_ffi.conformance._kind import Expected
+from dnnl_ffi.conformance.families.family import Expected
 
 _FLOAT_MARK = -24576.0  # exact in every 16-bit type, and not a value that cases compute
 

@@ -7,21 +7,24 @@ from collections.abc import Callable, Sequence
 
 from dnnl_ffi._cases.case import CELL_NAMES, Case
 from dnnl_ffi._common.checks import as_choice, brief
-from dnnl_ffi.conformance._kind import SUITES, Draw
-from dnnl_ffi.conformance._kinds import KINDS, acl_cases
-from dnnl_ffi.conformance._kinds._known import WITNESSES
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
+from dnnl_ffi.conformance.families.family import SUITES, Draw
+from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.errors import ArgumentError
 
 
 def primitive_names(names: Sequence[str]) -> list[str]:
     """Those that are given, checked, or all."""
-    return list(dict.fromkeys(as_choice("primitive", CELL_NAMES.get(name, name), KINDS) for name in names) or KINDS)
+    return list(
+        dict.fromkeys(as_choice("primitive", CELL_NAMES.get(name, name), FAMILIES) for name in names) or FAMILIES
+    )
 
 
 def suite_cases(suite: str, primitives: Sequence[str] = (), acl: bool = False) -> list[Case]:
     """A larger suite holds all the cases of a smaller one."""
     level, names = SUITES.index(as_choice("suite", suite, SUITES)), primitive_names(primitives)
-    sources = [acl_cases.CASES] * ("pooling" in names) if acl else [KINDS[name] for name in names]
+    sources = [acl_cases.CASES] * ("pooling" in names) if acl else [FAMILIES[name] for name in names]
     cases: list[Case] = []
     for source in sources:
         cases += source.corners(suite)
@@ -39,7 +42,7 @@ def _drawn(draw: Callable[[Draw], Case], seed: str) -> Case:
 def find_case(wanted: str) -> Case:
     acl = wanted.startswith("acl-")
     primitive = wanted.removeprefix("acl-").partition("-")[0]
-    for suite in SUITES if primitive in KINDS else ():
+    for suite in SUITES if primitive in FAMILIES else ():
         if case := _by_id(suite, primitive, acl).get(wanted):
             return case
     raise ArgumentError(

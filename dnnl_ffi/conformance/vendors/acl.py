@@ -16,8 +16,8 @@ from acl_ffi import _backend, _defects, _native
 from acl_ffi._problem import Axis, Problem
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array, dtype_of
-from dnnl_ffi.conformance._kinds import acl_pooling
-from dnnl_ffi.conformance._kinds._known import acl as known_acl
+from dnnl_ffi.conformance.families.acl_pooling import reference as acl_pooling
+from dnnl_ffi.conformance.families.acl_pooling import witnesses as known_acl
 from dnnl_ffi.conformance.runner.buffers import Fence
 from dnnl_ffi.conformance.runner.compare import compare, listing, prefill
 from dnnl_ffi.errors import LoadError

@@ -18,8 +18,9 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation, Problem
 from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc, _handles
-from dnnl_ffi.conformance._kind import Arrays, Expected, Skip, small_integers
-from dnnl_ffi.conformance._kinds import KINDS, _known
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families import known as _known
+from dnnl_ffi.conformance.families.family import Arrays, Expected, Skip, small_integers
 from dnnl_ffi.conformance.runner.buffers import Fenced, fenced_scratchpad, given_dtype
 from dnnl_ffi.conformance.runner.compare import compare, listing, prefill, stored
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error, UnimplementedError
@@ -38,7 +39,7 @@ def check(library: Library, job: dict[str, Any]) -> Iterator[Message]:
     case = Case.from_json(job["case"])
     with defects.unguarded(), np.errstate(all="ignore"):
         try:
-            if case.primitive not in KINDS:
+            if case.primitive not in FAMILIES:
                 raise Skip(f"there is no reference for {case.primitive}")
             yield from _Trial(case, library, job).run(set(job.get("done", ())))
         except UnimplementedError as error:
@@ -55,7 +56,7 @@ def _kernels_walked(desc: PrimitiveDesc) -> list[str]:
 
 class _Trial:
     def __init__(self, case: Case, library: Library, job: dict[str, Any]) -> None:
-        self.case, self.library, self.kind, self.job = case, library, KINDS[case.primitive], job
+        self.case, self.library, self.kind, self.job = case, library, FAMILIES[case.primitive], job
         self.attributes = build.attributes(case, library)
         self.inputs: Arrays | None = None
         self.expected: dict[str, Expected] | None = None

@@ -1,0 +1,1 @@
+"""Eltwise, binary, PReLU and sum."""

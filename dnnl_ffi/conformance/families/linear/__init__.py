@@ -1,0 +1,1 @@
+"""Inner product and matmul."""

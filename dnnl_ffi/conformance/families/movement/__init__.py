@@ -1,0 +1,1 @@
+"""Reorder, concat, shuffle and resampling."""

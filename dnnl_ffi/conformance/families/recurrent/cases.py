@@ -1,0 +1,179 @@
+"""The six recurrent cells, forward and backward: their cases and their data."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Problem
+from dnnl_ffi.conformance.families.family import Arrays, Draw, Family
+from dnnl_ffi.conformance.families.recurrent.reference import network, weights_factor
+
+_DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
+_STATES = ("src_iter", "dst_iter")
+
+
+def cell_case(
+    cell: str,
+    sizes: tuple[int, int, int, int],
+    parts: tuple[str, ...] = ("bias", *_STATES),
+    *,
+    layers: int = 1,
+    direction: str = "left2right",
+    projected: int = 0,
+    data_type: str = "f32",
+    layout: str = "tnc",
+    weights: str = "any",
+    backward: bool = False,
+    **settings: Any,
+) -> Case:
+    """`sizes` are (T, N, C, H), and `parts` the optional tensors."""
+    steps, rows, channels, hidden = sizes
+    stack, state = (layers, 1 + direction.startswith("bi")), projected or hidden
+    gates = {"VanillaRnn": 1, "Lstm": 4}.get(cell, 3)
+    tensors = {
+        "src_layer": Tensor((steps, rows, channels), data_type, layout),
+        "weights_layer": Tensor((*stack, channels, gates, hidden), data_type, weights),
+        "weights_iter": Tensor((*stack, state, gates, hidden), data_type, weights),
+        "dst_layer": Tensor((steps, rows, state * (1 + direction.endswith("concat"))), data_type, layout),
+    }
+    if "bias" in parts:
+        tensors["bias"] = Tensor((*stack, gates + cell.startswith("Lbr"), hidden))
+    for role in _STATES:
+        if role in parts:
+            tensors[role] = Tensor((*stack, rows, state), data_type)
+            if cell == "Lstm":
+                tensors[f"{role}_c"] = Tensor((*stack, rows, hidden))
+    if "peephole" in parts:
+        tensors["weights_peephole"] = Tensor((*stack, 3, hidden))
+    if projected:
+        tensors["weights_projection"] = Tensor((*stack, hidden, state), data_type, "any" if weights == "any" else None)
+    settings["direction"] = direction
+    return Case(f"{cell}Forward", tensors, settings, backward=f"{cell}Backward" if backward else None)
+
+
+def _draw(cell: str, draw: Draw) -> Case:
+    attends, backward = "Augru" in cell, draw.chance(0.3)
+    quantized = cell in ("Lstm", "Gru") and not backward and draw.chance(0.25)
+    widths = (1, 2, 3, 7, 8, 9, 16, 17, 33, draw.pick(5, 64, 70))
+    layers, hidden = 1 if attends else draw.pick(1, 1, 2, 3), draw.pick(*widths)
+    projected = draw.pick(*widths) if cell == "Lstm" and draw.chance(0.3) else 0
+    channels = (projected or hidden) if layers > 1 or draw.chance(0.4) else draw.pick(*widths)
+    parts = [part for part in ("bias", *_STATES) if draw.chance(0.75)]
+    parts += ["peephole"] * (cell == "Lstm" and not quantized and draw.chance(0.3))
+    settings: dict[str, Any] = {}
+    if cell == "VanillaRnn":
+        settings["activation"] = draw.pick("relu", "tanh", "logistic")
+        settings["alpha"] = draw.pick(0.0, 0.25) if settings["activation"] == "relu" else 0.0
+    if not backward and not quantized and draw.chance(0.25):
+        settings["prop_kind"] = "forward_training"
+    case = cell_case(
+        cell,
+        (draw.pick(1, 1, 2, 3, 5), draw.pick(1, 2, 3, 5, 16, 19), channels, hidden),
+        tuple(parts),
+        layers=layers,
+        direction="left2right" if attends else draw.pick(*_DIRECTIONS),
+        projected=projected,
+        data_type="u8" if quantized else draw.pick(*["f32"] * 14, "bf16", "f16"),
+        layout=draw.pick("tnc", "tnc", "ntc"),
+        weights="any" if quantized else draw.pick("any", "ldigo"),
+        backward=backward,
+        **settings,
+    )
+    return with_8_bits(case, draw) if quantized else case
+
+
+def with_8_bits(case: Case, draw: Draw) -> Case:
+    types = dict.fromkeys(_STATES, draw.pick("u8", "f32")) | {"dst_layer": draw.pick("u8", "f32")}
+    types |= dict.fromkeys(("weights_layer", "weights_iter", "weights_projection"), "s8")
+    tensors = {role: each._replace(data_type=types.get(role, each.data_type)) for role, each in case.tensors.items()}
+    attributes: dict[str, Any] = {"rnn_data_qparams": draw.pick((64.0, 128.0), (32.0, 64.0))}
+    for role, name, axes in [("weights_layer", "weights", (3, 4)), ("weights_projection", "weights_projection", (3,))]:
+        if role in tensors:
+            values = [draw.pick(32.0, 64.0, 128.0) for _ in range(math.prod(tensors[role].dims[3:]))]
+            attributes[f"rnn_{name}_qparams"] = draw.pick(64.0, {"values": values, "axes": axes})
+    return dataclasses.replace(case, tensors=tensors, attributes=attributes)
+
+
+def laid_out(case: Case, **layouts: Any) -> Case:
+    changed = {role: case.tensors[role]._replace(layout=layout) for role, layout in layouts.items()}
+    return dataclasses.replace(case, tensors={**case.tensors, **changed})
+
+
+def with_attention(case: Case, layout: Any) -> Case:
+    attention = Tensor((*case.tensors["src_layer"].dims[:2], 1), "f32", layout)
+    return dataclasses.replace(case, tensors={**case.tensors, "attention": attention})
+
+
+def _corners(cell: str, suite: str) -> Iterator[Case]:
+    """What brings on a defect in one cell is tried on all."""
+    yield cell_case(cell, (1, 1, 1, 1), weights="ldigo")
+    yield cell_case(cell, (1, 1, 1, 1), backward=True)
+    yield cell_case(cell, (1, 32, 1, 1))
+    yield cell_case(cell, (2, 0, 2, 2))
+    yield dataclasses.replace(cell_case(cell, (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})
+    yield cell_case(cell, (2, 2, 2, 2), ("bias",), backward=True)
+    yield cell_case(cell, (1, 19, 70, 1), backward=True)
+    yield laid_out(cell_case(cell, (3, 2, 4, 4), backward=True), src_layer="ntc")
+    yield laid_out(cell_case(cell, (3, 2, 4, 4), backward=True), dst_layer="ntc")
+    yield laid_out(cell_case(cell, (3, 2, 4, 4)), src_layer=(0, 4, 1), src_iter=(4, 4, 0, 1))
+    if cell == "Lstm":
+        yield cell_case(cell, (1, 2, 1, 8), ("bias", *_STATES, "peephole"), projected=33, backward=True)
+    if cell in ("Lstm", "Gru"):
+        yield with_8_bits(cell_case(cell, (1, 2, 2, 2), direction="bidirectional_sum", data_type="u8"), Draw("sum"))
+    if "Augru" in cell:
+        yield cell_case(cell, (0, 2, 2, 2))
+        for layout in ("ntc", (4, 2, 1)):
+            yield with_attention(cell_case(cell, (2, 2, 1, 1), weights="ldigo"), layout)
+        yield dataclasses.replace(cell_case(cell, (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"})
+    if suite != "smoke":  # long and wide enough for the kernels to work in blocks
+        yield cell_case(cell, (20, 48, 130, 130))
+        yield cell_case(cell, (4, 48, 130, 130), backward=True)
+
+
+def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
+    values = {role: rng.uniform(-1, 1, desc.dims) for role, desc in inputs.items()}
+    for role, desc in inputs.items():
+        if role in ("weights_layer", "weights_iter", "weights_projection"):
+            values[role] /= math.sqrt(max(desc.dims[2], 1))
+            if problem.attributes.rnn_weights_qparams:  # without VNNI, pairs of larger products saturate
+                factor = weights_factor(problem, role)
+                values[role] = np.clip(np.rint(values[role] * factor), -63, 63) / factor
+        elif role == "attention":  # both ends are reached
+            values[role] = np.clip(0.5 + 0.6 * values[role], 0, 1)
+        elif desc.data_type in ("u8", "s8") and problem.attributes.rnn_data_qparams:
+            scale, shift = problem.attributes.rnn_data_qparams
+            values[role] = values[role] * scale + shift
+    for role, desc in problem.tensors().items():
+        if role.startswith(("diff_weights", "diff_bias")) and not problem.diff_weights_overwrite:
+            values[role] = rng.integers(-1, 2, desc.dims).astype(np.float64)
+    return values
+
+
+def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Family:
+    return Family(
+        name=name,
+        draw=functools.partial(_draw, cell),
+        counts=counts,
+        corners=functools.partial(_corners, cell),
+        fill=_fill,
+        reference=network,
+        documented=("augru-state-in-place",),
+    )
+
+
+FAMILIES = (
+    _kind("augru", "Augru", (20, 350, 2500)),
+    _kind("lbr_augru", "LbrAugru", (20, 350, 2500)),
+    _kind("vanilla_rnn", "VanillaRnn", (12, 200, 1500)),
+    _kind("vanilla_lstm", "Lstm", (20, 350, 2500)),
+    _kind("vanilla_gru", "Gru", (16, 250, 2000)),
+    _kind("lbr_gru", "LbrGru", (12, 200, 1500)),
+)
