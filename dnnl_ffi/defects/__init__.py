@@ -7,8 +7,9 @@ Conformance runs turn the guards off, and use the table to label what they find.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
 
 from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.defects import (
@@ -39,6 +40,8 @@ _TABLES = (
 )
 DEFECTS: tuple[Defect, ...] = tuple(defect for table in _TABLES for defect in table.DEFECTS)
 
+T = TypeVar("T")
+
 _guarded = ContextVar("guarded", default=True)
 
 
@@ -52,6 +55,13 @@ def find(problem: Problem) -> tuple[Defect, ...]:
 
 def guarded() -> bool:
     return _guarded.get()
+
+
+def call_unguarded(function: Callable[..., T], *arguments: Any) -> T:
+    """As a `with unguarded():` block, but Ctrl-C at the wrong moment cannot leave the guards off."""
+    context = copy_context()
+    context.run(_guarded.set, False)
+    return context.run(function, *arguments)
 
 
 @contextlib.contextmanager

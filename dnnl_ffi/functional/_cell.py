@@ -6,6 +6,7 @@ Every stack is made of these. That is the only form in which oneDNN takes an AUG
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,7 +18,10 @@ from dnnl_ffi._core.arrays import Array, aligned_bytes, new_array, pointer
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Reorder
-from dnnl_ffi.functional._kernel import MOST_PLANS, kernel, kernel_or_none, one_thread_if
+from dnnl_ffi.functional._check import cells
+from dnnl_ffi.functional._check.plans import DensePlan, cached, varied
+from dnnl_ffi.functional._check.samples import mark_unwritten, sample_points
+from dnnl_ffi.functional._kernel import KernelName, Kernels
 from dnnl_ffi.functional._operands import F32
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops.recurrent import AugruForward, GruForward, LbrAugruForward, LbrGruForward, LstmForward
@@ -30,6 +34,7 @@ _OPERATIONS: dict[str, Any] = {
     "lstm": LstmForward,
 }
 _MATRICES = ("weights_layer", "weights_iter", "weights_projection")
+_STATES = ("src_iter", "dst_iter"), ("src_iter_c", "dst_iter_c")
 _MOST_PACKINGS = 4  # for each cell: one for each build and kernel that it is used with
 _PIECE_BYTES = 1 << 23  # of gates in one call, which bounds the kernel's scratchpad
 _SHORT_STEPS = 64  # up to which a sequence has a kernel of its own, as more calls would cost a noticeable share
@@ -37,6 +42,7 @@ _VECTOR = 8  # floats. Kernels finish a last part of a vector one unit at a time
 _SERIAL_PRODUCTS = 1 << 19  # in a step that is over before other threads can help
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+_Descs = tuple[tuple[str, MemoryDesc], ...]
 
 
 class Cell:
@@ -55,7 +61,19 @@ class Cell:
             (role, (1, 1, inputs.get(role, len(array)), *array.shape[1:-1], array.shape[-1] + spare))
             for role, array in arrays.items()
         )
-        self._packed = functools.lru_cache(_MOST_PACKINGS)(functools.partial(_pack, self.arrays))
+        self._packings: dict[tuple[_Descs, frozenset[KernelName]], dict[str, Any]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def packed(self, kernels: Kernels, descs: _Descs) -> dict[str, Any]:
+        """A pointer to each array in a kernel's size and layout. It keeps those of the last few kernels."""
+        key = descs, kernels.avoided
+        if (pointers := self._packings.get(key)) is None:
+            pointers = _pack(kernels, self.arrays, descs)
+            self._packings = dict([*self._packings.items(), (key, pointers)][-_MOST_PACKINGS:])
+        return pointers
 
     def run(
         self, library: Library, kind: str, x: Array, attention: Array | None, states: list[Array], lengths: Array | None
@@ -66,17 +84,10 @@ class Cell:
         """
         steps, rows, _ = x.shape
         y = new_array((steps, rows, self.width), F32)
-        sequences = {"src_layer": x, "dst_layer": y}
-        if attention is not None:
-            sequences["attention"] = attention
-        starts = [(role, pointer(array), array.nbytes // steps) for role, array in sequences.items()]
         # Two of each state, which calls read and write in turns: a kernel cannot advance one in place.
         pairs = [np.zeros((2, rows, width), F32) for width in (self._width, self._units)[: len(states)]]
-        turns: tuple[dict[str, Any], ...] = {}, {}
-        for name, state, pair in zip(("iter", "iter_c"), states, pairs, strict=False):
+        for state, pair in zip(states, pairs, strict=True):
             pair[0, :, : state.shape[1]] = state
-            turns[0][f"src_{name}"] = turns[1][f"dst_{name}"] = first = pointer(pair)
-            turns[0][f"dst_{name}"] = turns[1][f"src_{name}"] = first + pair.nbytes // 2
 
         threads, most = library._get_threads(), _PIECE_BYTES // (4 * rows * self.gates * self._units)
         whole = lengths is None and steps <= min(most, _SHORT_STEPS)
@@ -85,8 +96,8 @@ class Cell:
         for stop in stops if kind == "lstm" else stops[-1:]:  # only c cannot be read from y afterwards
             for count in [steps] if whole else _pieces(stop - done, most):
                 plan = _plan(library, threads, kind, self._shapes, count, rows, self.width)
-                at = {role: start + done * step for role, start, step in starts}
-                plan.run(self._packed(plan.weights) | turns[turn] | at)
+                piece = slice(done, done + count)
+                plan.run(self, x[piece], None if attention is None else attention[piece], y[piece], turn, *pairs)
                 done, turn = done + count, 1 - turn
             ended = slice(None) if lengths is None else lengths == stop
             for state, pair in zip(states, pairs, strict=True):
@@ -98,13 +109,11 @@ class Cell:
         return y
 
 
-class _Plan:
+class _Plan(DensePlan):
     """So many steps of a cell, and the reorder that cuts its spare units off y."""
 
-    def __init__(
-        self, library: Library, threads: int, kind: str, shapes: Shapes, steps: int, rows: int, width: int
-    ) -> None:
-        describe = functools.partial(MemoryDesc, library=library)
+    def __init__(self, kernels: Kernels, kind: str, shapes: Shapes, steps: int, rows: int, width: int) -> None:
+        describe = functools.partial(MemoryDesc, library=kernels.library)
         weights = {role: describe(dims) for role, dims in shapes}
         _, _, channels, gates, units = weights["weights_layer"].dims
         padded = weights["weights_iter"].dims[2]
@@ -113,19 +122,40 @@ class _Plan:
         if kind == "lstm":
             tensors["src_iter_c"] = tensors["dst_iter_c"] = describe((1, 1, rows, units))
         free = {role: desc._like("any") for role, desc in weights.items() if role in _MATRICES}
-        with one_thread_if(rows * (channels + padded) * gates * units <= _SERIAL_PRODUCTS, library):
-            # Only JIT kernels gain from a layout of their own. The other one's changes with N, and is no faster.
-            best = kernel_or_none(_OPERATIONS[kind](**tensors | free))
-            self._advance = best if best and best.is_jit else kernel(_OPERATIONS[kind](**tensors))
-            self._cut = None
-            if padded != width:
-                kept = describe((steps * rows, width))
-                self._cut = kernel(Reorder(src=kept._like((padded, 1)), dst=kept))
+        serial = rows * (channels + padded) * gates * units <= _SERIAL_PRODUCTS
+        # Only JIT kernels gain from a layout of their own. The other one's changes with N, and is no faster.
+        best = kernels.find(_OPERATIONS[kind](**tensors | free), serial=serial)
+        self._advance = best if best and best.is_jit else kernels.require(_OPERATIONS[kind](**tensors), serial=serial)
+        self._kernels, self._cut = kernels, None
+        if padded != width:
+            kept = describe((steps * rows, width))
+            self._cut = kernels.require(Reorder(src=kept._like((padded, 1)), dst=kept), serial=serial)
         inputs, outputs = self._advance.desc.inputs, self._advance.desc.outputs
         self._arguments, self._padded_bytes = operator.itemgetter(*inputs, *outputs), outputs["dst_layer"].size
-        self.weights = tuple((role, inputs[role]) for role in weights)
+        self._weights = tuple((role, inputs[role]) for role in weights)
 
-    def run(self, pointers: dict[str, Any]) -> None:
+    def made_up(self, arguments: tuple[Any, ...]) -> list[Any]:
+        cell, *others = super().made_up(arguments)
+        scale = 1 / math.sqrt(cell.channels + cell.width)  # so that the gates do not saturate
+        return [Cell({role: varied(array, scale) for role, array in cell.arrays.items()}), *others]
+
+    def check(
+        self, cell: Cell, x: Array, attention: Array | None, y: Array, turn: int, *states: Array
+    ) -> tuple[None, bool]:
+        before, after = ([pair[index] for pair in states] for index in (turn, 1 - turn))
+        for array in (y, after[0][:, : cell.width], after[-1][:, : cell.width]):
+            mark_unwritten(array, sample_points(array.shape))
+        self.run(cell, x, attention, y, turn, *states)
+        return None, cells.check(cell.arrays, cells.Sequences(x, attention, y, before, after))
+
+    def run(self, cell: Cell, x: Array, attention: Array | None, y: Array, turn: int, *states: Array) -> None:
+        """Each of `states` is a pair, of which the kernel reads the one at `turn` and writes the other."""
+        pointers = cell.packed(self._kernels, self._weights) | {"src_layer": pointer(x), "dst_layer": pointer(y)}
+        if attention is not None:
+            pointers["attention"] = pointer(attention)
+        for (src, dst), pair in zip(_STATES, states, strict=False):
+            first, size = pointer(pair), pair.nbytes // 2
+            pointers[src], pointers[dst] = first + turn * size, first + (1 - turn) * size
         if self._cut is None:
             self._advance(*self._arguments(pointers))
             return
@@ -135,7 +165,7 @@ class _Plan:
         _scratch.give_back(scratch)
 
 
-_plan = functools.lru_cache(MOST_PLANS)(_Plan)
+_plan = cached(_Plan)
 
 
 def _pieces(steps: int, most: int) -> Iterator[int]:
@@ -146,8 +176,8 @@ def _pieces(steps: int, most: int) -> Iterator[int]:
         steps -= count
 
 
-def _pack(arrays: dict[str, Array], descs: tuple[tuple[str, MemoryDesc], ...]) -> dict[str, Any]:
-    """A pointer to each array in a kernel's size and layout. The pointers keep their buffers alive."""
+def _pack(kernels: Kernels, arrays: dict[str, Array], descs: _Descs) -> dict[str, Any]:
+    """The pointers keep their buffers alive."""
     pointers = {}
     for role, desc in descs:
         array, shape = arrays[role], desc.dims[2:]
@@ -160,7 +190,7 @@ def _pack(arrays: dict[str, Array], descs: tuple[tuple[str, MemoryDesc], ...]) -
         pointers[role] = pointer(array)
         if not desc._is_row_major:
             pointers[role] = pointer(aligned_bytes(desc.size, zeroed=True))
-            kernel(Reorder(src=desc._like(), dst=desc))(pointer(array), pointers[role])
+            kernels.require(Reorder(src=desc._like(), dst=desc))(pointer(array), pointers[role])
     return pointers
 
 

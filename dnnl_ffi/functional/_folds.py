@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from dnnl_ffi._core.primitive import Reorder
+from dnnl_ffi.functional._pieces import divisor, pieces
 from dnnl_ffi.functional._program import (
     ITEM_BYTES,
     LONGEST_DOT,
@@ -20,8 +21,6 @@ from dnnl_ffi.functional._program import (
     Place,
     Program,
     Strided,
-    divisor,
-    pieces,
 )
 from dnnl_ffi.ops.convolution import ConvolutionForward
 from dnnl_ffi.ops.linear import Matmul
@@ -38,7 +37,7 @@ _VECTOR = 32  # bytes. Kernels are slow on a last part of one
 class Step(NamedTuple):
     rows: int
     """What is left of the length."""
-    add: Callable[[Place, Place], None]
+    add: Callable[[Place, Place], object]
     """Adds the kernels that take the source to the dense (outer, rows, inner) array."""
 
 

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from dnnl_ffi import defects
 from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._core.arrays import dtype_of, ffi
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._core.queries import is_reference
-from dnnl_ffi._core.runtime import num_threads
 from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
 from dnnl_ffi.functional.plan import trace
+
+T = TypeVar("T")
 
 MOST_PLANS = 128  # of each kind; the least recently used goes first
 LARGE_ELEMENTS = 1 << 18
@@ -26,12 +31,24 @@ LARGE_ELEMENTS = 1 << 18
 _warned: set[tuple[object, ...]] = set()
 
 
+class KernelName(NamedTuple):
+    family: str
+    implementation: str
+
+    @classmethod
+    def of(cls, desc: PrimitiveDesc) -> KernelName:
+        return cls(desc._problem.family, desc.implementation)
+
+    def __str__(self) -> str:
+        return f"the {self.family} kernel {self.implementation}"
+
+
 class Kernel:
-    def __init__(self, desc: PrimitiveDesc) -> None:
-        self.desc = desc
+    def __init__(self, desc: PrimitiveDesc, used: dict[KernelName, None]) -> None:
+        self.desc, self.name, self._used = desc, KernelName.of(desc), used
         self.purpose = ""  # for `explain`, where the kind does not tell it
-        self.is_reference = is_reference(desc.kind, desc.implementation)
-        self.is_jit = "jit" in desc.implementation or "brg" in desc.implementation
+        self.is_reference = is_reference(desc.kind, self.name.implementation)
+        self.is_jit = "jit" in self.name.implementation or "brg" in self.name.implementation
 
     def __call__(self, *pointers: Any) -> None:
         """Unchecked: a `char *` for each of `desc.inputs`, then for each of `desc.outputs`."""
@@ -39,10 +56,15 @@ class Kernel:
         if (calls := trace.get()) is not None:
             calls[self._step] += 1
 
+    def memories(self, pointers: Sequence[Any]) -> list[Memory]:
+        """The tensors at these addresses."""
+        pairs = zip((self.desc.inputs | self.desc.outputs).values(), pointers, strict=True)
+        return [Memory._over(desc, np.frombuffer(ffi.buffer(at, desc.size), np.uint8)) for desc, at in pairs]
+
     @cached_property
     def _run(self) -> Callable[..., None]:
-        with defects.unguarded():  # whoever chose this kernel has dealt with its defects
-            return Primitive(self.desc)._run
+        self._used[self.name] = None
+        return defects.call_unguarded(Primitive, self.desc)._run  # whoever chose it has dealt with its defects
 
     @cached_property
     def _step(self) -> tuple[str, str, str]:
@@ -50,7 +72,7 @@ class Kernel:
         ends = [next(iter(tensors.values())) for tensors in (desc.inputs, desc.outputs)]
         detail = " -> ".join(f"{end.data_type} {'x'.join(map(str, end.dims))} {end.layout}" for end in ends)
         what = self.purpose or ("backward" if str(desc.prop_kind).startswith("backward") else desc.algorithm or "")
-        return desc._problem.family, desc.implementation, f"{what.removeprefix(f'{desc.kind}_')} {detail}".strip()
+        return *self.name, f"{what.removeprefix(f'{desc.kind}_')} {detail}".strip()
 
     def warn_if_slow(self) -> None:
         """Warn, once for each kind and build, if a large problem has nothing better than this reference kernel."""
@@ -64,33 +86,68 @@ class Kernel:
             warnings.warn(message, SlowKernelWarning, stacklevel=2)
 
 
-def kernel(op: Operation, attributes: Attributes | None = None, *, harmless: Collection[str] = ()) -> Kernel:
-    """The library's kernel for `op`. It avoids known defects or raises, unless the caller has made them `harmless`."""
-    return _sound(PrimitiveDesc(op, attributes), harmless)
+class _NumpyCopy(Kernel):
+    """oneDNN offers only one kernel for a reorder. If that one is wrong, NumPy moves the elements."""
+
+    def __init__(self, desc: PrimitiveDesc) -> None:
+        super().__init__(desc, {})
+        self.name, self.is_reference, self.is_jit = KernelName("copy", "numpy"), False, False
+
+    def _run(self, *pointers: Any) -> None:
+        src, dst = self.memories(pointers)
+        values, dtype = src.numpy(), dtype_of(dst.desc.data_type)
+        with np.errstate(all="ignore"):
+            if self.desc.attributes._accumulates:
+                values = values + dst.numpy()
+            if dtype.kind in "iu" and values.dtype != dtype:
+                values = np.rint(values, dtype=np.float64).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+            dst.write(values.astype(dtype, copy=False))
 
 
-def kernel_or_none(
-    op: Operation, attributes: Attributes | None = None, *, harmless: Collection[str] = ()
-) -> Kernel | None:
-    try:
-        desc = PrimitiveDesc.create(op, attributes, allow_empty=True)
-        return None if desc is None else _sound(desc, harmless)
-    except (DefectError, UnimplementedError):
+class Kernels:
+    """Chooses a plan's kernels: for each operation the first that has no known defect and is not `avoided`."""
+
+    def __init__(self, library: Library, avoided: frozenset[KernelName] = frozenset()) -> None:
+        self.library, self.avoided = library, avoided
+        self.used: dict[KernelName, None] = {}  # the vendor's kernels that have run or tried to, in order
+
+    def require(
+        self,
+        op: Operation,
+        attributes: Attributes | None = None,
+        *,
+        serial: bool = False,
+        harmless: Collection[str] = (),
+    ) -> Kernel:
+        """`serial` work ends before other threads could help. `harmless` names defects that the caller avoids."""
+        return self._on_threads(serial, lambda: self._choose(PrimitiveDesc(op, attributes), harmless))
+
+    def find(
+        self,
+        op: Operation,
+        attributes: Attributes | None = None,
+        *,
+        serial: bool = False,
+        harmless: Collection[str] = (),
+    ) -> Kernel | None:
+        """As `require`, but None where that would raise for lack of a kernel."""
+        with contextlib.suppress(DefectError, UnimplementedError):
+            if desc := self._on_threads(serial, lambda: PrimitiveDesc.create(op, attributes, allow_empty=True)):
+                return self._on_threads(serial, lambda: self._choose(desc, harmless))
         return None
 
+    def _on_threads(self, serial: bool, function: Callable[[], T]) -> T:
+        return self.library._threads.call(1, function) if serial else function()
 
-def one_thread_if(is_small: bool, library: Library) -> AbstractContextManager[None]:
-    """Where to create the kernel for work that is over before other threads can help."""
-    return num_threads(1, library=library) if is_small and library._threads.request else nullcontext()
+    def _choose(self, desc: PrimitiveDesc, harmless: Collection[str]) -> Kernel:
+        def objections(candidate: PrimitiveDesc) -> list[object]:
+            known: list[object] = [defect for defect in candidate.defects if defect.id not in harmless]
+            return known + [f"{name} is wrong" for name in self.avoided if name == KernelName.of(candidate)]
 
-
-def _sound(desc: PrimitiveDesc, harmless: Collection[str]) -> Kernel:
-    """The first implementation with no defect that matters."""
-
-    def faults(candidate: PrimitiveDesc) -> list[defects.Defect]:
-        return [defect for defect in candidate.defects if defect.id not in harmless]
-
-    for candidate in desc.implementations() if faults(desc) else [desc]:
-        if not faults(candidate):
-            return Kernel(candidate)
-    raise DefectError(f"oneDNN {desc.library.version} cannot compute this: {faults(desc)[0]}")
+        found = objections(desc)
+        sound = next((each for each in desc.implementations() if not objections(each)), None) if found else desc
+        if sound is None and desc.kind == "reorder":
+            return _NumpyCopy(desc)
+        if sound is None:
+            raise DefectError(f"oneDNN {desc.library.version} cannot compute this: {found[0]}")
+        return Kernel(sound, self.used)

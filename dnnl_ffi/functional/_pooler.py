@@ -12,12 +12,14 @@ from dnnl_ffi._common.checks import as_bool
 from dnnl_ffi._core.arrays import Array, data_type_of, dtype_of, new_array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
+from dnnl_ffi.functional._check.plans import CheckedPlan
 from dnnl_ffi.functional._kernel import MOST_PLANS
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
+from dnnl_ffi.functional._pieces import pieces
 from dnnl_ffi.functional._pooling_geometry import Pooling, frozen, geometry
 from dnnl_ffi.functional._pooling_indices import write_indices
 from dnnl_ffi.functional._pooling_plan import PoolingPlan
-from dnnl_ffi.functional._program import PROBED_BYTES, Program, pieces
+from dnnl_ffi.functional._program import PROBED_BYTES
 from dnnl_ffi.functional._reducer import reducer_for
 from dnnl_ffi.functional._shifting_plan import ShiftingPlan, shifts_are_faster
 from dnnl_ffi.functional.plan import note_numpy
@@ -88,16 +90,16 @@ class Pooler:
         is_global = unpadded and all(axis.kernel == axis.size and axis.dilation == 1 for axis in axes)
         # A reduction needs no reorder, and adds more accurately than one long window does.
         self._reduces = is_global and (not innermost or self._is_integer or self._problem.taps > 128)
-        self._plans: dict[tuple[str, bool, int], Program] = {}
+        self._plans: dict[tuple[str, bool, int], CheckedPlan] = {}
 
-    def _plan(self, job: str, probe: bool = False, units: int = 0) -> Program:
+    def _plan(self, job: str, probe: bool = False, units: int = 0) -> CheckedPlan:
         """The plan for the whole array, or for so many of its units."""
         if (key := (job, probe, units)) not in self._plans:
             problem = self._problem._replace(batch=units, channels=self._problem.width) if units else self._problem
             if job == "forward" and shifts_are_faster(problem):
-                self._plans[key] = ShiftingPlan(self._library, problem, probe)
+                self._plans[key] = CheckedPlan(ShiftingPlan, self._library, problem, probe)
             else:
-                self._plans[key] = PoolingPlan(self._library, problem, job, probe)
+                self._plans[key] = CheckedPlan(PoolingPlan, self._library, problem, job, probe)
         return self._plans[key]
 
     def forward(self, x: Array, out: Any, with_indices: bool, assume_finite: bool) -> Array | tuple[Array, Array]:
@@ -164,10 +166,10 @@ class Pooler:
             values = self._by_unit(y)[part]
             best = np.empty(values.shape, np.int32)
             if taps is None:
-                self._plan("forward", units=len(keys)).run(keys, best)
+                self._plan("forward", units=len(keys)).run(keys, best.view(F32))
             else:
                 their_taps = np.empty(values.shape, taps.dtype)
-                self._plan("taps", units=len(keys)).run(keys, best, their_taps)
+                self._plan("taps", units=len(keys)).run(keys, best.view(F32), their_taps)
                 np.copyto(self._by_unit(taps)[part], their_taps, where=best != _ORDINARY)
             values[best == _MINUS_INFINITY] = -np.inf
             values[best >= _NAN] = np.nan
@@ -177,7 +179,7 @@ class Pooler:
         for part, keys in self._odd_parts(x):
             shares, values, total = (self._by_unit(array)[part] for array in (grad, x, result))
             best, rest, zero = np.empty(shares.shape, np.int32), np.empty_like(total), np.float32(0)
-            self._plan("forward", units=len(keys)).run(keys, best)
+            self._plan("forward", units=len(keys)).run(keys, best.view(F32))
             plan = self._plan("backward", units=len(keys))
             plan.run(values, total, np.where(best == _ORDINARY, shares, zero))
             plan.run(keys, rest, np.where(best == _ORDINARY, zero, shares))
@@ -196,7 +198,7 @@ class Pooler:
                 keys += values > -np.inf
                 keys += values > lowest
                 np.copyto(keys, np.arange(_NAN, _NAN + x.shape[1], dtype=np.int32)[:, None], where=np.isnan(values))
-                yield slice(first, first + count), keys
+                yield slice(first, first + count), keys.view(F32)
 
     def _by_unit(self, array: Array) -> Array:
         """A dense array as (units, positions in a plane, width)."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dnnl_ffi._common.checks import as_bool, as_int, as_ints, as_sequence, is_sequence, per_axis
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._program import pieces
+from dnnl_ffi.functional._pieces import pieces
 from dnnl_ffi.ops._windows import MOST_PADDING
 
 

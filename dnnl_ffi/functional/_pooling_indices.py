@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array
+from dnnl_ffi.functional._pieces import pieces
 from dnnl_ffi.functional._pooling_geometry import Axis
-from dnnl_ffi.functional._program import pieces
 from dnnl_ffi.functional.plan import note_numpy
 
 _AT_ONCE = 1 << 16

@@ -15,11 +15,12 @@ from typing import NamedTuple
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.attributes import Attributes
-from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi._core.primitive import Reorder
-from dnnl_ffi.functional._kernel import Kernel, kernel
+from dnnl_ffi.functional._kernel import Kernel, Kernels
+from dnnl_ffi.functional._pieces import pieces
 from dnnl_ffi.functional._pooling_geometry import Pooling, Run, Segment
+from dnnl_ffi.functional._pooling_program import PoolingProgram
 from dnnl_ffi.functional._program import (
     DIRECT_BYTES,
     EXTRA,
@@ -28,9 +29,8 @@ from dnnl_ffi.functional._program import (
     RESULT,
     SOURCE,
     STAGED_BYTES,
+    Call,
     Place,
-    Program,
-    pieces,
 )
 from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
 
@@ -47,12 +47,9 @@ class _View(NamedTuple):
     strides: tuple[int, ...]
 
 
-class PoolingPlan(Program):
-    """Runs on (x, y), on (x, y, taps) for the job `taps`, and on (x, x's gradient, y's gradient) for `backward`."""
-
-    def __init__(self, library: Library, problem: Pooling, job: str, probe: bool) -> None:
-        super().__init__(library, max(problem.work, problem.batch * problem.channels * problem.plane))
-        self._problem, self._job = problem, job
+class PoolingPlan(PoolingProgram):
+    def __init__(self, kernels: Kernels, problem: Pooling, job: str, probe: bool) -> None:
+        super().__init__(kernels, problem, job, max(problem.work, problem.batch * problem.channels * problem.plane))
         axes, letters = problem.axes, "dhw"[-len(problem.axes) :]
         # Integer kernels round averages inexactly, cannot train, and have no blocked layout.
         is_native = problem.channels_last and problem.algorithm == "max" and job == "forward"
@@ -91,10 +88,10 @@ class PoolingPlan(Program):
                     with self.reusing_scratch():
                         self._tile(unit, number, segments)
 
-    def run(self, source: Array, result: Array, extra: Array | None = None) -> bool:
+    def run(self, source: Array, result: Array, extra: Array | None = None, call: Call | None = None) -> bool:
         if self._accumulates:
             result.fill(0)
-        return super().run(source, result, extra)
+        return super().run(source, result, extra, call)
 
     @property
     def _clips(self) -> bool:
@@ -177,7 +174,7 @@ class PoolingPlan(Program):
         x, y = (self._view(unit, count, segments, of_output) for of_output in (False, True))
         src, dst = (self.desc(view.dims, self._layout, self._work_type) for view in (x, y))
         forward = self._forward(src, dst, segments)
-        chosen: Kernel = self.find(forward) or kernel(forward)
+        chosen: Kernel = self.find(forward) or self.kernels.require(forward)
         workspace = chosen.desc.outputs.get("workspace")
         taps = []
         if workspace and job == "backward":

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ from dnnl_ffi._common.checks import FLOAT32_MAX
 from dnnl_ffi._core import scratch as _scratch
 from dnnl_ffi._core.arrays import ALIGNMENT, Array, ffi
 from dnnl_ffi._core.attributes import Attributes
-from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Reorder
-from dnnl_ffi.functional._kernel import Kernel, kernel, kernel_or_none, one_thread_if
+from dnnl_ffi.functional._check.plans import DensePlan
+from dnnl_ffi.functional._check.steps import run_checked
+from dnnl_ffi.functional._kernel import Kernel, Kernels
+from dnnl_ffi.functional._pieces import divisor
 from dnnl_ffi.ops.elementwise import Binary, EltwiseForward
 from dnnl_ffi.ops.linear import Matmul
 
@@ -51,14 +54,17 @@ class Strided(NamedTuple):
 
 
 _SCRATCH, ONES, _FOURS = Place(0), Place(1), Place(1, 4 * LONGEST_DOT)
-_PROBES = Place(2)
+PROBES = Place(2)
 SOURCE, RESULT, EXTRA = Place(3), Place(4), Place(5)  # the arguments of `run`
 
+Call = Callable[[Kernel, tuple[Place, ...], list[Any]], None]
 
-class Program:
-    def __init__(self, library: Library, work: int, probes_for_min: bool = False) -> None:
+
+class Program(DensePlan):
+    def __init__(self, kernels: Kernels, work: int, probes_for_min: bool = False) -> None:
         """`work` counts the elements read. A minimum is troubled by the highest floats, not the lowest."""
-        self.library, self._is_small, self._probes_for_min = library, work < _FEW_ELEMENTS, probes_for_min
+        self.kernels, self.library = kernels, kernels.library
+        self._is_small, self._probes_for_min = work < _FEW_ELEMENTS, probes_for_min
         self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
@@ -84,25 +90,37 @@ class Program:
                     steps[axis] = max(size * step for size, step in zip(dims, strides, strict=True) if size > 1)
         return self.desc(dims, tuple(steps), data_type)
 
-    def find(self, op: Operation, attributes: Attributes | None = None) -> Kernel | None:
-        """The kernel for `op`, if the library has a sound one. Equal pieces share theirs."""
+    def find(self, op: Operation, attributes: Attributes | None = None, serial: bool = True) -> Kernel | None:
+        """The kernel for `op`, if the library has a sound one. Equal pieces share theirs.
+
+        Unless `serial` is False, one with few elements runs on one thread.
+        """
         key = op, attributes
         if key not in self._kernels:
             elements = max(math.prod(desc.dims) for desc in op._problem().tensors().values())
             operands = 1 + len(attributes.post_ops if attributes else ())
-            with one_thread_if(elements * operands < _FEW_ELEMENTS, self.library):
-                self._kernels[key] = kernel_or_none(op, attributes, harmless=_HARMLESS)
+            serial = serial and elements * operands < _FEW_ELEMENTS
+            self._kernels[key] = self.kernels.find(op, attributes, serial=serial, harmless=_HARMLESS)
         return self._kernels[key]
 
     def is_jit(self, op: Operation) -> bool:
         found = self.find(op)
         return found is not None and found.is_jit
 
-    def add(self, op: Operation, *places: Place, attributes: Attributes | None = None, purpose: str = "") -> None:
-        chosen = self.find(op, attributes) or kernel(op, attributes, harmless=_HARMLESS)  # the second says why not
+    def add(
+        self,
+        op: Operation,
+        *places: Place,
+        attributes: Attributes | None = None,
+        purpose: str = "",
+        serial: bool = True,
+    ) -> Kernel:
+        # Where there is no kernel, `require` says why.
+        chosen = self.find(op, attributes, serial) or self.kernels.require(op, attributes, harmless=_HARMLESS)
         chosen.purpose = purpose
         chosen.warn_if_slow()
         self._steps.append((chosen, places))
+        return chosen
 
     def map(
         self, algorithm: str, count: int, *places: Place, data_type: str = "f32", purpose: str = "", **parameters: Any
@@ -165,10 +183,28 @@ class Program:
         for dims, start in [((rows, length), 0), ((1, rest), count - rest)]:
             if 0 not in dims:
                 op = Matmul(src=self.desc(dims), weights=self.desc((dims[1], 1)))
-                self.add(op, place.after(start), _FOURS, _PROBES.after(self._probes), purpose="look for NaN:")
+                self.add(op, place.after(start), _FOURS, PROBES.after(self._probes), purpose="look for NaN:")
                 self._probes += dims[0]
 
-    def run(self, source: Array, result: Array, extra: Array | None = None) -> bool:
+    def check(self, source: Array, result: Array, extra: Array | None = None) -> tuple[bool, bool]:
+        """Check each kernel's first call and, if its data showed nothing, its last."""
+        remaining = Counter(kernel for kernel, places in self._steps if self._is_checked_alone(places))
+        proved: dict[Kernel, bool] = {}
+
+        def call(kernel: Kernel, places: tuple[Place, ...], pointers: list[Any]) -> None:
+            is_due = self._is_checked_alone(places)
+            remaining[kernel] -= is_due
+            if is_due and (kernel not in proved or not (proved[kernel] or remaining[kernel])):
+                proved[kernel] = run_checked(kernel, pointers)
+            else:
+                kernel(*pointers)
+
+        return self.run(source, result, extra, call), all(proved.values())
+
+    def _is_checked_alone(self, places: tuple[Place, ...]) -> bool:
+        return True
+
+    def run(self, source: Array, result: Array, extra: Array | None = None, call: Call | None = None) -> bool:
         """Run on dense arrays. Returns False if a probe met what may be NaN, an infinity or the lowest float."""
         scratch = _scratch.borrow(self._scratch_size) if self._scratch_size else None
         probes = np.empty(self._probes, np.float32) if self._probes else None
@@ -181,21 +217,10 @@ class Program:
             None if extra is None else ffi.from_buffer(extra),
         ]
         for step, places in self._steps:
-            step(*[buffers[buffer] + offset for buffer, offset in places])
+            pointers = [buffers[buffer] + offset for buffer, offset in places]
+            call(step, places, pointers) if call else step(*pointers)
         if scratch:
             _scratch.give_back(scratch)
         if self._probe_with_numpy:  # both stop at a NaN
             return bool(abs(source.item(source.argmax() if self._probes_for_min else source.argmin())) < FLOAT32_MAX)
         return probes is None or np.count_nonzero(np.isfinite(probes)) == self._probes
-
-
-def pieces(total: int, most: int, multiple: int = 1) -> list[tuple[int, int]]:
-    """(start, count) of nearly equal pieces. All but the last are a multiple of `multiple` long."""
-    most = max(most // multiple, 1) * multiple
-    size = math.ceil(total / math.ceil(total / most) / multiple) * multiple
-    return [(start, min(size, total - start)) for start in range(0, total, size)]
-
-
-def divisor(total: int, least: int, most: int) -> int:
-    """The largest in that range, or 0."""
-    return next((n for n in range(most, least - 1, -1) if total % n == 0), 0)

@@ -14,9 +14,11 @@ from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._core.arrays import Array, data_type_of, dtype_of, new_array
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
+from dnnl_ffi.functional._check.plans import CheckedPlan
 from dnnl_ffi.functional._kernel import MOST_PLANS
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
-from dnnl_ffi.functional._program import PROBED_BYTES, pieces
+from dnnl_ffi.functional._pieces import pieces
+from dnnl_ffi.functional._program import PROBED_BYTES
 from dnnl_ffi.functional._reduction_plan import ReductionPlan
 from dnnl_ffi.functional.plan import note_numpy
 
@@ -104,10 +106,12 @@ class Reducer:
         return runs if self._count > 1 else [(True, 1), *runs]
 
     @cached_property
-    def _plan(self) -> ReductionPlan:
+    def _plan(self) -> CheckedPlan:
         reduced, sizes = zip(*self._runs, strict=True)
         data_type = data_type_of("x", self._work)
-        return ReductionPlan(self._library, sizes, reduced, data_type, self._fold, self._power, self._probe)
+        return CheckedPlan(
+            ReductionPlan, self._library, sizes, reduced, data_type, self._fold, self._power, self._probe
+        )
 
     def _total(self, x: Array, out: Array | None) -> Array:
         """The result before `_finish`. Without `out`, the reduced axes are kept."""
@@ -122,9 +126,9 @@ class Reducer:
     def _exact_total(self, x: Array) -> Array:
         if x.itemsize == 4 and self._fold == "sum":
             return self._sum_by_bytes(x)
-        plan = self._plan
+        plan = self._plan.plan
         result = new_array(tuple(plan.shape), dtype_of(plan.data_type))
-        plan.run(x, result)
+        self._plan.run(x, result)
         if self._fold == "sum" and result.size > math.prod(self._kept):
             note_numpy("repair", "add partial sums as 64-bit integers")
             unfinished = tuple(index for index, (reduced, _) in enumerate(self._runs) if reduced)

@@ -6,8 +6,9 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from dnnl_ffi._core.library import Library
 from dnnl_ffi.functional._folds import Fold, Max, Min, Product, Sum, SumOfSquares
+from dnnl_ffi.functional._kernel import Kernels
+from dnnl_ffi.functional._pieces import pieces
 from dnnl_ffi.functional._program import (
     DIRECT_BYTES,
     PROBED_BYTES,
@@ -17,7 +18,6 @@ from dnnl_ffi.functional._program import (
     Place,
     Program,
     Strided,
-    pieces,
 )
 
 _FOLDS = {"sum": Sum, "max": Max, "min": Min, "mul": Product}
@@ -33,7 +33,7 @@ class ReductionPlan(Program):
 
     def __init__(
         self,
-        library: Library,
+        kernels: Kernels,
         sizes: Sequence[int],
         reduced: Sequence[bool],
         source_type: str,
@@ -41,7 +41,7 @@ class ReductionPlan(Program):
         power: float,
         probe: bool,
     ) -> None:
-        super().__init__(library, math.prod(sizes), probes_for_min=fold == "min")
+        super().__init__(kernels, math.prod(sizes), probes_for_min=fold == "min")
         self.shape = list(sizes)
         self.data_type = source_type if fold in ("max", "min") and source_type != "s32" and not power else "f32"
         self._fold = _FOLDS[fold](self, self.data_type)

@@ -10,9 +10,11 @@ import math
 from collections.abc import Sequence
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._core.library import Library
+from dnnl_ffi.functional._kernel import Kernels
+from dnnl_ffi.functional._pieces import pieces
 from dnnl_ffi.functional._pooling_geometry import Pooling
-from dnnl_ffi.functional._program import MOST_STREAMS, RESULT, SOURCE, Place, Program, Strided, pieces
+from dnnl_ffi.functional._pooling_program import PoolingProgram
+from dnnl_ffi.functional._program import MOST_STREAMS, RESULT, SOURCE, Place, Strided
 
 _TILE = 1 << 20  # elements
 _LEAST_WORK = 1 << 16
@@ -37,12 +39,10 @@ def shifts_are_faster(problem: Pooling) -> bool:
     return has_phases or is_row or (lacks_channels and all(axis.stride == 1 for axis in axes))
 
 
-class ShiftingPlan(Program):
-    """Runs on (x, y)."""
-
-    def __init__(self, library: Library, problem: Pooling, probe: bool) -> None:
-        super().__init__(library, problem.work)
-        self._problem, self._probe = problem, probe
+class ShiftingPlan(PoolingProgram):
+    def __init__(self, kernels: Kernels, problem: Pooling, probe: bool) -> None:
+        super().__init__(kernels, problem, "forward", problem.work)
+        self._probe = probe
         lead, (height, *others) = problem.axes[0], _extents(problem)
         row = problem.width * math.prod(others)
         # Each cut reads a window's worth twice, so stay well above that.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,12 +74,17 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
         raise ArgumentTypeError(f"function must be an array function such as dnnl_ffi.max_pool, not {brief(function)}")
     keywords.pop("out", None)
     calls: Counter[tuple[str, str, str]] = Counter()
-    token = trace.set(calls)
-    try:
-        function(*arguments, **keywords)
-    finally:
-        trace.reset(token)
+    context = copy_context()
+    context.run(trace.set, calls)
+    context.run(function, *arguments, **keywords)
     return Plan(function.__name__, tuple(Step(kind, kernel, n, detail) for (kind, kernel, detail), n in calls.items()))
+
+
+def untraced(function: Callable[..., Any], *arguments: Any) -> None:
+    """Do work that is no part of the result, and so does not belong in `explain`."""
+    context = copy_context()
+    context.run(trace.set, None)
+    context.run(function, *arguments)
 
 
 def note_numpy(job: str, detail: str) -> None:

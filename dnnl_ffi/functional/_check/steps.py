@@ -1,0 +1,124 @@
+"""Samples of single kernels.
+
+One element of a reduction or of a long product depends on so much of the input that computing it again would take
+longer than the call. So these plans are checked a kernel at a time, each on its own short sums.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.operation import Problem
+from dnnl_ffi.functional._check import windows
+from dnnl_ffi.functional._check.samples import (
+    EPSILON,
+    LARGEST,
+    SMALLEST,
+    Mismatch,
+    Points,
+    Sample,
+    extreme,
+    mark_unwritten,
+    sample_points,
+    summed,
+)
+from dnnl_ffi.functional._kernel import Kernel
+from dnnl_ffi.functional._pooling_geometry import Axis
+
+_POW_ERROR = 2.0**-13  # pow is exp(p · log x), which magnifies the error of its f32 logarithm by up to 88
+
+
+def run_checked(kernel: Kernel, pointers: Sequence[Any]) -> bool:
+    """Run the kernel, and return what `Sample.check` does."""
+    problem = kernel.desc._problem
+    *inputs, result = (memory._blocks() for memory in kernel.memories(pointers))
+    sample = _SAMPLES[problem.family](problem, result, *inputs)
+    if pointers[-1] not in pointers[:-1] and not problem.attributes._accumulates:
+        mark_unwritten(result, sample.points)
+    kernel(*pointers)
+    try:
+        return sample.check(result)
+    except Mismatch as mismatch:
+        mismatch.culprit = kernel.name
+        raise
+
+
+def _folded(points: Points, terms: Array, algorithm: str) -> Sample:
+    if algorithm in ("max", "min"):
+        return extreme(points, terms, algorithm)
+    terms = terms.astype(np.float64)
+    if algorithm == "sum":
+        return summed(points, terms)
+    # Whether a product overflows or vanishes on the way depends on its order, which is the kernel's choice.
+    sizes, product = np.abs(terms), terms.prod(1)
+    is_safe = (np.maximum(sizes, 1).prod(1) < LARGEST) & (np.minimum(sizes, 1).prod(1) > SMALLEST)
+    return Sample(points, product, np.where(is_safe, terms.shape[1] * EPSILON * np.abs(product), np.inf))
+
+
+def _matmul(problem: Problem, result: Array, src: Array, weights: Array) -> Sample:
+    points = sample_points(result.shape, src.shape[-1])
+    *batch, row, column = points
+
+    def vectors(matrices: Array, index: Array) -> Array:
+        broadcast = (along % size for along, size in zip(batch, matrices.shape, strict=False))
+        return np.asarray(matrices[(*broadcast, index)])
+
+    terms = np.multiply(vectors(src, row), vectors(weights.swapaxes(-1, -2), column), dtype=np.float64)
+    return summed(points, np.column_stack([terms, result[points]]) if problem.attributes._accumulates else terms)
+
+
+def _reduction(problem: Problem, result: Array, src: Array) -> Sample:
+    points = sample_points(result.shape, src.shape[-1])
+    return _folded(points, src[points[0]], problem.algorithm.removeprefix("reduction_"))
+
+
+def _binary(problem: Problem, result: Array, *operands: Array) -> Sample:
+    points = sample_points(result.shape)
+    terms = np.array([operand[points] for operand in operands]).T
+    return _folded(points, terms, problem.algorithm.removeprefix("binary_"))
+
+
+def _squares(problem: Problem, result: Array, src: Array, weights: Array) -> Sample:
+    """The one convolution in a reduction is a depthwise one of its source with itself, in blocks of channels."""
+    points = sample_points(result.shape)
+    return summed(points, np.square(src[points[:3]], dtype=np.float64))
+
+
+def _pooling(problem: Problem, result: Array, src: Array) -> Sample:
+    geometry = zip(src.shape[2:], problem.kernel, problem.padding_r, result.shape[2:], strict=True)
+    axes = [Axis(size, kernel, kernel, 1, 0, after, outputs) for size, kernel, after, outputs in geometry]
+    return windows.pooling(src, axes, "max")[0]
+
+
+def _eltwise(problem: Problem, result: Array, src: Array) -> Sample:
+    points = sample_points(result.shape)
+    x, error = src[points].astype(np.float64), EPSILON
+    if problem.algorithm == "eltwise_pow":
+        values, error = x**problem.beta, _POW_ERROR
+    elif problem.algorithm == "eltwise_linear":
+        values = problem.alpha * x + problem.beta
+    else:
+        values = np.abs(x) if problem.algorithm == "eltwise_abs" else x * x
+    is_ordinary = (np.abs(values) < LARGEST) & ((x == 0) | (np.abs(x) > SMALLEST))
+    return Sample(points, values, np.where(is_ordinary, error * np.abs(values) + SMALLEST, np.inf))
+
+
+def _reorder(problem: Problem, result: Array, src: Array) -> Sample:
+    points = sample_points(result.shape)
+    values = src[points].astype(np.float64)
+    return Sample(points, values, EPSILON * np.abs(values) + SMALLEST)
+
+
+_SAMPLES: dict[str, Callable[..., Sample]] = {
+    "binary": _binary,
+    "convolution": _squares,
+    "eltwise": _eltwise,
+    "matmul": _matmul,
+    "pooling": _pooling,
+    "reduction": _reduction,
+    "reorder": _reorder,
+}

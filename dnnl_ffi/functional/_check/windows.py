@@ -1,0 +1,90 @@
+"""Samples of pooling, its gradient and convolution. Arrays are (N, C, *spatial), in any memory order."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi.functional._check.samples import LARGEST, Points, Sample, extreme, gather, sample_points, spread, summed
+from dnnl_ffi.functional._pooling_geometry import Axis
+
+
+def pooling(x: Array, axes: Sequence[Axis], algorithm: str, with_taps: bool = False) -> list[Sample]:
+    """A sample of the result and, `with_taps`, one of the row-major position of each window's first maximum."""
+    points = _window_points(x.shape[:2], axes)
+    image, channel, *outputs = points
+    windows, inside = gather(x, [image, channel, *map(_taps, axes, outputs)])
+    if algorithm == "max":
+        maxima = extreme(points, windows, "max", inside)
+        if not with_taps:
+            return [maxima]
+        taps = np.where(inside, windows, -np.inf).reshape(len(windows), -1).argmax(1)
+        return [maxima, Sample(points, taps + 0 * maxima.values)]
+    counts = math.prod(_divisor(axis, along, algorithm) for axis, along in zip(axes, outputs, strict=True))
+    means = summed(points, np.where(inside, windows, 0).astype(np.float64), 1 / counts)
+    return [means._replace(tolerance=means.tolerance + 0.5 * (x.dtype.kind in "iu"))]
+
+
+def pooling_gradient(x: Array, grad: Array, axes: Sequence[Axis], algorithm: str) -> Sample:
+    """Each point gets a share from the windows of which it is a tap: at most one window for each tap."""
+    points = sample_points(x.shape, math.prod(2 * axis.kernel - 1 for axis in axes))
+    image, channel, *inputs = points
+    outputs = []
+    for axis, along in zip(axes, inputs, strict=True):
+        output, rest = np.divmod(along[:, None] + axis.before - np.arange(axis.kernel) * axis.dilation, axis.stride)
+        outputs.append(np.where(rest == 0, output, -1))
+    shares, exists = gather(grad, [image, channel, *outputs])
+    shares = np.where(exists, shares, 0).astype(np.float64)[:, 0, 0]
+    if algorithm == "max":
+        return summed(points, shares * _is_first_maximum(x, points, axes))
+    counts = [_divisor(axis, along, algorithm) for axis, along in zip(axes, outputs, strict=True)]
+    return summed(points, shares / np.maximum(functools.reduce(np.multiply, spread(counts)), 1))
+
+
+def convolution(x: Array, weight: Array, bias: Array | None, axes: Sequence[Axis]) -> Sample:
+    features, channels = weight.shape[:2]
+    points = _window_points((len(x), features), axes, channels)
+    image, feature, *outputs = points
+    group = feature // (features * channels // x.shape[1])
+    patches, inside = gather(x, [image, group[:, None] * channels + np.arange(channels), *map(_taps, axes, outputs)])
+    terms = np.multiply(np.where(inside, patches, 0)[:, 0], weight[feature], dtype=np.float64).reshape(len(image), -1)
+    return summed(points, terms if bias is None else np.column_stack([terms, bias[feature]]))
+
+
+def _window_points(leading: Sequence[int], axes: Sequence[Axis], channels: int = 1) -> Points:
+    terms = channels * math.prod(axis.kernel for axis in axes)
+    return sample_points((*leading, *(axis.outputs for axis in axes)), terms)
+
+
+def _taps(axis: Axis, outputs: Array) -> Array:
+    """The input positions that each output reads, padding included."""
+    return np.asarray(outputs[:, None] * axis.stride - axis.before + np.arange(axis.kernel) * axis.dilation)
+
+
+def _divisor(axis: Axis, outputs: Array, algorithm: str) -> Array:
+    """How many taps along this axis count in each output's average."""
+    first, end = (-axis.before, axis.size + axis.after) if algorithm == "avg_include_padding" else (0, axis.size)
+    start = outputs * axis.stride - axis.before
+    taps_before = [np.minimum(np.maximum(-((start - edge) // axis.dilation), 0), axis.kernel) for edge in (first, end)]
+    return np.asarray(taps_before[1] - taps_before[0])
+
+
+def _is_first_maximum(x: Array, points: Points, axes: Sequence[Axis]) -> Array:
+    """For each point and tap, 1 if the point wins the window in which it is that tap. NaN near values to repair."""
+    image, channel, *inputs = points
+    around = [at[:, None] + np.arange(1 - a.kernel, a.kernel) * a.dilation for a, at in zip(axes, inputs, strict=True)]
+    block, inside = gather(x, [image, channel, *around])
+    others = np.where(inside, block, -np.inf).reshape(len(image), -1)
+    centre = others.shape[1] // 2
+    own = others[:, centre, None]
+    rivals = np.where(np.arange(others.shape[1]) < centre, others >= own, others > own).reshape(block[:, 0, 0].shape)
+    for number, axis in enumerate(axes, 1):  # count the rivals in each window, by differences of running totals
+        totals = np.cumsum(rivals, number).swapaxes(0, number)
+        totals[axis.kernel :] -= totals[: axis.kernel - 1].copy()
+        rivals = totals[axis.kernel - 1 :][::-1].swapaxes(0, number)
+    is_ordinary = (np.where(inside, np.abs(block), 0) < LARGEST).reshape(len(image), -1).all(1)
+    return np.where(is_ordinary, (rivals == 0).T, np.nan).T

@@ -1,0 +1,128 @@
+"""A convolution of dense arrays, by way of the layouts that its kernel wants."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core.arrays import ALIGNMENT, Array, pointer
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
+from dnnl_ffi._core.primitive import Reorder
+from dnnl_ffi.functional._check import windows
+from dnnl_ffi.functional._check.plans import DensePlan
+from dnnl_ffi.functional._check.samples import mark_unwritten
+from dnnl_ffi.functional._kernel import Kernel, Kernels
+from dnnl_ffi.functional._pooling_geometry import Axis
+from dnnl_ffi.ops.convolution import ConvolutionForward
+
+_PIECE_BYTES = 1 << 22  # of input and output in one call, so that they stay in cache between the reorders
+
+Shape = tuple[int, ...]
+
+
+class Geometry(NamedTuple):
+    src: Shape
+    weight: Shape
+    dst: Shape
+    strides: Shape
+    dilation: Shape
+    before: Shape
+    after: Shape
+    groups: int
+
+    @property
+    def axes(self) -> list[Axis]:
+        spatial = self.src[2:], self.weight[2:], self.strides, self.dilation, self.before, self.after, self.dst[2:]
+        return list(map(Axis, *spatial))
+
+
+class ConvolutionPlan(DensePlan):
+    """The batch goes in equal pieces through the layouts that the kernel wants. The last may overlap the one before."""
+
+    def __init__(
+        self, kernels: Kernels, geometry: Geometry, channels_last: bool, weight_last: bool, biased: bool
+    ) -> None:
+        self._axes, self._channels_last, self._weight_last = geometry.axes, channels_last, weight_last
+        self._dst = geometry.dst
+        describe = functools.partial(MemoryDesc, data_type="f32", library=kernels.library)
+        images, outputs, groups = geometry.src[0], geometry.weight[0], geometry.groups
+        src_bytes, dst_bytes = (4 * math.prod(shape[1:]) for shape in (geometry.src, geometry.dst))
+        most = max(max(_PIECE_BYTES, 4 * math.prod(geometry.weight)) // (src_bytes + dst_bytes), 1)
+        count = math.ceil(images / math.ceil(images / most))
+        starts = [min(start, images - count) for start in range(0, images, count)]
+        self._pieces = [(start * src_bytes, start * dst_bytes) for start in starts]
+
+        last = CHANNELS_LAST[len(geometry.src)]
+        src, dst = (
+            describe((count, *shape[1:]), layout=last if channels_last else None)
+            for shape in (geometry.src, geometry.dst)
+        )
+        grouped = geometry.weight if groups == 1 else (groups, outputs // groups, *geometry.weight[1:])
+        weights = describe(grouped, layout=last if weight_last else None)
+        op = ConvolutionForward(
+            src=src._like("any"),
+            weights=weights._like("any"),
+            bias=describe((outputs,)) if biased else None,
+            strides=geometry.strides,
+            dilation=[step - 1 for step in geometry.dilation],
+            padding_l=geometry.before,
+            padding_r=geometry.after,
+        )
+        self._convolve = kernels.require(op) if channels_last else _kernel_for_channels_first(kernels, op, src)
+        self._convolve.warn_if_slow()
+        wanted = self._convolve.desc.inputs | self._convolve.desc.outputs
+        self._enter = _reorder(kernels, src, wanted["src"])
+        self._pack = _reorder(kernels, weights, wanted["weights"])
+        self._leave = _reorder(kernels, wanted["dst"], dst)
+        self._offsets = [0]  # in the scratch buffer: of src, the weights, dst and the end
+        for role, reorder in [("src", self._enter), ("weights", self._pack), ("dst", self._leave)]:
+            lines = wanted[role].size // ALIGNMENT + 2 if reorder else 0
+            self._offsets.append(self._offsets[-1] + lines * ALIGNMENT)
+
+    def check(self, result: Array, x: Array, weight: Array, *bias: Array) -> tuple[None, bool]:
+        images, filters, y = x, np.moveaxis(weight, -1, 1) if self._weight_last else weight, result.reshape(self._dst)
+        if self._channels_last:
+            images, y = np.moveaxis(x, -1, 1), np.moveaxis(result, -1, 1)
+        sample = windows.convolution(images, filters, bias[0] if bias else None, self._axes)
+        mark_unwritten(y, sample.points)
+        self.run(result, x, weight, *bias)
+        return None, sample.check(y)
+
+    def run(self, result: Array, x: Array, weight: Array, *bias: Array) -> None:
+        scratch = _scratch.borrow(self._offsets[-1])
+        inner_src, inner_weights, inner_dst = (scratch.pointer + offset for offset in self._offsets[:3])
+        first_src, weights, first_dst = pointer(x), pointer(weight), pointer(result)
+        if self._pack:
+            self._pack(weights, inner_weights)
+            weights = inner_weights
+        for src_offset, dst_offset in self._pieces:
+            src, dst = first_src + src_offset, first_dst + dst_offset
+            if self._enter:
+                self._enter(src, inner_src)
+                src = inner_src
+            self._convolve(src, weights, *map(pointer, bias), inner_dst if self._leave else dst)
+            if self._leave:
+                self._leave(inner_dst, dst)
+        _scratch.give_back(scratch)
+
+
+def _kernel_for_channels_first(kernels: Kernels, op: ConvolutionForward, src: MemoryDesc) -> Kernel:
+    """Newer builds prefer channels-last. A blocked layout's kernel is as fast, and its reorders are much cheaper."""
+    preferred = kernels.require(op)
+    wanted = preferred.desc.inputs["src"]
+    if wanted != src and not wanted.inner_blocks:
+        for block in (16, 8):
+            tag = f"{'aBcde'[: len(src.dims)]}{block}b"
+            blocked = kernels.find(dataclasses.replace(op, src=src._like(tag)))
+            if blocked and blocked.is_jit:
+                return blocked
+    return preferred
+
+
+def _reorder(kernels: Kernels, src: MemoryDesc, dst: MemoryDesc) -> Kernel | None:
+    return None if src == dst else kernels.require(Reorder(src=src, dst=dst))
