@@ -25,11 +25,10 @@ def public_modules() -> list[ModuleType]:
     """A module is public if it has `__all__`, and no part of its name starts with an underscore."""
     modules = []
     for package in PACKAGES:
-        paths = {path.relative_to(ROOT).with_suffix("").parts: path for path in (ROOT / package).rglob("*.py")}
-        for parts, path in sorted(paths.items()):
-            name = ".".join(parts).removesuffix(".__init__")
-            if "._" not in name and "\n__all__ = " in path.read_text(encoding="utf-8"):
-                modules.append(importlib.import_module(name))
+        for path in sorted((ROOT / package).rglob("*.py")):
+            name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+            if "._" not in name and hasattr(module := importlib.import_module(name), "__all__"):
+                modules.append(module)
     return sorted(modules, key=lambda module: (not module.__name__.startswith(PACKAGES[0]), module.__name__))
 
 

@@ -1,7 +1,9 @@
 """Imports run one way, importing loads no native library, and references share nothing with what they judge."""
 
 import ast
+import compileall
 import importlib.util
+import shutil
 import subprocess
 import sys
 
@@ -83,6 +85,42 @@ def test_imports_run_downwards():
 @pytest.mark.parametrize("path", MOVED)
 def test_a_moved_module_keeps_its_released_path(path):
     assert importlib.import_module(path) is importlib.import_module(MOVED[path])
+
+
+def test_released_modules_are_attributes_of_the_package():
+    script = """
+import sys, dnnl_ffi as dnnl
+for name in sys.argv[1:]:
+    assert getattr(dnnl, name) is sys.modules[f"dnnl_ffi.{name}"], name
+assert dnnl.library.load is dnnl.load and not any(hasattr(dnnl, name) for name in ("absent", "a.b", "", "__main__"))
+"""
+    moved = [path.removeprefix("dnnl_ffi.") for path in MOVED if path.count(".") == 1]
+    names = [*moved, "cli", "conformance", "defects", "errors", "formats", "functional", "replay"]
+    subprocess.run([sys.executable, "-c", script, *names], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("package", ["dnnl_ffi", "dnnl_ffi.conformance", "dnnl_ffi.ops"])
+def test_type_checkers_see_the_names_that_are_imported_lazily(package):
+    module = importlib.import_module(package)
+    [branch] = (node for node in ast.parse(FILES[package].read_text()).body if isinstance(node, ast.If))
+    homes = {alias.asname: node.module for node in branch.body for alias in node.names}
+    assert sorted(homes) == module.__all__
+    for name, home in homes.items():
+        assert getattr(module, name) is getattr(importlib.import_module(home), name)
+
+
+def test_compiled_files_alone_are_enough(tmp_path):
+    for package in ("dnnl_ffi", "acl_ffi"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    assert compileall.compile_dir(tmp_path, quiet=1, legacy=True)
+    for source in list(tmp_path.rglob("*.py")):
+        source.unlink()
+    script = """
+import numpy as np, dnnl_ffi as dnnl, dnnl_ffi.cli
+assert dnnl.__file__.endswith(".pyc") and dnnl.max_pool(np.ones((1, 1, 2), np.float32), 2).tolist() == [[[1]]]
+raise SystemExit(dnnl.cli.main(["conform", "--benchdnn", "--pool ic8ih7kh3", "--html", "page"]))
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def test_acl_ffi_stands_alone():

@@ -19,7 +19,7 @@ _NONE = "-"
 
 
 def support_table(library: Library) -> Iterator[str]:
-    kinds = [getattr(ops, name) for name in ops.__all__]
+    kinds = [getattr(ops, name) for name in dir(ops)]
     kinds.sort(key=lambda kind: (kind._family(), issubclass(kind, Backward)))
     kernels = {name: [_kernel(library, kind, name) for kind in kinds] for name in _DATA_TYPES}
     lacking = [name for name in _DATA_TYPES if set(kernels[name]) == {_NONE}]

@@ -7,17 +7,19 @@ True
 
 from typing import TYPE_CHECKING
 
-from dnnl_ffi._common.lazy import lazy_getattr
+from dnnl_ffi._common.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from dnnl_ffi.conformance.report.results import Results, load
-    from dnnl_ffi.conformance.runner.pytest_parameters import pytest_parameters
-    from dnnl_ffi.conformance.runner.run import run
+    from dnnl_ffi.conformance.report.results import Results as Results
+    from dnnl_ffi.conformance.report.results import load as load
+    from dnnl_ffi.conformance.runner.pytest_parameters import pytest_parameters as pytest_parameters
+    from dnnl_ffi.conformance.runner.run import run as run
 else:
-    __getattr__ = lazy_getattr(__name__)
-
-__all__ = ["Results", "load", "pytest_parameters", "run"]
-
-
-def __dir__() -> list[str]:
-    return __all__
+    __all__, __dir__, __getattr__ = lazy_exports(
+        __name__,
+        {
+            "dnnl_ffi.conformance.report.results": "Results load",
+            "dnnl_ffi.conformance.runner.pytest_parameters": "pytest_parameters",
+            "dnnl_ffi.conformance.runner.run": "run",
+        },
+    )

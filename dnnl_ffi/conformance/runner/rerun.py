@@ -24,7 +24,7 @@ def _case(record: Mapping[str, Any]) -> Case:
         return find_case(str(record.get("case")))
     try:
         case = Case.from_json(record["definition"])
-        names = (*ops.__all__, ACL_POOLING)
+        names = (*dir(ops), ACL_POOLING)
         is_known = case.op in names and case.backward in (None, *names)
         if is_known and _has_plain_names(record["definition"]) and case.id == record["case"]:
             return case
