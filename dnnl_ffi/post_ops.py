@@ -11,12 +11,24 @@ One that reads a tensor takes it at execution as `post_op_<its position in the l
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
+from dnnl_ffi._common.checks import as_instance, as_ints
 from dnnl_ffi._core.fields import Checked, Ints, Tensor
+from dnnl_ffi._core.library import Library, require_same
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
+from dnnl_ffi._core.operation import require_broadcastable
 from dnnl_ffi._generated.enums import Algorithm, DataType
-from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.errors import ArgumentError, UnimplementedError
+
+if TYPE_CHECKING:
+    from dnnl_ffi._core.attribute_binding import Binding
 
 __all__ = ["Binary", "Eltwise", "Prelu", "Sum"]
+
+# A post-op's class is named after its `dnnl_primitive_kind_t`. `_append` adds it to the library's chain, and
+# `_from_parameters` makes it from the results of `dnnl_post_ops_get_params_<kind>`. One that reads a tensor has
+# `_argument`, the tensor's name in C, and `_input_desc`, which is given dst and whatever the library reports.
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,13 @@ class Eltwise(Checked):
     alpha: float = 0.0
     beta: float = 0.0
 
+    def _append(self, binding: Binding) -> None:
+        binding.abi.append_eltwise(binding.chain, self.algorithm, self.alpha, self.beta)
+
+    @classmethod
+    def _from_parameters(cls, library: Library, algorithm: int, alpha: float, beta: float) -> Eltwise:
+        return cls(library._abi.name("dnnl_alg_kind_t", algorithm), alpha, beta)
+
 
 @dataclass(frozen=True)
 class Sum(Checked):
@@ -46,6 +65,17 @@ class Sum(Checked):
     zero_point: int = 0
     data_type: DataType | str | None = None
 
+    def _append(self, binding: Binding) -> None:
+        abi, dst = binding.abi, binding.problem.dst
+        data_type = abi.number("dnnl_data_type_t", self.data_type or "undef")
+        if data_type and abi.c.dnnl_data_type_size(data_type) != abi.c.dnnl_data_type_size(dst._data_type_number):
+            raise ArgumentError(f"a Sum post-op's data_type must be as wide as dst's, {dst.data_type}")
+        abi.append_sum(binding.chain, self.scale, self.zero_point, data_type)
+
+    @classmethod
+    def _from_parameters(cls, library: Library, scale: float, zero_point: int, data_type: int) -> Sum:
+        return cls(scale, zero_point, library._abi.name("dnnl_data_type_t", data_type) if data_type else None)
+
 
 @dataclass(frozen=True)
 class Binary(Checked):
@@ -56,6 +86,7 @@ class Binary(Checked):
     """
 
     _algorithms = "binary_"
+    _argument: ClassVar[str] = "DNNL_ARG_SRC_1"
 
     algorithm: Algorithm | str
     src1: Tensor
@@ -64,6 +95,21 @@ class Binary(Checked):
         super().__post_init__()
         if self.algorithm == "binary_select":
             raise ArgumentError("algorithm select needs a second tensor, and a post-op has one: use ops.Binary")
+
+    def _append(self, binding: Binding) -> None:
+        abi, dst, src1 = binding.abi, _sized_dst(binding), as_instance("src1", self.src1, MemoryDesc)
+        require_same("a Binary post-op's src1", src1.library, dst.library)
+        require_broadcastable("a Binary post-op's src1", src1.dims, dst.dims)
+        algorithm = abi.number("dnnl_alg_kind_t", self.algorithm)
+        abi.check(abi.c.dnnl_post_ops_append_binary(binding.chain, algorithm, src1.handle), f"append {self}")
+
+    @classmethod
+    def _from_parameters(cls, library: Library, algorithm: int, src1: Any) -> Binary:
+        abi = library._abi
+        return cls(abi.name("dnnl_alg_kind_t", algorithm), MemoryDesc._from_handle(library, abi.copy_desc(src1)))
+
+    def _input_desc(self, dst: MemoryDesc, reported: MemoryDesc | None) -> MemoryDesc:
+        return reported or as_instance("src1", self.src1, MemoryDesc)
 
 
 @dataclass(frozen=True)
@@ -74,4 +120,30 @@ class Prelu(Checked):
     Prelu(axes=(1,))
     """
 
+    _argument: ClassVar[str] = "DNNL_ARG_WEIGHTS"
+
     axes: Ints = ()
+
+    def _append(self, binding: Binding) -> None:
+        mask = binding.mask("a Prelu post-op", self.axes, _sized_dst(binding))
+        binding.abi.append_prelu(binding.chain, mask, binding.problem.family)
+
+    @classmethod
+    def _from_parameters(cls, library: Library, mask: int) -> Prelu:
+        return cls([axis for axis in range(12) if mask >> axis & 1])
+
+    def _input_desc(self, dst: MemoryDesc, reported: MemoryDesc | None) -> MemoryDesc:
+        """The library does not report it. Its documentation says that it is f32, with the channels last."""
+        dims = [size if axis in as_ints("axes", self.axes) else 1 for axis, size in enumerate(dst.dims)]
+        return dst._like(CHANNELS_LAST.get(len(dims)), dims=dims, data_type="f32")
+
+
+PostOp: TypeAlias = Eltwise | Sum | Binary | Prelu
+ReadsTensor: TypeAlias = Binary | Prelu
+
+
+def _sized_dst(binding: Binding) -> MemoryDesc:
+    dst: MemoryDesc = binding.problem.dst
+    if None in dst.dims:
+        raise UnimplementedError("Binary and Prelu post-ops need every size of dst: leave none to run time")
+    return dst

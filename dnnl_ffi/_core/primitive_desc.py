@@ -15,8 +15,6 @@ from dnnl_ffi._core.attribute_binding import (
     attr_of,
     attr_without_post_ops,
     bind_attributes,
-    post_op_argument,
-    prelu_weights,
     read_attributes,
 )
 from dnnl_ffi._core.attributes import Attributes
@@ -253,12 +251,10 @@ class PrimitiveDesc(Queries):
             if (desc := self.desc(role)) is not None
         }
         for index, post_op in enumerate(self.attributes.post_ops):
-            if isinstance(post_op, post_ops.Binary | post_ops.Prelu):
-                number = post_op_argument(self.library, index, post_op)
-                if isinstance(post_op, post_ops.Prelu):
-                    desc = prelu_weights(post_op, arguments["dst"].desc)
-                else:
-                    desc = self.query_md("exec_arg", number) or as_instance("src1", post_op.src1, MemoryDesc)
+            if isinstance(post_op, post_ops.ReadsTensor):
+                c = self.library.c
+                number = c.DNNL_ARG_ATTR_MULTIPLE_POST_OP_BASE * (index + 1) | getattr(c, post_op._argument)
+                desc = post_op._input_desc(arguments["dst"].desc, self.query_md("exec_arg", number))
                 arguments[f"post_op_{index}"] = Argument(number, desc, False)
         return dict(sorted(arguments.items(), key=lambda item: item[1].is_output))
 
