@@ -67,11 +67,3 @@ def torch():
 
         return torch
     return pytest.importorskip("torch", reason="PyTorch is optional: pip install '.[peers]'")
-
-
-@pytest.fixture(autouse=True)
-def known_kernels(request, monkeypatch):
-    """Tests that expect no unknown vendor defect hold their workers to the kernels whose defects have been listed."""
-    if {"conformance", "replay", "test_docs.py"} & set(request.path.parts[-2:]):
-        for variable in ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"):
-            monkeypatch.setenv(variable, os.environ.get(variable, "AVX2"))

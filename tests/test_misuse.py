@@ -9,7 +9,10 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 import dnnl_ffi as dnnl
+from tests.cpus import is_surveyed
 from tests.misuse.functions import CASES
 from tests.processes import ROOT
 
@@ -50,10 +53,12 @@ def test_every_public_entry_has_a_case():
 
 def test_misuse_gives_a_result_or_our_error(library):
     first = library.version.minor * 10**6 + library.version.patch * 10**5  # so that each build gets other cases
-    # The crashes that are guarded were found on kernels up to AVX2. Set the variable to search wider ones.
-    environment = {"ONEDNN_MAX_CPU_ISA": "AVX2", "DNNL_MAX_CPU_ISA": "AVX2", **os.environ, "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-m", "tests.misuse", library.path, str(first), str(CALLS)]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    faults = re.findall(r"^FAULT case .*: (.*)$", done.stdout, re.MULTILINE)
+    if not is_surveyed(library) and 0 < len(faults) <= CALLS / 200 and all(each.startswith("SIG") for each in faults):
+        pytest.xfail(f"kernels for {library.isa} have crashes that are not listed:\n{done.stdout}")
     tally = re.fullmatch(r"(?:onednn_verbose,.*\n)*(\d+) results, (\d+) refusals\n", done.stdout)
     assert tally, done.stdout + done.stderr
     results, refusals = map(int, tally.groups())

@@ -11,6 +11,7 @@ from dnnl_ffi import conformance
 from dnnl_ffi.conformance.runner.suites import find_case, suite_cases
 from dnnl_ffi.defects import DEFECTS
 from tests.conformance.conftest import labels
+from tests.cpus import assert_failures_are_listed
 from tests.processes import ROOT
 
 PAGE = (ROOT / "docs/defects.md").read_text(encoding="utf-8")
@@ -20,7 +21,7 @@ ROWS = re.findall(r"^\| `(\S+)` \| .* \| ([0-9.,() ]+) \| `(\S+?)( --isa \w+)?` 
 
 def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
     results = conformance.run(library, suite="smoke")
-    assert results.ok, str(results)
+    assert_failures_are_listed(results, library)
     reasons = {each["reason"] for each in results.results if each["status"] == "skipped"}
     assert not [reason for reason in reasons - {"the case leaves this kernel out"} if "relu" not in reason]
     if library.isa == "avx2":  # other CPUs get other kernels

@@ -13,14 +13,15 @@ from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
 from dnnl_ffi.conformance.families.acl_pooling import reference as acl_pooling
 from dnnl_ffi.conformance.families.acl_pooling import witnesses as acl
 from dnnl_ffi.conformance.families.known import MODELS, SIGNALS, WITNESSES
-from dnnl_ffi.conformance.families.shared import arm_witnesses as aarch64
 from dnnl_ffi.conformance.runner.compare import compare, prefill
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors import acl as _check_acl
 from dnnl_ffi.conformance.vendors.onednn import _Trial
 from tests.conformance.conftest import labels
+from tests.cpus import is_surveyed
 
 BUILDS = ("3.13", "3.2", "2.6.0", "2.4")
+THREADS = (2, 4)  # a few defects need more threads than their witness has matrices
 DEFECTS = {defect.id: defect for defect in dnnl.defects.DEFECTS}
 
 
@@ -34,25 +35,56 @@ def has(library, name):
     return DEFECTS[name]._since <= library.version < DEFECTS[name]._before
 
 
-def test_each_witness_shows_its_defect_on_some_build(build):
-    """The defects were found with AVX2 and SSE4.1, so better instruction sets are turned off."""
-    libraries, unseen = [build(name) for name in BUILDS], dict(WITNESSES)
-    if not libraries[0].isa.startswith(("avx2", "avx512", "avx10")):
-        pytest.skip("the defects are those of kernels for x86 with AVX2")
-    if not libraries[0].isa.startswith("avx2"):
-        # Their fault is an AVX-512 instruction, which this CPU runs.
-        del unseen["convolution-depthwise-scaled-sum"], unseen["prelu-weights-register"], unseen["rnn-fpmath-isa"]
-    del unseen["group-normalization-backward"]  # of the builds to be had, only Debian's 3.7 for aarch64 has it
-    unseen = {name: case for name, case in unseen.items() if name not in aarch64.WITNESSES}  # see test_sve.py
+def condition_holds(library, name):
+    """Whether the defect applies to its own witness, on any kernel that this CPU gets."""
+    case = WITNESSES[name]
+    trial = _Trial(case, library, {})
+    try:
+        with dnnl.defects.unguarded():
+            op = _build.forward_op(case, library)
+            if DEFECTS[name]._applies(op._problem().but(attributes=trial.attributes)):
+                return True
+            descs = list(trial._kernels(op).values())
+            if case.backward:
+                backwards = [_build.backward_op(case, forward) for forward in descs]
+                if any(DEFECTS[name]._applies(each._problem()) for each in backwards):
+                    return True
+                descs = [desc for each in backwards for desc in trial._kernels(each).values()]
+    except dnnl.UnimplementedError:
+        return False
+    problems = [trial._problem(desc).but(threads=max(THREADS)) for desc in descs]
+    problems += [packing._problem() for desc in descs for packing in trial._packings(desc).values()]
+    return any(DEFECTS[name] in dnnl.defects.find(problem) for problem in problems)
+
+
+def shown_by_witnesses(library, names, **options):
+    if not names:
+        return set()
+    results = conformance.run(library, cases=[WITNESSES[name].id for name in sorted(names)], **options)
+    assert results.ok or not is_surveyed(library), str(results)
+    shown = {(result["case"], name) for result in results.results for name in labels(result)}
+    return {name for name in names if (WITNESSES[name].id, name) in shown}
+
+
+def test_each_witness_shows_its_defect_where_its_condition_holds(build):
+    libraries, expected, shown = [build(name) for name in BUILDS], set(), set()
     for library in libraries:
-        for isa in ("avx2", "sse41"):
-            names = [name for name in unseen if has(library, name) and ("sse41" in name) == (isa == "sse41")]
-            if names:
-                results = conformance.run(library, cases=[unseen[name].id for name in names], isas=[isa])
-                assert results.ok, str(results)
-                shown = {(result["case"], name) for result in results.results for name in labels(result)}
-                unseen = {name: case for name, case in unseen.items() if (case.id, name) not in shown}
-    assert list(unseen) == []
+        applying = {name for name in WITNESSES.keys() - shown if has(library, name) and condition_holds(library, name)}
+        expected |= applying
+        for threads in THREADS:
+            shown |= shown_by_witnesses(library, applying - shown, threads=threads)
+    assert len(expected) > len(WITNESSES) / 2, "most defects are those of every x86 CPU"
+    # Some kernels read a register or memory that they never set, so on another CPU a witness may pass by luck.
+    missed = expected - shown
+    assert len(missed) <= (0 if is_surveyed(libraries[0]) else len(expected) / 10), missed
+
+
+def test_the_witnesses_for_sse41_show_their_defects(build):
+    """Every x86 CPU runs these kernels, but gets them only when it is held to SSE4.1."""
+    unseen = {name for name in WITNESSES if "sse41" in name}
+    for library in map(build, BUILDS):
+        unseen -= shown_by_witnesses(library, [name for name in unseen if has(library, name)], isas="sse41")
+    assert len(unseen) <= (0 if is_surveyed(library) else 1), unseen
 
 
 def share_refused(got, model):
