@@ -19,6 +19,7 @@ from dnnl_ffi._common.checks import as_instance, as_ints, brief
 from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
+from dnnl_ffi._core.problems import Pooling
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error
 from dnnl_ffi.ops import PoolingForward
 
@@ -104,9 +105,9 @@ def pooling_window(op: PoolingForward | PrimitiveDesc, at: int | Sequence[int] |
     >>> [axes.get_title("left") for axes in dnnl.plot.pooling_window(op, at=(1, 0)).axes]
     ['src (7, 7)', 'dst (3, 3)']
     """
-    if not (isinstance(op, PoolingForward) or (isinstance(op, PrimitiveDesc) and op._class is PoolingForward)):
+    problem = op._problem() if isinstance(op, PoolingForward) else op._problem if isinstance(op, PrimitiveDesc) else op
+    if not isinstance(problem, Pooling) or problem.name != "pooling_forward":
         raise ArgumentTypeError(f"op must be an ops.PoolingForward or its PrimitiveDesc, not {brief(op)}")
-    problem = op._problem if isinstance(op, PrimitiveDesc) else op._problem()
     src, dst = problem.src.dims[2:], problem.dst.dims[2:]
     extents = [
         range(-before, size + max(after, 0))

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from dnnl_ffi._common.checks import as_instance, as_ints
+from dnnl_ffi._core.dims import require_broadcastable
 from dnnl_ffi._core.fields import Checked, Ints, Tensor
 from dnnl_ffi._core.library import Library, require_same
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
-from dnnl_ffi._core.operation import require_broadcastable
 from dnnl_ffi._generated.enums import Algorithm, DataType
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 

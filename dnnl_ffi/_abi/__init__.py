@@ -1,8 +1,8 @@
-"""The only code that knows oneDNN 2.x from 3.x. Everything above it speaks 3.x's words."""
+"""The only code that knows oneDNN 2.x from 3.x. Everything above it uses the terms of 3.x."""
 
-from dnnl_ffi._abi.base import CREATING, Abi, Layout, creation_lock
+from dnnl_ffi._abi.base import Abi, Layout, Refusal, creation_lock
 
-__all__ = ["CREATING", "Abi", "Layout", "creation_lock", "open_abi"]
+__all__ = ["Abi", "Layout", "Refusal", "creation_lock", "open_abi"]
 
 
 def open_abi(path: str, flags: int, version: tuple[int, int, int]) -> Abi:

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 from dnnl_ffi._abi.symbols import Symbols
 from dnnl_ffi._common.checks import as_choice
 from dnnl_ffi._generated.enums import PREFIXES
-from dnnl_ffi.errors import ArgumentError, LibraryFailure, OutOfMemoryError, UnimplementedError
+from dnnl_ffi.errors import ArgumentError, Error, LibraryFailure, OutOfMemoryError, UnimplementedError
 
 T = TypeVar("T")
 Values = Mapping[str, Any]
-CREATING = "create the primitive descriptor"
 
 # C parameters whose value goes by another name. Any other goes by its own, less "_desc".
 _VALUE_NAMES = {
@@ -42,6 +41,12 @@ creation_lock = threading.RLock()
 os.register_at_fork(
     before=creation_lock.acquire, after_in_parent=creation_lock.release, after_in_child=creation_lock.release
 )
+
+
+class Refusal(UnimplementedError):
+    """The library made no primitive descriptor, and did not say why. `kind` is the error that its status stands for."""
+
+    kind: type[Error]
 
 
 class Layout(NamedTuple):
@@ -69,9 +74,26 @@ class Abi(abc.ABC):
 
     def check(self, status: int, doing: str) -> None:
         if status:
-            name = self.ffi.typeof("dnnl_status_t").elements.get(status, status)
-            kind, verdict = _STATUSES.get(name, (LibraryFailure, f"failed with {name}"))
-            raise kind(f"cannot {doing}: oneDNN {verdict}")
+            raise self._error(status, doing)
+
+    def _error(self, status: int, doing: str) -> Error:
+        name = self.ffi.typeof("dnnl_status_t").elements.get(status, status)
+        kind, verdict = _STATUSES.get(name, (LibraryFailure, f"failed with {name}"))
+        return kind(f"cannot {doing}: oneDNN {verdict}")
+
+    def _check_accepted(self, status: int) -> None:
+        """Check the status of a call in which the library decides whether it takes an operation."""
+        if status:
+            error = self._error(status, "create the primitive descriptor")
+            refusal = Refusal(*error.args)
+            refusal.kind = type(error)
+            raise refusal
+
+    def _create(self, kind: str, function: Any, *arguments: Any) -> Any:
+        """Like `make`, for a primitive descriptor or an iterator over them."""
+        handle = self.ffi.new(f"dnnl_{kind}_t *")
+        self._check_accepted(function(handle, *arguments))
+        return self.own(kind, handle[0])
 
     def get(self, ctype: str, function: Any, *arguments: Any) -> Any:
         """Call a function whose last parameter receives its result."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from dnnl_ffi._abi.base import CREATING, Abi, Layout, Values
+from dnnl_ffi._abi.base import Abi, Layout, Values
 from dnnl_ffi._generated import v2, v2_facts
 from dnnl_ffi.errors import UnimplementedError
 
@@ -73,12 +73,12 @@ class Abi2(Abi):
         c = self.c
         if name in ("reorder", "concat", "sum"):
             function = f"dnnl_{name}_primitive_desc_create"
-            yield self.make("primitive_desc", getattr(c, function), *self.bind(function, values), doing=CREATING)
+            yield self._create("primitive_desc", getattr(c, function), *self.bind(function, values))
             return
         operation = self._describe(name, dict(values))
         hint = values.get("hint_fwd_pd") or self.ffi.NULL
         arguments = operation, values["attr"], values["engine"], hint
-        cursor = self.make("primitive_desc_iterator", c.dnnl_primitive_desc_iterator_create, *arguments, doing=CREATING)
+        cursor = self._create("primitive_desc_iterator", c.dnnl_primitive_desc_iterator_create, *arguments)
         while True:
             yield self.own("primitive_desc", c.dnnl_primitive_desc_iterator_fetch(cursor))
             if c.dnnl_primitive_desc_iterator_next(cursor):
@@ -103,7 +103,7 @@ class Abi2(Abi):
             values["data"] = self._merge(values, "src", "dst")
         describe = getattr(self.c, function)
         operation = self.ffi.new(self.ffi.typeof(describe).args[0])
-        self.check(describe(operation, *self.bind(function, values)), CREATING)
+        self._check_accepted(describe(operation, *self.bind(function, values)))
         return operation
 
     def _merge(self, values: Values, given: str, follower: str) -> Any:

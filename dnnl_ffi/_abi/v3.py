@@ -1,11 +1,11 @@
-"""oneDNN 3.x: opaque descriptors, and one creation call an operation."""
+"""oneDNN 3.x: opaque descriptors, and one creation call per operation."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
-from dnnl_ffi._abi.base import CREATING, Abi, Layout, Values
+from dnnl_ffi._abi.base import Abi, Layout, Values
 from dnnl_ffi._generated import v3, v3_facts
 
 _DESC_FUNCTIONS = {"tag": "create_with_tag", "strides": "create_with_strides", "submemory": "create_submemory"}
@@ -52,7 +52,7 @@ class Abi3(Abi):
         function = f"dnnl_{name}_primitive_desc_create"
         if any(values.get(key) is not None for key in _V2_VALUES):
             function += "_v2"
-        cursor = self.make("primitive_desc", getattr(self.c, function), *self.bind(function, values), doing=CREATING)
+        cursor = self._create("primitive_desc", getattr(self.c, function), *self.bind(function, values))
         if name in ("reorder", "concat", "sum"):  # these have no iterator, and a reorder's clone loses its engines
             yield cursor
             return

@@ -70,5 +70,5 @@ def _require_elements(role: str, dims: tuple[int, ...], data_type: str, wanted: 
     if dims != wanted.dims:
         raise ArgumentError(f"{role} has shape {dims}, but the primitive needs {wanted.dims}")
     if data_type != wanted.data_type:
-        cure = f"convert it with .astype('{dtype_of(wanted.data_type)}')"
-        raise ArgumentTypeError(f"{role} is {data_type}, but the primitive needs {wanted.data_type}: {cure}")
+        hint = f"convert it with .astype('{dtype_of(wanted.data_type)}')"
+        raise ArgumentTypeError(f"{role} is {data_type}, but the primitive needs {wanted.data_type}: {hint}")

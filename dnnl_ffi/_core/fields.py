@@ -1,9 +1,13 @@
-"""Frozen dataclasses that check and normalise each field by its annotation."""
+"""Frozen dataclasses that check and normalise each field by its type."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
+import typing
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any, ClassVar, TypeAlias
 
 from dnnl_ffi._common import checks
@@ -12,13 +16,13 @@ from dnnl_ffi._core.arrays import Array, as_array, as_data_type
 from dnnl_ffi._core.library import Library, require_same
 from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
-from dnnl_ffi._generated.enums import Algorithm, FpmathMode, NormalizationFlag, PropKind, RnnDirection
+from dnnl_ffi._generated.enums import Algorithm, DataType, FpmathMode, NormalizationFlag, PropKind, RnnDirection
 from dnnl_ffi.errors import ArgumentTypeError
 
 Tensor: TypeAlias = MemoryDesc | Memory | Array
 Ints: TypeAlias = int | Sequence[int]
 
-_MOST_SOURCES = 1000  # DNNL_ARG_MULTIPLE_SRC has room for 1024
+_MAX_SOURCES = 1000  # DNNL_ARG_MULTIPLE_SRC has room for 1024
 
 
 def _flags(name: str, value: Any) -> tuple[NormalizationFlag, ...]:
@@ -27,45 +31,61 @@ def _flags(name: str, value: Any) -> tuple[NormalizationFlag, ...]:
 
 
 def _floats(name: str, value: Any) -> tuple[float, ...]:
-    return tuple(checks.as_float(name, item) for item in checks.as_sequence(name, value, _MOST_SOURCES))
+    return tuple(checks.as_float(name, item) for item in checks.as_sequence(name, value, _MAX_SOURCES))
 
 
-_CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
-    "bool": checks.as_bool,
-    "int": checks.as_int,
-    "float": checks.as_float,
-    "Ints": checks.as_ints,
-    "Sequence[float]": _floats,
-    "Sequence[NormalizationFlag | str]": _flags,
-    "DataType | str": as_data_type,
-    "FpmathMode | str": lambda name, value: as_symbol(name, value, FpmathMode),
-    "PropKind | str": lambda name, value: as_symbol(name, value, PropKind),
-    "RnnDirection | str": lambda name, value: as_symbol(name, value, RnnDirection),
+_CONVERTERS: dict[object, Callable[[str, Any], Any]] = {
+    bool: checks.as_bool,
+    int: checks.as_int,
+    float: checks.as_float,
+    Ints: checks.as_ints,
+    Sequence[float]: _floats,
+    Sequence[NormalizationFlag | str]: _flags,
+    DataType | str: as_data_type,
+    FpmathMode | str: lambda name, value: as_symbol(name, value, FpmathMode),
+    PropKind | str: lambda name, value: as_symbol(name, value, PropKind),
+    RnnDirection | str: lambda name, value: as_symbol(name, value, RnnDirection),
 }
+_TENSORS, _ALGORITHM = Sequence[Tensor], Algorithm | str
 
 
 class Checked:
-    """A field whose annotation has no converter here is left to the subclass."""
+    """A field whose type has no converter here is left to the subclass."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _algorithms: ClassVar[str] = ""  # the prefix of the algorithms that it takes, which users may leave out
 
     def __post_init__(self) -> None:
         library = self._library
-        for field in dataclasses.fields(self):
-            name, value, kind = field.name, getattr(self, field.name), str(field.type)
-            if value is None and kind.endswith(" | None"):
+        for name, kind, optional in self._field_types():
+            value = getattr(self, name)
+            if value is None and optional:
                 continue
-            kind = kind.removesuffix(" | None")
-            if kind == "Tensor":
+            if kind == Tensor:
                 value = _as_desc(name, value, library)
-            elif kind == "Sequence[Tensor]":
-                value = tuple(_as_desc(name, item, library) for item in checks.as_sequence(name, value, _MOST_SOURCES))
-            elif kind == "Algorithm | str":
-                value = self._as_algorithm(name, value)
             elif kind in _CONVERTERS:
                 value = _CONVERTERS[kind](name, value)
+            elif kind == _TENSORS:
+                value = tuple(_as_desc(name, item, library) for item in checks.as_sequence(name, value, _MAX_SOURCES))
+            elif kind == _ALGORITHM:
+                value = self._as_algorithm(name, value)
             object.__setattr__(self, name, value)
+
+    @classmethod
+    @functools.cache
+    def _field_types(cls) -> list[tuple[str, object, bool]]:
+        """For each field: its name, its type without None, and whether it may be None."""
+        hints, found = typing.get_type_hints(cls), []
+        for field in dataclasses.fields(cls):
+            kind = hints[field.name]
+            if optional := NoneType in typing.get_args(kind):
+                kind = functools.reduce(operator.or_, [each for each in typing.get_args(kind) if each is not NoneType])
+            found.append((field.name, kind, optional))
+        return found
+
+    @classmethod
+    def _tensor_fields(cls) -> list[str]:
+        return [name for name, kind, _ in cls._field_types() if kind == Tensor]
 
     @property
     def _library(self) -> Library | None:

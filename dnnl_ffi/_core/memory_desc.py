@@ -16,7 +16,7 @@ from dnnl_ffi._generated.enums import DataType, FormatKind
 from dnnl_ffi.errors import ArgumentError
 
 _RUN_TIME = -(2**63)
-_MOST_ELEMENTS = 2**48
+_MAX_ELEMENTS = 2**48
 CHANNELS_LAST = {3: "nwc", 4: "nhwc", 5: "ndhwc"}  # by rank
 
 
@@ -176,7 +176,7 @@ class MemoryDesc:
         >>> dnnl.Memory(whole.desc.submemory((2, 2), (0, 1)), whole).numpy().tolist()
         [[1.0, 2.0], [4.0, 5.0]]
         """
-        sizes, starts = _sizes("dims", dims), as_ints("offsets", offsets, 0, _MOST_ELEMENTS)
+        sizes, starts = _sizes("dims", dims), as_ints("offsets", offsets, 0, _MAX_ELEMENTS)
         if not len(sizes) == len(starts) == len(self.dims) or any(
             start + size > (whole or 0) for size, start, whole in zip(sizes, starts, self.dims, strict=True)
         ):
@@ -300,18 +300,18 @@ def _known(values: tuple[int, ...]) -> tuple[Any, ...]:
 
 def _sizes(name: str, dims: Any, run_time: bool = False) -> tuple[int, ...]:
     given = as_sequence(name, dims)
-    sizes = tuple(_RUN_TIME if run_time and size is None else as_int(name, size, 0, _MOST_ELEMENTS) for size in given)
+    sizes = tuple(_RUN_TIME if run_time and size is None else as_int(name, size, 0, _MAX_ELEMENTS) for size in given)
     if not sizes:
         raise ArgumentError(f"{name} is empty: a scalar has dims (1,)")
-    if math.prod(max(size, 1) for size in sizes) > _MOST_ELEMENTS:
+    if math.prod(max(size, 1) for size in sizes) > _MAX_ELEMENTS:
         raise ArgumentError(f"{name} {sizes} hold more than 2**48 elements: use smaller tensors")
     return sizes
 
 
 def _strides(layout: Any, sizes: tuple[int, ...]) -> tuple[int, ...]:
-    strides = as_ints("layout", as_sequence("layout", layout), 0, _MOST_ELEMENTS)
+    strides = as_ints("layout", as_sequence("layout", layout), 0, _MAX_ELEMENTS)
     if len(strides) != len(sizes):
         raise ArgumentError(f"layout must have one stride for each of dims {sizes}, not {strides}")
-    if any(size * stride > _MOST_ELEMENTS for size, stride in zip(sizes, strides, strict=True)):
+    if any(size * stride > _MAX_ELEMENTS for size, stride in zip(sizes, strides, strict=True)):
         raise ArgumentError(f"layout {strides} reaches past 2**48 elements: use smaller strides")
     return strides

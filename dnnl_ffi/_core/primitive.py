@@ -17,6 +17,7 @@ from dnnl_ffi import defects
 from dnnl_ffi._abi import creation_lock
 from dnnl_ffi._common.checks import as_instance
 from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._core import problems
 from dnnl_ffi._core.arguments import as_memory, require_apart, require_layout, require_packed
 from dnnl_ffi._core.arrays import Array, as_array
 from dnnl_ffi._core.attributes import Attributes
@@ -25,7 +26,7 @@ from dnnl_ffi._core.launch import Launch
 from dnnl_ffi._core.library import require_same
 from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Operation, Problem
+from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc, refuse_crashes
 from dnnl_ffi._core.runtime import Stream
 from dnnl_ffi._native.threads import on_a_new_thread
@@ -71,7 +72,7 @@ class Primitive:
         self.handle = _compile(desc)
         self._stream = Stream(desc.engine)
         self._idle: list[Launch] = []  # pop and append are atomic, so threads need no lock
-        self._held = {role: Memory(desc.inputs[role]) for role in desc._problem.zeros or ()}
+        self._held = {role: Memory(desc.inputs[role]) for role in desc._problem.zeros}
         self._accumulates = desc.attributes._accumulates
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
@@ -179,14 +180,15 @@ class Primitive:
             return wanted
         given, problem = self._held | given, self.desc._problem
         self._require_given(given)
-        actual = problem.but(dst=None)
+        actual = problem.replace(dst=None)
         for role in self.desc.inputs:
             value = given[role]
             dims = value.desc.dims if isinstance(value, Memory) else as_array(role, value).shape
             wanted[role] = _sized(role, wanted[role], dims, problem)
-            setattr(actual, role, wanted[role])
+            if role in problem.tensors():
+                setattr(actual, role, wanted[role])
         self.desc._class._complete(actual)
-        return wanted | {"dst": _sized("dst", wanted["dst"], actual.dst.dims, problem)}
+        return wanted | {"dst": _sized("dst", wanted["dst"], actual.tensors()["dst"].dims, problem)}
 
     def _check(self, given: dict[str, Any]) -> dict[str, Memory]:
         self._require_known(given, list(self.desc._arguments))
@@ -270,14 +272,19 @@ class Reorder(Operation):
     [[2, 255]]
     """
 
-    _inputs, _outputs = "src", "dst"
+    _record, _driver = problems.Reorder, "reorder"
+    _inputs = "src"
 
     src: Tensor
     dst: Tensor
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Reorder) -> None:
         problem.expect("dst", *problem.src.dims)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_IMAGE, data_type="f32"), "dst": data(EXAMPLE_IMAGE, layout="nhwc")}
 
 
 def _compile(desc: PrimitiveDesc) -> Any:
@@ -319,7 +326,7 @@ def _generate_code(desc: PrimitiveDesc) -> Any:
     return abi.make("primitive", create, desc.handle, doing=f"compile {desc!r}")
 
 
-def _sized(role: str, desc: MemoryDesc, dims: tuple[int, ...], problem: Problem) -> MemoryDesc:
+def _sized(role: str, desc: MemoryDesc, dims: tuple[int, ...], problem: problems.Problem) -> MemoryDesc:
     if len(dims) != len(desc.dims) or any(
         fixed not in (None, size) for fixed, size in zip(desc.dims, dims, strict=True)
     ):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, overload
 
 from dnnl_ffi import defects, post_ops
-from dnnl_ffi._abi import CREATING, creation_lock
+from dnnl_ffi._abi import Refusal, creation_lock
 from dnnl_ffi._common.checks import INT_MAX, as_bool, as_instance, brief
 from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._common.tables import html_table
@@ -20,7 +20,8 @@ from dnnl_ffi._core.attribute_binding import (
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library, library_or_default, require_same
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Backward, Operation, Problem, argument_number
+from dnnl_ffi._core.operation import Backward, Operation, argument_number
+from dnnl_ffi._core.problems import Eltwise, Problem, WithSrcs
 from dnnl_ffi._core.queries import Queries
 from dnnl_ffi._core.refusal import explain_refusal
 from dnnl_ffi._core.runtime import Engine
@@ -118,8 +119,7 @@ class PrimitiveDesc(Queries):
         _require_handle(handle, library)
         desc = cls.__new__(cls)
         desc.library, desc.handle, desc._class = library, handle, kind
-        if desc._operation_name() != kind._name():
-            raise ArgumentError(f"handle is a {desc._operation_name()}, but kind is {kind.__name__}")
+        desc._require_kind(kind)
         desc._problem = desc._queried_problem(kind)
         if kind._name() == "reorder":  # a reorder's clone loses its engines, so ask for the same one again
             desc.handle = _first_handle(desc._problem, attr_of(library, handle))
@@ -134,7 +134,7 @@ class PrimitiveDesc(Queries):
         if not isinstance(op, Operation):
             raise ArgumentTypeError(f"op must be an object of dnnl_ffi.ops, not {brief(op)}")
         attributes = Attributes() if attributes is None else as_instance("attributes", attributes, Attributes)
-        problem = op._problem().but(attributes=attributes)
+        problem = op._problem().replace(attributes=attributes)
         library = problem.library
         if engine is not None:
             require_same("engine", as_instance("engine", engine, Engine).library, library)
@@ -147,42 +147,38 @@ class PrimitiveDesc(Queries):
         self._threads: int = library._get_threads()
         try:
             self.handle = _first_handle(problem, self._bound.handle)
-        except Error as error:
-            if not str(error).startswith(f"cannot {CREATING}"):  # it has its cause already
+        except Refusal as refusal:
+            if not explain:  # bad arguments were refused above, so whatever the status says, a kernel is missing
                 raise
-            if not explain:  # the library's statuses do not tell bad from missing, and what is bad was refused above
-                raise UnimplementedError(*error.args) from None
-            raise explain_refusal(error, problem, attributes, _try) from None
+            raise explain_refusal(refusal, problem, attributes, _try) from None
         if not self.outputs:  # 2.4 answers the backward of an integer eltwise with a forward kernel
             raise UnimplementedError(f"oneDNN {library.version} has no {problem.name} for these data types: use f32")
         for role, argument in self._arguments.items():
             if argument.desc.format_kind == "any":  # 2.4 takes it where it has nothing to choose a layout by
                 raise UnimplementedError(f"{role} needs a definite layout: oneDNN {library.version} chooses none")
 
-    def _operation_name(self) -> str:
+    def _require_kind(self, kind: type[Operation]) -> None:
         family: str = self.cell_kind or self.kind
         family = family if family == "vanilla_rnn" else family.removeprefix("vanilla_")
-        if family in ("binary", "concat", "matmul", "reduction", "reorder", "sum"):
-            return family
-        if str(self.prop_kind).startswith("forward"):
-            return f"{family}_forward"
-        split = family in ("convolution", "deconvolution", "inner_product")
-        return f"{family}_{self.prop_kind if split else 'backward'}"
+        name = f"{family}_{self.prop_kind}" if self.prop_kind else family  # such as pooling_forward_inference
+        if family != kind._family() or not name.startswith(kind._name()):
+            raise ArgumentError(f"handle is a {name}, but kind is {kind.__name__}")
 
     def _queried_problem(self, kind: type[Operation]) -> Problem:
-        problem = Problem(name=kind._name(), family=kind._family(), library=self.library)
+        problem = kind._record(name=kind._name(), family=kind._family(), library=self.library)
         self._problem = problem
         renamed = {"dilation": "dilations", "eps": "epsilon", "activation": "activation_kind", "groups": "group_size"}
-        for field in dataclasses.fields(kind._of if issubclass(kind, Backward) else kind):
+        forward = kind._of if issubclass(kind, Backward) else kind
+        for field in dataclasses.fields(forward):
             if field.name == "srcs":
-                count = self.library.c.dnnl_primitive_desc_query_s32(
-                    self.handle, self.library.c.dnnl_query_num_of_inputs_s32, 0
-                )
-                problem.srcs = tuple(self.desc(f"src{index}") for index in range(count))
-            elif str(field.type).startswith("Tensor"):
+                count = self.library._abi.query(self.handle, "num_of_inputs_s32", "int")
+                vars(problem)["srcs"] = tuple(self.desc(f"src{index}") for index in range(count))
+            elif field.name in forward._tensor_fields():
                 role = field.name
                 gradient = self.desc(f"diff_{role}") if issubclass(kind, Backward) and role != "stat" else None
-                vars(problem).update({role: self.desc(role) or gradient, f"diff_{role}": gradient})
+                vars(problem)[role] = self.desc(role) or gradient
+                if gradient:
+                    vars(problem)[f"diff_{role}"] = gradient
             else:
                 setattr(problem, field.name, getattr(self, renamed.get(field.name, field.name), None))
         return problem
@@ -211,9 +207,9 @@ class PrimitiveDesc(Queries):
                 "with dnnl_scratchpad_mode_user"
             )
         if self._bound is None:
-            probe = Problem(name="eltwise_forward", algorithm="eltwise_relu", alpha=0.0, beta=0.0, library=self.library)
+            probe = Eltwise(name="eltwise_forward", algorithm="eltwise_relu", alpha=0.0, beta=0.0, library=self.library)
             probe.prop_kind, probe.src = "forward_inference", MemoryDesc((1,), library=self.library)
-            probe.mirror()
+            probe.dst_like_src()
             try:  # the C API has no getters for quantization, but an eltwise refuses all of it
                 _first_handle(probe, attr_without_post_ops(self.library, self.handle))
             except Error:
@@ -228,8 +224,11 @@ class PrimitiveDesc(Queries):
     @property
     def defects(self) -> tuple[defects.Defect, ...]:
         """The known defects of this build that apply to this descriptor."""
-        kernel = {"implementation": self.implementation, "chosen": self.inputs | self.outputs, "threads": self._threads}
-        return defects.find(self._problem.but(**kernel))
+        return defects.find(self._problem_with_kernel())
+
+    def _problem_with_kernel(self) -> Problem:
+        chosen = self.inputs | self.outputs
+        return self._problem.replace(implementation=self.implementation, chosen=chosen, threads=self._threads)
 
     @property
     def inputs(self) -> dict[str, MemoryDesc]:
@@ -296,10 +295,10 @@ def _require_handle(handle: Any, library: Library) -> None:
 def _handles(problem: Problem, attr: Any) -> Iterator[Any]:
     values = {name: value.handle if isinstance(value, MemoryDesc) else value for name, value in vars(problem).items()}
     values |= {"attr": attr, "engine": problem.library._engine}
-    values["srcs"] = [desc.handle for desc in problem.srcs or ()]
+    if isinstance(problem, WithSrcs):
+        values["srcs"] = [desc.handle for desc in problem.srcs]
     values["hint_fwd_pd"] = problem.forward and problem.forward.handle
-    handles: Iterator[Any] = problem.library._abi.implementations(problem.name, values)
-    return handles
+    return problem.library._abi.implementations(problem.name, values)
 
 
 def _first_handle(problem: Problem, attr: Any) -> Any:
@@ -308,5 +307,5 @@ def _first_handle(problem: Problem, attr: Any) -> Any:
 
 
 def _try(problem: Problem, attributes: Attributes) -> None:
-    refuse_crashes(problem.library, defects.find(problem.but(attributes=attributes)))
+    refuse_crashes(problem.library, defects.find(problem.replace(attributes=attributes)))
     _first_handle(problem, bind_attributes(attributes, problem).handle)

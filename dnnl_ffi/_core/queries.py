@@ -9,7 +9,8 @@ from dnnl_ffi._common.checks import as_choice, as_instance, as_int, brief
 from dnnl_ffi._common.symbol import S
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Operation, Problem, argument_number
+from dnnl_ffi._core.operation import Operation, argument_number
+from dnnl_ffi._core.problems import Problem
 from dnnl_ffi._core.runtime import Engine
 from dnnl_ffi._generated.enums import Algorithm, NormalizationFlag, PrimitiveKind, PropKind, RnnDirection
 from dnnl_ffi.errors import ArgumentError, MissingSymbolError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from dnnl_ffi._common.checks import as_bool, as_int, as_ints, as_sequence, is_sequence, per_axis
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._pieces import pieces
-from dnnl_ffi.ops._windows import MOST_PADDING
+from dnnl_ffi.ops._windows import MAX_PADDING
 
 
 class Run(NamedTuple):
@@ -188,7 +188,7 @@ def geometry(
 
 def _pairs(padding: Any, rank: int) -> list[tuple[int, int]]:
     items = padding if isinstance(padding, tuple) else (padding,)
-    pairs = [as_ints("padding", item, 0, MOST_PADDING) for item in (items * rank if len(items) == 1 else items)]
+    pairs = [as_ints("padding", item, 0, MAX_PADDING) for item in (items * rank if len(items) == 1 else items)]
     if len(pairs) != rank or any(len(pair) not in (1, 2) for pair in pairs):
         raise ArgumentError(
             f"padding must be one integer, or an integer or a (before, after) pair for each of the {rank} spatial "

@@ -16,7 +16,7 @@ from dnnl_ffi.functional._convolution_plan import ConvolutionPlan, Geometry, Sha
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
 from dnnl_ffi.functional._pieces import pieces, stretch_of_sum
 from dnnl_ffi.functional.plan import note_numpy
-from dnnl_ffi.ops._windows import MOST_PADDING
+from dnnl_ffi.ops._windows import MAX_PADDING
 
 _plan = cached(ConvolutionPlan)
 _LONGEST_SUM = 1 << 16  # cutting a convolution costs copies, so it waits longer than a matrix product does
@@ -111,7 +111,7 @@ def _geometry(x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any,
     strides, dilation = per_axis("stride", stride, axes, 1), per_axis("dilation", dilation, axes, 1)
     spans = [(taps - 1) * step + 1 for taps, step in zip(weight[2:], dilation, strict=True)]
     if not isinstance(padding, str):
-        before = after = per_axis("padding", padding, axes, 0, MOST_PADDING)
+        before = after = per_axis("padding", padding, axes, 0, MAX_PADDING)
     elif as_choice("padding", padding, ("valid", "same")) == "valid":
         before = after = (0,) * axes
     elif max(strides) > 1:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dnnl_ffi._common.checks import INT_MAX, per_axis
-from dnnl_ffi._core.operation import Problem
+from dnnl_ffi._core.problems import Windowed
 from dnnl_ffi.errors import ArgumentError
 
-MOST_PADDING = 2**16
+MAX_PADDING = 2**16
 
 
-def slide(problem: Problem, kernel: Sequence[int], transposed: bool = False) -> list[int]:
-    """Give the strides, dilation and padding one value an axis, and return dst's spatial dims."""
+def slide(problem: Windowed, kernel: Sequence[int], transposed: bool = False) -> list[int]:
+    """Give the strides, dilation and padding one value per axis, and return dst's spatial dims."""
     sizes = problem.src.dims[2:]
     problem.strides = per_axis("strides", problem.strides, len(sizes), 1)
     problem.dilation = per_axis("dilation", problem.dilation, len(sizes), 0)
-    problem.padding_l = per_axis("padding_l", problem.padding_l, len(sizes), 0, MOST_PADDING)
-    right = problem.padding_l if problem.padding_r is None else problem.padding_r
-    problem.padding_r = per_axis("padding_r", right, len(sizes), high=MOST_PADDING)
+    problem.padding_l = per_axis("padding_l", problem.padding_l, len(sizes), 0, MAX_PADDING)
+    right = vars(problem).get("padding_r", problem.padding_l)
+    problem.padding_r = per_axis("padding_r", right, len(sizes), high=MAX_PADDING)
     outputs = []
     for axis, size in enumerate(sizes):
         stride, padding = problem.strides[axis], problem.padding_l[axis] + problem.padding_r[axis]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from dnnl_ffi._core import problems
 from dnnl_ffi._core.fields import Ints, Tensor
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST
-from dnnl_ffi._core.operation import Operation, Problem
+from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Describe, Operation
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._weighted import BackwardData, BackwardWeights
@@ -15,7 +17,8 @@ from dnnl_ffi.ops._windows import slide
 
 @dataclass(frozen=True, kw_only=True)
 class _Convolution(Operation):
-    _inputs, _outputs = "src weights bias", "dst"
+    _record = problems.Convolution
+    _inputs = "src weights bias"
 
     src: Tensor
     weights: Tensor
@@ -29,7 +32,7 @@ class _Convolution(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Convolution) -> None:
         src, rank = problem.src, problem.rank("src", 3, 5, "(N, C, *spatial)")
         grouped = problem.rank("weights", rank, rank + 1, "([groups,] outputs, inputs, *kernel)") > rank
         groups, outputs, inputs, *kernel = problem.weights.dims if grouped else (1, *problem.weights.dims)
@@ -44,6 +47,10 @@ class _Convolution(Operation):
             problem.prefer("src", CHANNELS_LAST[rank])
             problem.prefer("dst", CHANNELS_LAST[rank])
 
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_IMAGE, layout="any"), "weights": weights((64, 64, 3, 3)), "padding_l": 1}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ConvolutionForward(_Convolution):
@@ -57,6 +64,7 @@ class ConvolutionForward(_Convolution):
     [[[4.0, 6.0, 6.0, 4.0]]]
     """
 
+    _driver = "conv"
     _algorithms = "convolution_"
 
 
@@ -71,6 +79,7 @@ class DeconvolutionForward(_Convolution):
     [[[1.0, 1.0, 2.0, 1.0, 1.0]]]
     """
 
+    _driver = "deconv"
     _algorithms = "deconvolution_"
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from dnnl_ffi._core import problems
+from dnnl_ffi._core.dims import broadcast, require_broadcastable
 from dnnl_ffi._core.fields import Tensor
-from dnnl_ffi._core.operation import Backward, Operation, Problem, broadcast, require_broadcastable
+from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Backward, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi.errors import ArgumentError
@@ -21,7 +24,8 @@ class EltwiseForward(Operation):
     [-1.0, 2.0]
     """
 
-    _algorithms, _inputs, _outputs, _in_place = "eltwise_", "src", "dst", ("src",)
+    _record, _driver = problems.Eltwise, "eltwise"
+    _algorithms, _inputs, _in_place = "eltwise_", "src", ("src",)
 
     algorithm: Algorithm | str
     src: Tensor
@@ -31,12 +35,16 @@ class EltwiseForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
-        problem.mirror()
+    def _complete(cls, problem: problems.Eltwise) -> None:
+        problem.dst_like_src()
         if "clip" in problem.algorithm and problem.beta < problem.alpha:
             raise ArgumentError(f"alpha is the lower bound, but {problem.alpha} is above beta, {problem.beta}")
         if problem.algorithm.endswith("elu_use_dst_for_bwd") and problem.alpha < 0:
             raise ArgumentError(f"alpha may not be negative for {problem.algorithm}")
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"algorithm": "relu", "src": data(EXAMPLE_IMAGE, layout="nhwc")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +64,11 @@ class EltwiseBackward(Backward):
     diff_dst: Tensor | None = None
 
     @classmethod
-    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
+    def _arguments(cls, problem: problems.Eltwise) -> tuple[list[str], list[str]]:
         return ["dst" if problem.algorithm.endswith("use_dst_for_bwd") else "src", "diff_dst"], ["diff_src"]
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Eltwise) -> None:
         problem.data = getattr(problem, cls._arguments(problem)[0][0])
 
 
@@ -75,7 +83,8 @@ class Binary(Operation):
     [[2.0, 3.0], [2.0, 3.0]]
     """
 
-    _algorithms, _outputs, _in_place = "binary_", "dst", ("src0",)
+    _record, _driver = problems.Binary, "binary"
+    _algorithms, _in_place = "binary_", ("src0",)
 
     algorithm: Algorithm | str
     src0: Tensor
@@ -84,11 +93,11 @@ class Binary(Operation):
     dst: Tensor | None = None
 
     @classmethod
-    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
+    def _arguments(cls, problem: problems.Binary) -> tuple[list[str], list[str]]:
         return ["src0", "src1", "src2"][: 3 if problem.src2 else 2], ["dst"]
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Binary) -> None:
         dims = broadcast("src0", problem.src0.dims, "src1", problem.src1.dims)
         problem.settle_unit_axes("src0", "src1", "src2", "dst")
         problem.derive("dst", problem.src0, dims, "any" if tuple(dims) == problem.src0.dims else None)
@@ -96,6 +105,11 @@ class Binary(Operation):
             raise ArgumentError("src2 goes with the algorithm select: give both or neither")
         if problem.src2:
             require_broadcastable("src2", problem.src2.dims, dims)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        image = data(EXAMPLE_IMAGE, layout="nhwc")
+        return {"algorithm": "add", "src0": image, "src1": image}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +121,8 @@ class PreluForward(Operation):
     [[-1.0, 2.0]]
     """
 
-    _inputs, _outputs = "src weights", "dst"
+    _record, _driver = problems.Prelu, "prelu"
+    _inputs = "src weights"
 
     src: Tensor
     weights: Tensor
@@ -115,10 +130,14 @@ class PreluForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Prelu) -> None:
         problem.rank("src", 1, 5)
-        problem.mirror()
+        problem.dst_like_src()
         require_broadcastable("weights", problem.weights.dims, problem.src.dims)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_IMAGE, layout="nhwc"), "weights": weights((1, 64, 1, 1))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,18 +167,23 @@ class Sum(Operation):
     [3.0, 3.0]
     """
 
-    _outputs, _in_place = "dst", ("src0",)
+    _record, _driver = problems.Sum, "sum"
+    _in_place = ("src0",)
 
     srcs: Sequence[Tensor]
     scales: Sequence[float] | None = None
     dst: Tensor | None = None
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Sum) -> None:
         srcs = problem.srcs
         if len({src.dims for src in srcs}) != 1:
             raise ArgumentError(f"srcs must be one or more tensors of equal dims, not {[src.dims for src in srcs]}")
-        problem.scales = (1.0,) * len(srcs) if problem.scales is None else problem.scales
+        vars(problem).setdefault("scales", (1.0,) * len(srcs))
         if len(problem.scales) != len(srcs):
             raise ArgumentError(f"scales must have one number for each of the {len(srcs)} srcs")
         problem.derive("dst", srcs[0], srcs[0].dims)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"srcs": [data(EXAMPLE_IMAGE, layout="nhwc")] * 2}

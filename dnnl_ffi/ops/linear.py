@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from dnnl_ffi._core import problems
+from dnnl_ffi._core.dims import broadcast, require_broadcastable
 from dnnl_ffi._core.fields import Tensor
-from dnnl_ffi._core.operation import Operation, Problem, broadcast, require_broadcastable
+from dnnl_ffi._core.operation import EXAMPLE_ROWS, Describe, Operation
 from dnnl_ffi._generated.enums import PropKind
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._weighted import BackwardData, BackwardWeights
@@ -23,7 +26,8 @@ class Matmul(Operation):
     [[3.0, 3.0]]
     """
 
-    _inputs, _outputs, _run_time_dims = "src weights bias", "dst", True
+    _record, _driver = problems.Matmul, "matmul"
+    _inputs, _run_time_dims = "src weights bias", True
 
     src: Tensor
     weights: Tensor
@@ -31,7 +35,7 @@ class Matmul(Operation):
     dst: Tensor | None = None
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Matmul) -> None:
         src, weights, rank = problem.src.dims, problem.weights.dims, problem.rank("src", 2, 12, "(..., M, K)")
         problem.rank("weights", rank, rank, "as src has")
         if src[-1] != weights[-2]:
@@ -41,6 +45,10 @@ class Matmul(Operation):
         problem.prefer("dst")  # else 3.13 may look outside a post-op's tensor for a row's value
         if problem.bias:
             require_broadcastable("bias", problem.bias.dims, dims)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_ROWS), "weights": weights((64, 64))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +60,8 @@ class InnerProductForward(Operation):
     [[3.0, 3.0]]
     """
 
-    _inputs, _outputs = "src weights bias", "dst"
+    _record, _driver = problems.InnerProduct, "ip"
+    _inputs = "src weights bias"
 
     src: Tensor
     weights: Tensor
@@ -61,12 +70,16 @@ class InnerProductForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.InnerProduct) -> None:
         problem.rank("src", 2, 5, "(N, C, *spatial)")
         outputs = problem.weights.dims[0]
         problem.expect("weights", outputs, *problem.src.dims[1:])
         problem.expect("bias", outputs)
         problem.derive("dst", problem.src, (problem.src.dims[0], outputs))
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_ROWS), "weights": weights((64, 64))}
 
 
 @dataclass(frozen=True, kw_only=True)

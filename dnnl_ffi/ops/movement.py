@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from dnnl_ffi._core import problems
+from dnnl_ffi._core.dims import require_axis
 from dnnl_ffi._core.fields import Tensor
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
-from dnnl_ffi._core.operation import Backward, Operation, Problem
-from dnnl_ffi._core.primitive import Reorder as Reorder  # it lives with Primitive, which reorders for its callers
+from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Backward, Describe, Operation
+from dnnl_ffi._core.primitive import Reorder as Reorder  # it is defined beside Primitive, which uses it
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
@@ -23,22 +26,26 @@ class Concat(Operation):
     [0.0, 1.0, 1.0]
     """
 
-    _outputs = "dst"
+    _record, _driver = problems.Concat, "concat"
 
     srcs: Sequence[Tensor]
     axis: int
     dst: Tensor | None = None
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Concat) -> None:
         srcs, axis = problem.srcs, problem.axis
         for src in srcs:
-            problem.check_axis(src.dims)
+            require_axis(axis, src.dims)
         rests = {(src.dims[:axis], src.dims[axis + 1 :]) for src in srcs}
         if len(rests) != 1:
             raise ArgumentError(f"srcs must be tensors that differ only on axis {axis}: {[src.dims for src in srcs]}")
         before, after = rests.pop()
         problem.derive("dst", srcs[0], (*before, sum(src.dims[axis] for src in srcs), *after))
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"srcs": [data(EXAMPLE_IMAGE, layout="nhwc")] * 2, "axis": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +57,8 @@ class ShuffleForward(Operation):
     [[0.0, 3.0, 1.0, 4.0, 2.0, 5.0]]
     """
 
-    _inputs, _outputs = "src", "dst"
+    _record, _driver = problems.Shuffle, "shuffle"
+    _inputs = "src"
 
     src: Tensor
     dst: Tensor | None = None
@@ -59,12 +67,16 @@ class ShuffleForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
-        problem.mirror()
-        problem.check_axis(problem.src.dims)
+    def _complete(cls, problem: problems.Shuffle) -> None:
+        problem.dst_like_src()
+        require_axis(problem.axis, problem.src.dims)
         size = problem.src.dims[problem.axis]
         if not 1 <= problem.group_size <= size or size % problem.group_size:
             raise ArgumentError(f"group_size must divide the axis's size {size}, not be {problem.group_size}")
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_IMAGE, layout="nhwc"), "axis": 1, "group_size": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +105,8 @@ class ResamplingForward(Operation):
     [[[0.0, 1.0, 3.0, 4.0]]]
     """
 
-    _algorithms, _inputs, _outputs = "resampling_", "src", "dst"
+    _record, _driver = problems.Resampling, "resampling"
+    _algorithms, _inputs = "resampling_", "src"
 
     algorithm: Algorithm | str
     src: Tensor
@@ -101,7 +114,7 @@ class ResamplingForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Resampling) -> None:
         rank = problem.rank("src", 3, 5, "(N, C, *spatial)")
         problem.rank("dst", rank, rank, "as src has")
         problem.expect("dst", *problem.src.dims[:2], *problem.dst.dims[2:])
@@ -110,6 +123,11 @@ class ResamplingForward(Operation):
         _require_resampled_types(problem)
         problem.settle_unit_axes("src", "dst")
         _lay_point_out_as(problem, "src", problem.dst)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        src, dst = data(EXAMPLE_IMAGE, layout="nhwc"), data((2, 64, 28, 28), layout="nhwc")
+        return {"algorithm": "linear", "src": src, "dst": dst}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,20 +148,20 @@ class ResamplingBackward(Backward):
     diff_dst: Tensor | None = None
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Resampling) -> None:
         _require_resampled_types(problem)
         problem.settle_unit_axes("diff_src", "diff_dst")
         _lay_point_out_as(problem, "diff_src", problem.diff_dst)
 
 
-def _require_resampled_types(problem: Problem) -> None:
+def _require_resampled_types(problem: problems.Resampling) -> None:
     """The reference kernel accepts narrower types too, and takes them for f32."""
     for role, desc in problem.tensors().items():
         if desc.data_type not in ("f32", "f16", "bf16", "s32", "s8", "u8"):
             raise UnimplementedError(f"{role} is {desc.data_type}, which resampling lacks: reorder it to f32")
 
 
-def _lay_point_out_as(problem: Problem, role: str, dst: MemoryDesc) -> None:
+def _lay_point_out_as(problem: problems.Resampling, role: str, dst: MemoryDesc) -> None:
     """An image of one pixel is both row-major and channels-last, with strides that differ but compare equal.
 
     oneDNN 3.13 takes the layout from dst and the step from those strides, and overruns dst if they disagree.

@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from dnnl_ffi._core import problems
+from dnnl_ffi._core.dims import require_axis
 from dnnl_ffi._core.fields import Tensor
-from dnnl_ffi._core.operation import Backward, Operation, Problem
+from dnnl_ffi._core.operation import EXAMPLE_IMAGE, EXAMPLE_ROWS, Backward, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, DataType, NormalizationFlag, PropKind
 from dnnl_ffi.errors import ArgumentError
 
 
-def _flagged(problem: Problem, **roles: str) -> list[str]:
+def _flagged(problem: problems.Normalization, **roles: str) -> list[str]:
     return [role for role, flag in roles.items() if flag in problem.flags]
 
 
-def _statistics(problem: Problem) -> list[str]:
+def _statistics(problem: problems.Normalization) -> list[str]:
     return ["variance"] if "rms_norm" in problem.flags else ["mean", "variance"]
+
+
+def _complete_normalization(problem: problems.Normalization) -> None:
+    problem.rank("src", 2, 5)
+    problem.dst_like_src()
+    for flag in problem.flags:
+        only = "batch" if flag.startswith("fuse") else "layer" if flag == "rms_norm" else ""
+        if not problem.family.startswith(only):
+            raise ArgumentError(f"flags has {flag}, which only {only} normalization takes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,20 +43,15 @@ class _Normalization(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
+    def _arguments(cls, problem: problems.Normalization) -> tuple[list[str], list[str]]:
         inputs = ["src", *_flagged(problem, src1="fuse_norm_add_relu", scale="use_scale", shift="use_shift")]
         if "use_global_stats" in problem.flags:
             return [*inputs, *_statistics(problem)], ["dst"]
         return inputs, ["dst", *(_statistics(problem) if problem.prop_kind == "forward_training" else [])]
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
-        problem.rank("src", 2, 5)
-        problem.mirror()
-        for flag in problem.flags:
-            only = "batch" if flag.startswith("fuse") else "layer" if flag == "rms_norm" else ""
-            if not problem.family.startswith(only):
-                raise ArgumentError(f"flags has {flag}, which only {only} normalization takes")
+    def _complete(cls, problem: Any) -> None:
+        _complete_normalization(problem)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +64,7 @@ class _NormalizationBackward(Backward):
     prop_kind: PropKind | str = "backward"
 
     @classmethod
-    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
+    def _arguments(cls, problem: problems.Normalization) -> tuple[list[str], list[str]]:
         inputs = ["src", *_statistics(problem), "diff_dst", *_flagged(problem, scale="use_scale")]
         outputs = ["diff_src", *_flagged(problem, diff_src1="fuse_norm_add_relu")]
         if problem.prop_kind == "backward":
@@ -65,10 +72,11 @@ class _NormalizationBackward(Backward):
         return inputs, outputs
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Normalization) -> None:
         if problem.prop_kind not in ("backward", "backward_data"):
             raise ArgumentError(f"prop_kind must be backward or backward_data, not {problem.prop_kind}")
-        problem.diff_scale_shift_data_type = problem.scale_shift_data_type
+        if isinstance(problem, problems.LayerNormalization):
+            problem.diff_scale_shift_data_type = problem.scale_shift_data_type
         if "use_shift" in problem.flags and problem.family in problem.library._abi.backward_needs_shift:
             problem.unread = {"shift": problem.src.dims[-1 if problem.family == "layer_normalization" else 1]}
 
@@ -80,7 +88,7 @@ class BatchNormalizationForward(_Normalization):
     Batch, layer and group normalization compute `dst = scale * (src - mean) / sqrt(variance + epsilon) + shift`.
     Their `flags` are:
 
-    - `use_scale`, `use_shift`: take `scale` and `shift`, which have one value a channel.
+    - `use_scale`, `use_shift`: take `scale` and `shift`, which have one value per channel.
     - `use_global_stats`: take `mean` and `variance`. Otherwise they are computed, and in training returned.
     - `fuse_norm_relu`, `fuse_norm_add_relu` (batch only): apply ReLU, the second after adding `src1`.
     - `rms_norm` (layer only): take the mean as zero.
@@ -89,6 +97,12 @@ class BatchNormalizationForward(_Normalization):
     >>> dnnl.Primitive(dnnl.ops.BatchNormalizationForward(src=x, epsilon=0))(src=x)["dst"].tolist()
     [[-1.0], [1.0]]
     """
+
+    _record, _driver = problems.Normalization, "bnorm"
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_IMAGE, layout="nhwc"), "flags": ["use_global_stats"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,13 +116,19 @@ class LayerNormalizationForward(_Normalization):
     [[-1.0, 1.0]]
     """
 
+    _record, _driver = problems.LayerNormalization, "lnorm"
+
     stat: Tensor | None = None
     scale_shift_data_type: DataType | str | None = None
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.LayerNormalization) -> None:
         super()._complete(problem)
         problem.expect("stat", *problem.src.dims[:-1])
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_ROWS)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,13 +141,19 @@ class GroupNormalizationForward(_Normalization):
     2
     """
 
+    _record, _driver = problems.GroupNormalization, "gnorm"
+
     groups: int
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.GroupNormalization) -> None:
         super()._complete(problem)
         if problem.groups < 1 or problem.src.dims[1] % problem.groups:
             raise ArgumentError(f"groups must divide src's {problem.src.dims[1]} channels, not be {problem.groups}")
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_IMAGE, layout="nhwc"), "groups": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,7 +206,8 @@ class LrnForward(Operation):
     0.5
     """
 
-    _algorithms, _inputs, _outputs = "lrn_", "src", "dst"
+    _record, _driver = problems.Lrn, "lrn"
+    _algorithms, _inputs = "lrn_", "src"
 
     src: Tensor
     dst: Tensor | None = None
@@ -192,11 +219,15 @@ class LrnForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Lrn) -> None:
         problem.rank("src", 2, 5, "(N, C, *spatial)")
-        problem.mirror()
+        problem.dst_like_src()
         if not 1 <= problem.local_size <= 1024:
             raise ArgumentError(f"local_size must be from 1 to 1024, not {problem.local_size}")
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_IMAGE, layout="nhwc"), "local_size": 5}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,7 +255,8 @@ class SoftmaxForward(Operation):
     [[0.25, 0.25, 0.25, 0.25]]
     """
 
-    _algorithms, _inputs, _outputs, _in_place = "softmax_", "src", "dst", ("src",)
+    _record, _driver = problems.Softmax, "softmax"
+    _algorithms, _inputs, _in_place = "softmax_", "src", ("src",)
 
     src: Tensor
     dst: Tensor | None = None
@@ -233,9 +265,13 @@ class SoftmaxForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
-        problem.mirror()
-        problem.check_axis(problem.src.dims)
+    def _complete(cls, problem: problems.Softmax) -> None:
+        problem.dst_like_src()
+        require_axis(problem.axis, problem.src.dims)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"src": data(EXAMPLE_ROWS), "axis": 1}
 
 
 @dataclass(frozen=True, kw_only=True)

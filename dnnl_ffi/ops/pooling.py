@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from dnnl_ffi._common.checks import per_axis
+from dnnl_ffi._core import problems
 from dnnl_ffi._core.fields import Ints, Tensor
-from dnnl_ffi._core.operation import Backward, Operation, Problem
+from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Backward, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, PropKind
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._windows import slide
 
-_MOST_TAPS_PAST_INPUT = 2**20
+_MAX_TAPS_PAST_INPUT = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +31,8 @@ class PoolingForward(Operation):
     [[[2.0, 3.0, 4.0]]]
     """
 
-    _algorithms, _inputs, _outputs = "pooling_", "src", "dst"
+    _record, _driver = problems.Pooling, "pool"
+    _algorithms, _inputs = "pooling_", "src"
 
     algorithm: Algorithm | str
     src: Tensor
@@ -42,12 +45,16 @@ class PoolingForward(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Pooling) -> None:
         src = problem.src
         problem.kernel = per_axis("kernel", problem.kernel, problem.rank("src", 3, 5, "(N, C, *spatial)") - 2, 1)
         problem.derive("dst", src, (*src.dims[:2], *slide(problem, problem.kernel)))
-        if math.prod(problem.kernel) > math.prod(src.dims[2:]) + _MOST_TAPS_PAST_INPUT:
+        if math.prod(problem.kernel) > math.prod(src.dims[2:]) + _MAX_TAPS_PAST_INPUT:
             raise ArgumentError(f"kernel {problem.kernel} has over 2**20 more taps than src has elements: shrink it")
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"algorithm": "max", "src": data(EXAMPLE_IMAGE, layout="nhwc"), "kernel": 2, "strides": 2}
 
 
 @dataclass(frozen=True, kw_only=True)

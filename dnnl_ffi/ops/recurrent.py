@@ -3,17 +3,46 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from dnnl_ffi._core import problems
 from dnnl_ffi._core.fields import Tensor
-from dnnl_ffi._core.operation import Backward, Operation, Problem
+from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.operation import Backward, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._generated.enums import Algorithm, PropKind, RnnDirection
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 
 
+def _complete_cell(problem: problems.Recurrent, gates: int) -> None:
+    problem.rank("src_layer", 3, 3, "(T, N, C)")
+    problem.rank("weights_layer", 5, 5, "(L, D, C, G, H)")
+    problem.rank("weights_iter", 5, 5, "(L, D, H, G, H)")
+    steps, rows, channels = problem.src_layer.dims
+    layers, hidden = problem.weights_layer.dims[0], problem.weights_layer.dims[4]
+    stack = layers, 2 if problem.direction.startswith("bidirectional") else 1
+    projection = problem.weights_projection if isinstance(problem, problems.Lstm) else None
+    state = projection.dims[-1] if projection else hidden
+    problem.expect("weights_layer", *stack, channels, gates, hidden)
+    problem.expect("weights_iter", *stack, state, gates, hidden)
+    problem.expect("weights_peephole", *stack, 3, hidden)
+    problem.expect("weights_projection", *stack, hidden, state)
+    for role, width in [("src_iter", state), ("dst_iter", state), ("src_iter_c", hidden), ("dst_iter_c", hidden)]:
+        problem.expect(role, *stack, rows, width)
+    if layers != 1 and channels != state:
+        raise ArgumentError(f"weights_layer stacks {layers} layers, which needs C = H, not {channels} and {state}")
+    width = 2 * state if problem.direction == "bidirectional_concat" else state
+    problem.derive("dst_layer", problem.src_layer, (steps, rows, width), "tnc")
+    if "bias" not in problem.tensors():  # documented as optional, but required
+        problem.zeros = ("bias",)
+    bias_rows = gates + problem.family.startswith("lbr")
+    problem.derive("bias", problem.src_layer._like(data_type="f32"), (*stack, bias_rows, hidden), "ldgo")
+    problem.prefer("weights_projection", "ldio")
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Cell(Operation):
+    _record, _driver = problems.Recurrent, "rnn"
     _inputs, _outputs = "src_layer src_iter weights_layer weights_iter bias", "dst_layer dst_iter"
     _gates: ClassVar[int] = 3
 
@@ -28,29 +57,13 @@ class _Cell(Operation):
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
-        problem.rank("src_layer", 3, 3, "(T, N, C)")
-        problem.rank("weights_layer", 5, 5, "(L, D, C, G, H)")
-        problem.rank("weights_iter", 5, 5, "(L, D, H, G, H)")
-        steps, rows, channels = problem.src_layer.dims
-        layers, hidden = problem.weights_layer.dims[0], problem.weights_layer.dims[4]
-        stack = layers, 2 if problem.direction.startswith("bidirectional") else 1
-        state = problem.weights_projection.dims[-1] if problem.weights_projection else hidden
-        problem.expect("weights_layer", *stack, channels, cls._gates, hidden)
-        problem.expect("weights_iter", *stack, state, cls._gates, hidden)
-        problem.expect("weights_peephole", *stack, 3, hidden)
-        problem.expect("weights_projection", *stack, hidden, state)
-        for role, width in [("src_iter", state), ("dst_iter", state), ("src_iter_c", hidden), ("dst_iter_c", hidden)]:
-            problem.expect(role, *stack, rows, width)
-        if layers != 1 and channels != state:
-            raise ArgumentError(f"weights_layer stacks {layers} layers, which needs C = H, not {channels} and {state}")
-        width = 2 * state if problem.direction == "bidirectional_concat" else state
-        problem.derive("dst_layer", problem.src_layer, (steps, rows, width), "tnc")
-        if problem.bias is None:  # documented as optional, but required
-            problem.zeros = ("bias",)
-        bias_rows = cls._gates + problem.family.startswith("lbr")
-        problem.derive("bias", problem.src_layer._like(data_type="f32"), (*stack, bias_rows, hidden), "ldgo")
-        problem.prefer("weights_projection", "ldio")
+    def _complete(cls, problem: Any) -> None:
+        _complete_cell(problem, cls._gates)
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        cell = weights((1, 1, 64, cls._gates, 64))
+        return {"src_layer": data((8, 32, 64)), "weights_layer": cell, "weights_iter": cell}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,23 +83,23 @@ class _CellBackward(Backward):
     diff_weights_overwrite: bool = False
 
     @classmethod
-    def _arguments(cls, problem: Problem) -> tuple[list[str], list[str]]:
+    def _arguments(cls, problem: problems.Recurrent) -> tuple[list[str], list[str]]:
         inputs, outputs = cls._of._arguments(problem)
         return [*inputs, *outputs, *(f"diff_{role}" for role in outputs)], [f"diff_{role}" for role in inputs]
 
-    def _start(self) -> Problem:
-        problem, given = super()._start(), self._given()
-        for role, desc in problem.tensors().items():
-            if role in given:
+    def _fields(self) -> dict[str, Any]:
+        fields, given = super()._fields(), self._given()
+        for role, desc in fields.items():
+            if role in given or not isinstance(desc, MemoryDesc):
                 continue
             if role in ("weights_layer", "weights_iter", "weights_projection"):  # backward reads them transposed
-                setattr(problem, role, desc._like("any"))
+                fields[role] = desc._like("any")
             elif role.startswith("diff_") and desc.data_type != "f32":
-                setattr(problem, role, desc._like("any", data_type="f32"))
-        return problem
+                fields[role] = desc._like("any", data_type="f32")
+        return fields
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Recurrent) -> None:
         # With one row or column, ldio equals ldoi. oneDNN 3.13 then accepts either, and steps by the wrong stride.
         problem.prefer("weights_projection", "ldoi")
         problem.prefer("diff_weights_projection", "ldio")
@@ -104,6 +117,7 @@ class VanillaRnnForward(_Cell):
     [1.0, 2.0]
     """
 
+    _record = problems.VanillaRnn
     _algorithms, _gates = "eltwise_", 1
 
     activation: Algorithm | str = "tanh"
@@ -111,7 +125,7 @@ class VanillaRnnForward(_Cell):
     beta: float = 0.0
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.VanillaRnn) -> None:
         if problem.activation not in ("eltwise_relu", "eltwise_tanh", "eltwise_logistic"):
             raise ArgumentError(f"activation must be relu, tanh or logistic, not {problem.activation}")
         super()._complete(problem)
@@ -130,6 +144,7 @@ class LstmForward(_Cell):
     'vanilla_lstm'
     """
 
+    _record = problems.Lstm
     _inputs = "src_layer src_iter src_iter_c weights_layer weights_iter weights_peephole weights_projection bias"
     _outputs, _gates = "dst_layer dst_iter dst_iter_c", 4
 
@@ -139,7 +154,7 @@ class LstmForward(_Cell):
     dst_iter_c: Tensor | None = None
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Lstm) -> None:
         for role in ("src_iter", "dst_iter"):
             if (getattr(problem, role) is None) != (getattr(problem, f"{role}_c") is None):
                 raise ArgumentError(f"{role} and {role}_c go together: give both or neither")
@@ -175,12 +190,13 @@ class LbrGruForward(_Cell):
 
 @dataclass(frozen=True, kw_only=True)
 class _AttentionCell(_Cell):
+    _record = problems.Augru
     _inputs = "src_layer src_iter attention weights_layer weights_iter bias"
 
     attention: Tensor | None = None
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Augru) -> None:
         super()._complete(problem)
         problem.derive("attention", problem.src_layer, (*problem.src_layer.dims[:2], 1), "tnc")
         if problem.weights_layer.dims[0] != 1 or problem.direction != "left2right":

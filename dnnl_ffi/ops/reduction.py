@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+from dnnl_ffi._core import problems
+from dnnl_ffi._core.dims import require_broadcastable
 from dnnl_ffi._core.fields import Tensor
-from dnnl_ffi._core.operation import Operation, Problem, require_broadcastable
+from dnnl_ffi._core.operation import EXAMPLE_ROWS, Describe, Operation
 from dnnl_ffi._generated.enums import Algorithm
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
 
@@ -23,7 +26,8 @@ class Reduction(Operation):
     [[5.0]]
     """
 
-    _algorithms, _inputs, _outputs = "reduction_", "src", "dst"
+    _record, _driver = problems.Reduction, "reduction"
+    _algorithms, _inputs = "reduction_", "src"
 
     algorithm: Algorithm | str
     src: Tensor
@@ -32,7 +36,7 @@ class Reduction(Operation):
     eps: float = 0.0
 
     @classmethod
-    def _complete(cls, problem: Problem) -> None:
+    def _complete(cls, problem: problems.Reduction) -> None:
         src, is_norm = problem.src, "norm" in problem.algorithm
         require_broadcastable("dst", problem.dst.dims, src.dims)
         if problem.dst.dims == src.dims:
@@ -41,3 +45,7 @@ class Reduction(Operation):
             raise ArgumentError(f"p must be at least 1, not {problem.p}")
         if is_norm and src.data_type in ("s8", "u8", "s32"):
             raise UnimplementedError(f"src is {src.data_type}, and oneDNN takes no norm of integers: reorder it to f32")
+
+    @classmethod
+    def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:
+        return {"algorithm": "sum", "src": data(EXAMPLE_ROWS), "dst": data((32, 1))}
