@@ -11,6 +11,7 @@ from acl_ffi._defects import DEFECTS as ACL_DEFECTS
 from dnnl_ffi import conformance
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.runner.suites import suite_cases
+from dnnl_ffi.conformance.vendors.registry import VENDORS
 from dnnl_ffi.defects import DEFECTS
 
 PAGE = Path(__file__).parent.parent / "docs/defects.md"
@@ -30,7 +31,7 @@ def sightings(results: conformance.Results) -> dict[str, str]:
         sizes[case] = max(result.get("elements", 0), sizes[case])
         for name in filter(None, [result["defect"], *allowed]):
             found[name][case].add(build["version"])
-    smoke = {case.id for acl in (False, True) for case in suite_cases("smoke", acl=acl)}
+    smoke = {case.id for vendor in VENDORS for case in suite_cases("smoke", vendor=vendor)}
     cells = {}
     for name, cases in found.items():
         case = min(cases, key=lambda case: (-len(cases[case]), "--isa" in case, case not in smoke, sizes[case], case))

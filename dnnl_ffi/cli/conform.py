@@ -15,9 +15,9 @@ from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import SUITES
 from dnnl_ffi.conformance.report.results import load
 from dnnl_ffi.conformance.report.summary import has_failed
-from dnnl_ffi.conformance.runner import run as _run
 from dnnl_ffi.conformance.runner.rerun import cases_of
-from dnnl_ffi.conformance.runner.suites import find_case, primitive_names, suite_cases
+from dnnl_ffi.conformance.runner.run import TIMEOUT, assign, by_id, run_work, targets
+from dnnl_ffi.conformance.runner.suites import find_case, primitive_names
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.replay import benchdnn
 
@@ -42,33 +42,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--driver", choices=benchdnn.DRIVERS, help="the benchdnn driver that they are for")
     add("--shard", metavar="K/N", type=_shard, help="every Nth case, from the Kth (1 to N)")
     add("--list", action="store_true", help="print the ids, and run nothing")
-    add(
-        "--timeout",
-        metavar="S",
-        type=float,
-        default=_run.TIMEOUT,
-        help="seconds for one kernel; %(default)g by default",
-    )
+    add("--timeout", metavar="S", type=float, default=TIMEOUT, help="seconds for one kernel; %(default)g by default")
     add_outputs(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     require_outputs(options, [*options.batch, *filter(None, [options.from_report])])
     chosen, skipped = _chosen(options)
-    acl = options.acl or any(case.is_acl for case in chosen or ())
-    targets = _run.targets(options.library, acl, options.isa, options.threads)
+    every = targets(options.library, options.acl, options.isa, options.threads, chosen or ())
     number, shards = options.shard or (1, 1)
-    cases = {}
-    for is_acl in dict.fromkeys(target.acl for target in targets):
-        every = suite_cases(options.suite, options.primitive, is_acl) if chosen is None else chosen
-        cases[is_acl] = [case for case in every if case.is_acl == is_acl][number - 1 :: shards]
+    whole = assign(every, chosen, options.suite, options.primitive)
+    work = {target: cases[number - 1 :: shards] for target, cases in whole.items()}
     if options.list:
-        show("".join(f"{case.id}\n" for some in cases.values() for case in some), end="")
+        show("".join(dict.fromkeys(f"{case.id}\n" for cases in work.values() for case in cases)), end="")
         return 0
 
     selection = functools.partial(_selection, options)
     with delivering(options) as outputs:
-        results = _run.run_work({target: cases[target.acl] for target in targets}, options.timeout, selection)
+        results = run_work(work, options.timeout, selection)
         if results.results or results.complete:  # an empty report must not replace an earlier one
             outputs.add_conformance(results)
         results.shards = [f"{number}/{shards}"] if options.shard else []
@@ -117,7 +108,7 @@ def _selection(options: argparse.Namespace, case: Case) -> list[str]:
     """The options that choose this case again."""
     if (options.batch or options.benchdnn) and (line := line_of_failure(case)):
         return ["--benchdnn", line]
-    return ([] if options.from_report is None else ["--from-report", options.from_report]) + _run.by_id(case)
+    return ([] if options.from_report is None else ["--from-report", options.from_report]) + by_id(case)
 
 
 def _shard(text: str) -> tuple[int, int]:

@@ -19,6 +19,7 @@ from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Primitive, in_layout
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
+from dnnl_ffi.conformance.records import Job
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
 from dnnl_ffi.replay._room import require_room
 
@@ -27,7 +28,7 @@ _FEWEST_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0
 _REFUSALS = (UnimplementedError, UnsupportedError, ArgumentError, ArgumentTypeError, DefectError)
 
 
-def measure(library: Library, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def measure(library: Library, job: Job) -> Iterator[dict[str, Any]]:
     """Yields the kernel's name before it runs, in case it crashes, and then the result.
 
     An error of the library's skips the problem, or fails it if the job is `checked`.

@@ -13,20 +13,21 @@ from dnnl_ffi._common import interrupts
 from dnnl_ffi._common.progress import showing_progress
 from dnnl_ffi._core.queries import is_reference
 from dnnl_ffi.conformance.report.machine import machine
-from dnnl_ffi.conformance.report.summary import gravity, has_failed
+from dnnl_ffi.conformance.report.summary import has_failed, severity
 from dnnl_ffi.conformance.runner import run as conformance
 from dnnl_ffi.conformance.runner.judge import Judge
-from dnnl_ffi.conformance.runner.pool import Pool, Target
+from dnnl_ffi.conformance.runner.pool import Pool
+from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.verbose import VerboseRecord, scan
 from dnnl_ffi.replay import benchdnn
+from dnnl_ffi.replay._measure import measure
 from dnnl_ffi.replay._room import require_room_to_judge
 from dnnl_ffi.replay._workload import Group, Workload
 
 Json: TypeAlias = dict[str, Any]
 
 _FORMAT = 1
-_MEASURE = "dnnl_ffi.replay._measure:measure"
 _RUN_FIELDS = ("implementation", "defects", "status", "reason", "first_ms", "warm_ms", "runs")
 
 
@@ -67,7 +68,7 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
 def _open_builds(stack: contextlib.ExitStack, libraries: Sequence[str], check: bool, timeout: float) -> list[_Build]:
     """All are opened first, so that a wrong path costs no time. Timing uses the threads that a program would get."""
     pools = {
-        target: stack.enter_context(Pool(target._replace(threads=None), _MEASURE, timeout=timeout, spin=True))
+        target: stack.enter_context(Pool(target._replace(threads=None), measure, timeout=timeout, spin=True))
         for target in conformance.targets(libraries)
     }
     builds = [
@@ -138,7 +139,7 @@ class _Build:
         except UnsupportedError as error:
             return {"status": "skipped", "defect": None, "reason": str(error)}
         ((_, results),) = judge.run([case])
-        return self._entry(case, min(results, key=gravity))
+        return self._entry(case, min(results, key=severity))
 
     def _entry(self, case: Case, result: Json) -> Json:
         entry = conformance.entry(self.target, self.facts, case, result)

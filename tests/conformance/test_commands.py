@@ -28,7 +28,7 @@ def saved(build, tmp_path_factory):
 
 
 def test_cases_survive_json_and_suites_nest():
-    smoke = suite_cases("smoke") + suite_cases("smoke", acl=True)
+    smoke = suite_cases("smoke") + suite_cases("smoke", vendor="ACL")
     assert {case.primitive for case in smoke} == FAMILIES.keys()
     assert all(Case.from_json(json.loads(json.dumps(case.to_json()))).id == case.id for case in smoke)
     first = ["pooling", "reduction", "augru", "lbr_augru"]

@@ -124,7 +124,7 @@ def test_a_model_holds_most_elements_to_a_value(build, name):
 def test_the_models_of_acl_hold_most_elements_to_a_value(padded):
     rng, shares = np.random.default_rng(0), {name: [] for name in acl.MODELS}
     conditions = {defect.id: defect.condition for defect in acl_defects.DEFECTS}
-    for case in [*suite_cases("smoke", acl=True), *acl_cases.CASES.corners("default")]:
+    for case in [*suite_cases("smoke", vendor="ACL"), *acl_cases.CASES.corners("default")]:
         problem = _check_acl._problem(case)
         windows = _check_acl._windows(problem, case)
         situation = acl_defects.Case(problem, case.settings["route"], windows[-1])

@@ -11,7 +11,7 @@ import pytest
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.families.recurrent.cases import cell_case
 from dnnl_ffi.conformance.runner import run as _run
-from dnnl_ffi.conformance.runner.pool import Target
+from dnnl_ffi.conformance.vendors import Target
 from tests.processes import ROOT
 
 

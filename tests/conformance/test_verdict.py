@@ -14,8 +14,9 @@ from dnnl_ffi.conformance.runner import judge
 from dnnl_ffi.conformance.runner import pool as _pool
 from dnnl_ffi.conformance.runner import pytest_parameters as _pytest
 from dnnl_ffi.conformance.runner import run as _run
-from dnnl_ffi.conformance.runner.pool import Target
+from dnnl_ffi.conformance.vendors import Target, onednn
 from dnnl_ffi.replay import benchdnn
+from tests.conformance import unforked
 
 
 def line(outputs):
@@ -167,7 +168,7 @@ def test_a_damaged_definition_is_refused(change):
 
 def test_a_worker_that_cannot_fork_is_started_anew(spoiler, monkeypatch):
     monkeypatch.setenv("SPOIL", "poison-error")
-    monkeypatch.setenv("SPOILER", spoiler)
-    with _pool.Pool(Target(threads=2, acl=True), "tests.conformance.unforked:check", timeout=120) as pool:
+    monkeypatch.setattr(onednn, "open_build", unforked.open_build)
+    with _pool.Pool(Target(spoiler, threads=2), onednn.check, timeout=120) as pool:
         first, second = (results[-1] for _, results in judge.Judge(pool).run([case(7), case(3)]))
     assert (first["reproduces"], second["status"]) == ("alone", "passed")

@@ -1,12 +1,7 @@
-"""A worker's functions that open the library in SPOILER as a build that cannot be forked, as ACL's with OpenMP."""
+"""Opens oneDNN as a build that cannot be forked, like a build of ACL with OpenMP."""
 
-import os
-
-import dnnl_ffi as dnnl
-from dnnl_ffi.conformance.vendors.onednn import check
-
-__all__ = ["check", "open_acl"]
+from dnnl_ffi.conformance.vendors import onednn_loading
 
 
-def open_acl(threads):
-    return dnnl.load(os.environ["SPOILER"]), {"threading": "OpenMP"}
+def open_build(target):
+    return onednn_loading.open_build(target)._replace(can_fork=False)

@@ -51,5 +51,6 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
         skipped=summary.reasons_to_skip(results.results),
         facts=facts,
         text=text,
+        describe_fault=summary.describe_fault,
         max_listed=_MAX_LISTED,
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from dnnl_ffi.conformance.report import text as _text
+from dnnl_ffi.conformance.report import text
 from dnnl_ffi.conformance.report.results import Results
 from dnnl_ffi.conformance.report.summary import has_failed, victim
 
@@ -22,7 +22,7 @@ def report(results: Results, strict: bool = False) -> str:
                 "skipped" if result["defect"] and not strict else "failure" if result["status"] == "failed" else "error"
             )
             message = f"known defect {result['defect']}" if result["defect"] else result["status"]
-            lines = [f"{label}: {text}" for label, text in _text.details(result)]
+            lines = [f"{label}: {line}" for label, line in text.details(result)]
             ElementTree.SubElement(case, tag, message=message).text = "\n".join(lines)
         elif result["status"] != "passed":
             ElementTree.SubElement(case, "skipped", message=f"{result['status']}: {result.get('reason', '')}")
@@ -35,4 +35,4 @@ def report(results: Results, strict: bool = False) -> str:
         for total, tag in [("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")]:
             element.set(total, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
-    return _text.printable(f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n')
+    return text.printable(f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n')

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from dnnl_ffi.conformance.records import Result
 from dnnl_ffi.conformance.report import summary
 from dnnl_ffi.conformance.report.machine import CPU_FIELDS, cpu_name, may_be_alike
-from dnnl_ffi.conformance.report.summary import Change, Result
+from dnnl_ffi.conformance.report.summary import Change
 
 Report: TypeAlias = Mapping[str, Any]
 
@@ -53,7 +54,7 @@ def merge(reports: Sequence[Report]) -> dict[str, Any]:
         for result in report["results"]:
             result = result | {"target": titles[by_target[result["target"]].key]}
             key = result["target"], result["case"], result["implementation"], summary.victim(result)
-            results[key] = min(results.get(key, result), result, key=summary.gravity)
+            results[key] = min(results.get(key, result), result, key=summary.severity)
     complete = all(report.get("complete", True) for report in reports)
     merged = {"results": list(results.values()), "builds": list(builds.values())}
     return merged | {"machine": reports[0]["machine"], "complete": complete, "shards": shards}

@@ -8,9 +8,9 @@ from typing import Any
 
 from dnnl_ffi import __version__
 from dnnl_ffi._cases.case import CACHED_WALK, Case, Tensor
-from dnnl_ffi.conformance.report.summary import Result
-from dnnl_ffi.conformance.report.text import describe_fault
-from dnnl_ffi.conformance.runner.pool import Target
+from dnnl_ffi.conformance.records import Build, Result
+from dnnl_ffi.conformance.report.summary import describe_fault
+from dnnl_ffi.conformance.vendors import Target
 
 _ONEDNN = """\
 import os
@@ -98,7 +98,7 @@ assert (raw[:1024] == 77).all() and (raw[-1024:] == 77).all() and src.tobytes() 
 """
 
 
-def script(target: Target, build: Mapping[str, Any], case: Case, result: Result) -> str | None:
+def script(build: Build, result: Result, body: Iterator[str]) -> str | None:
     """None if it needs inputs that were too large to list."""
     if "inputs" in result and result["inputs"] is None:
         return None
@@ -107,13 +107,12 @@ def script(target: Target, build: Mapping[str, Any], case: Case, result: Result)
     title = (
         f"# {build['vendor']} {build['version']} on {build['isa']}, {result['implementation'] or 'creation'}: {what}"
     )
-    body = _acl(target, case, result) if target.acl else _onednn(target, build["path"], case, result)
     return "\n".join([title, f"# It needs dnnl-ffi {__version__}.", *(part.rstrip("\n") for part in body)])
 
 
-def _onednn(target: Target, path: str, case: Case, result: Result) -> Iterator[str]:
+def onednn_program(target: Target, build: Build, case: Case, result: Result) -> Iterator[str]:
     environment = {"OMP_NUM_THREADS": str(target.threads)} | ({"DNNL_MAX_CPU_ISA": target.isa} if target.isa else {})
-    yield _ONEDNN.format(environment=environment, path=path)
+    yield _ONEDNN.format(environment=environment, path=build["path"])
     if any("bfloat16" in values or "float8" in values for values in result.get("inputs", {}).values()):
         yield "import ml_dtypes"
     yield ""
@@ -172,7 +171,7 @@ def _kernel(name: str | None) -> str:
     return f"kernel = kernel_named({name!r}, op, attributes{f', {int(number) - 1}' if number else ''})"
 
 
-def _acl(target: Target, case: Case, result: Result) -> Iterator[str]:
+def acl_program(target: Target, build: Build, case: Case, result: Result) -> Iterator[str]:
     zeros = {"src": "np.zeros(problem.src_shape, problem.data_type.dtype)"}
     split = case.settings.get("split")
     windows = split and f"[problem.window.split_window({split[0]}, part, {split[1]}) for part in range({split[1]})]"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-Result: TypeAlias = dict[str, Any]
+from dnnl_ffi.conformance.records import Result
 
 STATUSES = ("passed", "failed", "crashed", "timeout", "unimplemented", "skipped")
 # What a result counts as, the gravest first.
@@ -66,7 +66,7 @@ def standing(result: Result) -> str:
     return ("known" if result["defect"] else "FAILED") if has_failed(result) else str(result["status"])
 
 
-def gravity(result: Result) -> int:
+def severity(result: Result) -> int:
     """Lowest for the gravest."""
     return STANDINGS.index(standing(result))
 
@@ -126,7 +126,7 @@ def changes(baseline: Mapping[str, Result], later: Mapping[str, Result]) -> list
         before, after = baseline.get(case), later.get(case)
         if _state(before) != _state(after):
             primitive = (before or later[case])["primitive"]
-            moved[gravity(after) if after else 9, primitive, _state(before), _state(after)].append(case)
+            moved[severity(after) if after else 9, primitive, _state(before), _state(after)].append(case)
     return [Change(*key[1:], moved[key]) for key in sorted(moved)]
 
 
@@ -135,7 +135,7 @@ def by_case(results: Iterable[Result]) -> dict[str, dict[str, Result]]:
     found: dict[str, dict[str, Result]] = defaultdict(dict)
     for result in results:
         cases = found[result["target"]]
-        cases[result["case"]] = min(cases.get(result["case"], result), result, key=gravity)
+        cases[result["case"]] = min(cases.get(result["case"], result), result, key=severity)
     return dict(found)
 
 
@@ -143,3 +143,17 @@ def _state(result: Result | None) -> str:
     if result is None:
         return "not run"
     return f"{result['status']} ({result['defect'] or 'unknown'})" if has_failed(result) else str(result["status"])
+
+
+def describe_fault(fault: Mapping[str, Any]) -> str:
+    if "index" in fault:
+        return (
+            f"{fault.get('tensor', '')}{fault['index']} is {_number(fault['got'])}, expected "
+            f"{_number(fault['expected'])}{' +- ' + _number(fault['tolerance'], 2) if fault['tolerance'] else ''} "
+            f"({fault['fault']}: {fault['count']:,} of {fault['of']:,})"
+        )
+    return ": ".join(filter(None, [fault.get("tensor"), fault["fault"], fault.get("reason")]))
+
+
+def _number(value: Any, digits: int = 10) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)

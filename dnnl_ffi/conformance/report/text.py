@@ -7,36 +7,24 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from acl_ffi import _defects as acl_defects
-from dnnl_ffi import defects
 from dnnl_ffi._common.tables import text_table
-from dnnl_ffi.conformance.report import summary as _summary
+from dnnl_ffi.conformance.records import Result
+from dnnl_ffi.conformance.report import summary
 from dnnl_ffi.conformance.report.machine import cpu_name
-from dnnl_ffi.conformance.report.summary import Change, Group, Result
+from dnnl_ffi.conformance.report.summary import Change, Group, describe_fault
+from dnnl_ffi.conformance.vendors.registry import VENDORS
 
 if TYPE_CHECKING:
     from dnnl_ffi.conformance.report.results import Results
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 _SHORT_SCRIPT = 2500  # characters
-_SUMMARIES = {each.id: each.summary for each in defects.DEFECTS} | {
-    each.id: each.effect for each in acl_defects.DEFECTS
-}
+_SUMMARIES = {name: text for vendor in VENDORS.values() for name, text in vendor.defect_summaries().items()}
 
 
 def printable(text: str) -> str:
     """Without what would steer a terminal, or what XML and UTF-8 cannot hold."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
-
-
-def describe_fault(fault: Mapping[str, Any]) -> str:
-    if "index" in fault:
-        return (
-            f"{fault.get('tensor', '')}{fault['index']} is {_number(fault['got'])}, expected "
-            f"{_number(fault['expected'])}{' +- ' + _number(fault['tolerance'], 2) if fault['tolerance'] else ''} "
-            f"({fault['fault']}: {fault['count']:,} of {fault['of']:,})"
-        )
-    return ": ".join(filter(None, [fault.get("tensor"), fault["fault"], fault.get("reason")]))
 
 
 def describe_build(build: Mapping[str, Any]) -> str:
@@ -46,10 +34,10 @@ def describe_build(build: Mapping[str, Any]) -> str:
 
 def describe_group(group: Group) -> tuple[str, str]:
     """A heading, and how far the cause reaches."""
-    summary = f": {_SUMMARIES[group.title]}" if group.title in _SUMMARIES else ""
+    effect = f": {_SUMMARIES[group.title]}" if group.title in _SUMMARIES else ""
     cases = len({result["case"] for result in group.results})
     targets = f" on {', '.join(dict.fromkeys(result['target'] for result in group.results))}" if group.defect else ""
-    return group.title + summary, f"{cases:,} case{'s' * (cases != 1)}{targets}"
+    return group.title + effect, f"{cases:,} case{'s' * (cases != 1)}{targets}"
 
 
 def details(result: Result) -> list[tuple[str, str]]:
@@ -72,7 +60,7 @@ def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
     if how == "after others":
         if (others := sum(len(step["kernels"]) or 1 for step in sequence) - 2) > 0:
             yield "with", f"{others:,} more kernel(s) in between, which the rerun includes"
-        yield "breaks", f"{_summary.victim(result)}, which does not fail this way in a fresh worker"
+        yield "breaks", f"{summary.victim(result)}, which does not fail this way in a fresh worker"
     elif how == "not searched":
         yield "note", f"it did not come back in a fresh worker; the rerun searches {len(sequence):,} case(s) for why"
     elif how == "sometimes":
@@ -82,16 +70,16 @@ def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def report(results: Results, strict: bool = False, changes: Mapping[str, Sequence[Change]] | None = None) -> str:
-    rows = _summary.table(results.results, results._targets)
-    cells = [(name, *map(_summary.cell, counts)) for name, counts in rows.items()]
+    rows = summary.table(results.results, results._targets)
+    cells = [(name, *map(summary.cell, counts)) for name, counts in rows.items()]
     alone = len({result["case"] for result in results.results}) == 1
     sections = [
         text_table([*((build["target"], describe_build(build)) for build in results.builds), *_cpu(results)]),
         text_table([("primitive", *results._targets), *cells]) if cells else "",
         section("Differences from NumPy that the vendor documents or leaves open", list(_differences(results))),
-        section("Skipped", _first([f"{n:,}: {why}" for why, n in _summary.reasons_to_skip(results.results)])),
+        section("Skipped", _first([f"{n:,}: {why}" for why, n in summary.reasons_to_skip(results.results)])),
         # Unknown failures come last, where a terminal shows them.
-        *(_group(group, alone) for group in sorted(_summary.groups(results.results), key=lambda g: not g.defect)),
+        *(_group(group, alone) for group in sorted(summary.groups(results.results), key=lambda g: not g.defect)),
         *(section(f"Changes, {title}", _changes(moved)) for title, moved in (changes or {}).items()),
         results._verdict(strict),
     ]
@@ -108,12 +96,12 @@ def section(title: str, lines: Sequence[str]) -> str:
 
 
 def _first(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_LISTED
-    return lines[:_MOST_LISTED] + [f"and {more:,} more"] * (more > 0)
+    more = len(lines) - _MAX_LISTED
+    return lines[:_MAX_LISTED] + [f"and {more:,} more"] * (more > 0)
 
 
 def _differences(results: Results) -> Iterator[str]:
-    for difference, found in _summary.differences(results.results).items():
+    for difference, found in summary.differences(results.results).items():
         yield f"{difference}\n  {len(found):,} result(s), such as {found[0]['case']}"
 
 
@@ -132,7 +120,3 @@ def _group(group: Group, alone: bool) -> str:
 def _changes(moved: Sequence[Change]) -> list[str]:
     rows = [(each.primitive, f"{each.before} -> {each.after}", f"{len(each.cases):,}", each.cases[0]) for each in moved]
     return [text_table([("primitive", "change", "cases", "such as"), *rows]) if rows else "none"]
-
-
-def _number(value: Any, digits: int = 10) -> str:
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)

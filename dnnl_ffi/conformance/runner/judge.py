@@ -13,8 +13,9 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi.conformance.report.summary import Result, is_unknown_failure
-from dnnl_ffi.conformance.runner.pool import Job, Outcome, Pool
+from dnnl_ffi.conformance.records import Job, Result
+from dnnl_ffi.conformance.report.summary import is_unknown_failure
+from dnnl_ffi.conformance.runner.pool import Outcome, Pool
 
 T = TypeVar("T")
 Task: TypeAlias = Generator[Job, Outcome, T]
@@ -34,10 +35,10 @@ class _Step(NamedTuple):
 
 
 class Judge:
-    """`options` go into each job: see `_check.check`."""
+    """Runs cases in a pool. The options go into each `Job`."""
 
-    def __init__(self, pool: Pool, **options: bool) -> None:
-        self.pool, self._options = pool, options
+    def __init__(self, pool: Pool, *, first_only: bool = False, detailed: bool = False, checked: bool = False) -> None:
+        self.pool, self._options = pool, Job(first_only=first_only, detailed=detailed, checked=checked)
         self._searches, self._search_seconds = 0, 0.0
 
     def run(self, cases: Iterable[Case]) -> Iterator[tuple[Case, list[Result]]]:
@@ -66,7 +67,7 @@ class Judge:
         results: list[Result] = []
         done: list[str | None] = []
         while True:
-            outcome = yield {"case": case, "done": done, "isolated": None in done, **self._options}
+            outcome = yield self._options | {"case": case, "done": done, "isolated": None in done}
             found = _results(outcome)
             if outcome.ending == "done":
                 return results + found
@@ -87,7 +88,7 @@ class Judge:
             if step.kernel is None:  # no kernel was reached: go on, once, if a fresh worker gets further
                 if None in done or settled[-1].get("reproduces", "alone") == "alone":
                     return results
-            elif self._options.get("first_only"):
+            elif self._options["first_only"]:
                 return results
             done = [*done, *(result["implementation"] for result in found)]
 
@@ -143,7 +144,7 @@ class Judge:
         """The last step's result, when these alone are run in a fresh worker."""
         # Kernels of one case stay in one job, because listing a case's kernels empties the primitive cache.
         *earlier, last = (
-            {"case": case, "only": [step.kernel for step in alike], **self._options}
+            self._options | {"case": case, "only": [step.kernel for step in alike]}
             for case, alike in itertools.groupby(steps, key=lambda step: step.case)
         )
         outcome = yield last | {"after": earlier, "isolated": True}

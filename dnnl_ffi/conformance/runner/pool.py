@@ -11,32 +11,24 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
+from dnnl_ffi.conformance.records import Build, Job, Result
+from dnnl_ffi.conformance.vendors import Target
+from dnnl_ffi.conformance.vendors.registry import VENDORS
 from dnnl_ffi.errors import LoadError
-
-Job: TypeAlias = dict[str, Any]
 
 MAX_JOBS_PER_WORKER = 128  # which bounds the search for an earlier job that made a later one fail
 _MAX_OUTPUT = 2000  # bytes
 
 
-class Target(NamedTuple):
-    """A build, and how to run it. None leaves the choice to the library."""
-
-    path: str | None = None
-    isa: str | None = None
-    threads: int | None = None
-    acl: bool = False
-
-
 class Outcome(NamedTuple):
     job: Job
-    messages: list[Any]
+    messages: list[Result]
     """What the function yielded before it ended."""
-    history: list[tuple[Job, list[Any]]]
+    history: list[tuple[Job, list[Result]]]
     """The jobs that the same worker did before, with their messages."""
     ending: Literal["done", "stopped", "crashed", "timeout"]
     """A job is stopped after a message that tells of an error, or of a failure that may have damaged the worker."""
@@ -47,7 +39,7 @@ class Outcome(NamedTuple):
 
 
 class Pool:
-    """Workers that call `function(library, job)`, a generator named as `module:name`. Jobs and messages are JSON.
+    """Workers that call `function(library, job)`, a generator at the top level of its module.
 
     A worker is replaced after any job that does not end as `done`. A job that is `isolated` gets a fresh worker, which
     first runs the jobs in its `after` without reporting them, and is then replaced too.
@@ -56,11 +48,19 @@ class Pool:
     With `spin`, idle threads wait as they do by default, which is right for timing and slow on a busy machine.
     """
 
-    build: dict[str, Any]
-    """Its `vendor`, `version`, `path`, `threading`, `isa` and `threads`."""
+    build: Build
 
-    def __init__(self, target: Target, function: str, *, timeout: float, workers: int = 1, spin: bool = False) -> None:
-        arguments = json.dumps([function, timeout, target.acl, target.path, target.threads])
+    def __init__(
+        self,
+        target: Target,
+        function: Callable[[Any, Job], Iterator[Result]],
+        *,
+        timeout: float,
+        workers: int = 1,
+        spin: bool = False,
+    ) -> None:
+        names = [f"{each.__module__}:{each.__name__}" for each in (VENDORS[target.vendor].open_build, function)]
+        arguments = json.dumps([*names, target, timeout])
         # Not `-m`, which would import from the current folder. The worker gets the modules that we have.
         start = f"import sys; sys.path[:] = {[str(Path(__file__).parents[3]), *map(str, sys.path)]!r}; import runpy; "
         start += "runpy.run_module('dnnl_ffi.conformance.runner.worker', run_name='__main__')"
@@ -72,7 +72,7 @@ class Pool:
             self._environment["OMP_NUM_THREADS"] = str(target.threads)
         if target.isa:
             self._environment |= dict.fromkeys(("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"), target.isa.upper())
-        self._name, self._most = "ACL" if target.acl else target.path or "the default build", workers
+        self._name, self._max_workers = target.path or target.vendor, workers
         self._workers: list[_Worker] = []
         self._waiting: deque[Any] = deque()
 
@@ -124,7 +124,9 @@ class Pool:
         return self._workers[-1]
 
     def _hand_out(self, jobs: Iterator[Any]) -> None:
-        while (idle := [worker for worker in self._workers if worker.job is None]) or len(self._workers) < self._most:
+        while (idle := [worker for worker in self._workers if worker.job is None]) or len(
+            self._workers
+        ) < self._max_workers:
             job = self._waiting.popleft() if self._waiting else next(jobs, None)
             if job is None:
                 return

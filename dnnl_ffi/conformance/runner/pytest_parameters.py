@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi.conformance.report import text as _text
-from dnnl_ffi.conformance.report.summary import gravity, has_failed
+from dnnl_ffi.conformance.report import text
+from dnnl_ffi.conformance.report.summary import has_failed, severity
 from dnnl_ffi.conformance.runner import run
 from dnnl_ffi.conformance.runner.judge import Judge
-from dnnl_ffi.conformance.runner.pool import Target
 from dnnl_ffi.conformance.runner.suites import suite_cases
+from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.errors import ArgumentError
 
 
@@ -43,7 +43,7 @@ def pytest_parameters(
     target, *others = run.targets(library, acl)
     if others:
         raise ArgumentError("library must be one build, or acl=True alone: call this once for each")
-    cases = suite_cases(suite, [primitives] if isinstance(primitives, str) else primitives, target.acl)
+    cases = suite_cases(suite, [primitives] if isinstance(primitives, str) else primitives, target.vendor)
     return [pytest.param(functools.partial(_check, target, timeout, strict, case), id=case.id) for case in cases]
 
 
@@ -63,9 +63,9 @@ def _check(target: Target, timeout: float, strict: bool, case: Case) -> None:
     except BaseException:  # such as a plug-in's time limit, which would leave the answer to the next test
         judge.pool.close()
         raise
-    result = run.entry(target, judge.pool.build | {"target": ""}, case, min(results, key=gravity))
+    result = run.entry(target, judge.pool.build | {"target": ""}, case, min(results, key=severity))
     if has_failed(result) and (strict or not result["defect"]):
-        pytest.fail("\n".join(f"{label}: {text}" for label, text in _text.details(result)), pytrace=False)
+        pytest.fail("\n".join(f"{label}: {line}" for label, line in text.details(result)), pytrace=False)
     if has_failed(result):
         pytest.xfail(f"known defect {result['defect']}")
     if result["status"] != "passed":

@@ -16,21 +16,22 @@ from dnnl_ffi._common.checks import as_bool, as_choice, as_float, as_instance, a
 from dnnl_ffi._common.progress import showing_progress
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._generated.v3 import ffi
+from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report.machine import machine
 from dnnl_ffi.conformance.report.results import Results
 from dnnl_ffi.conformance.report.script import script
-from dnnl_ffi.conformance.report.summary import Result, has_failed
+from dnnl_ffi.conformance.report.summary import has_failed
 from dnnl_ffi.conformance.runner.judge import Judge
-from dnnl_ffi.conformance.runner.pool import Pool, Target
+from dnnl_ffi.conformance.runner.pool import Pool
 from dnnl_ffi.conformance.runner.rerun import cases_of
 from dnnl_ffi.conformance.runner.suites import suite_cases
+from dnnl_ffi.conformance.vendors import Target
+from dnnl_ffi.conformance.vendors.registry import VENDORS, vendor_of
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
 
-CHECK = "dnnl_ffi.conformance.vendors.onednn:check"
 TIMEOUT = 120.0
-_CHECK_ACL = "dnnl_ffi.conformance.vendors.acl:check"
 _THREADS = 2  # the same on every machine, since some results depend on it; and more than one, so that work is split
-_MOST_WORKERS = 16
+_MAX_WORKERS = 16
 # Fewer cases take less time than starting a worker does. It is over MAX_JOBS_PER_WORKER, so that the command for a
 # failure that needs earlier cases runs them all in one worker.
 _CASES_PER_WORKER = 200
@@ -60,33 +61,45 @@ def run(
     """
     records = [each if isinstance(each, dict) else {"case": as_instance("cases", each, str)} for each in _listed(cases)]
     chosen = list({case.id: case for record in records for case in cases_of(record)}.values())
-    acl = as_bool("acl", acl) or any(case.is_acl for case in chosen)
-    work = {
-        target: [case for case in chosen if case.is_acl == target.acl]
-        if chosen
-        else suite_cases(suite, [as_instance("primitives", name, str) for name in _listed(primitives)], target.acl)
-        for target in targets(libraries, acl, isas, threads)
-    }
+    names = [as_instance("primitives", name, str) for name in _listed(primitives)]
+    every = targets(libraries, as_bool("acl", acl), isas, threads, chosen)
+    work = assign(every, chosen or None, suite, names)
     return run_work(work, timeout)
 
 
-def targets(libraries: Any = (), acl: bool = False, isas: Any = (), threads: Any = ()) -> list[Target]:
-    """Every combination. ACL alone leaves the default oneDNN out."""
+def targets(
+    libraries: Any = (), acl: bool = False, isas: Any = (), threads: Any = (), cases: Sequence[Case] = ()
+) -> list[Target]:
+    """Every combination of the options. One of ACL's `cases` implies `acl`, and `acl` alone leaves oneDNN out."""
+    acl = acl or any(vendor_of(case.id) == "ACL" for case in cases)
     paths: list[str | None] = [_path(library) for library in _listed(libraries)] or ([] if acl else [None])
     names = [as_choice("isa", str(name).lower(), _isa_numbers()) for name in _listed(isas)]
     counts = [as_int("threads", count, 1, 1024) for count in _listed(threads)] or [_THREADS]
     if names and not paths:
         raise ArgumentError("isa applies to oneDNN, not to ACL: leave it out, or name a library too")
     found = [Target(path, isa, count) for path in paths for isa in names or (None,) for count in counts]
-    return list(dict.fromkeys(found + [Target(threads=count, acl=True) for count in counts if acl]))
+    return list(dict.fromkeys(found + [Target(threads=count, vendor="ACL") for count in counts if acl]))
+
+
+def assign(
+    every: Sequence[Target], chosen: Sequence[Case] | None, suite: str, primitives: Sequence[str]
+) -> dict[Target, list[Case]]:
+    """The cases for each target: those of `chosen` that are its vendor's, or if that is None, the suite's."""
+    by_vendor = {
+        vendor: suite_cases(suite, primitives, vendor)
+        if chosen is None
+        else [case for case in chosen if vendor_of(case.id) == vendor]
+        for vendor in {target.vendor for target in every}
+    }
+    return {target: by_vendor[target.vendor] for target in every}
 
 
 def open_pool(target: Target, timeout: float, cases: int = 1) -> Pool:
     if not 0.001 <= as_float("timeout", timeout) <= 10**6:
         raise ArgumentError(f"timeout must be from 0.001 to 1000000 seconds, not {timeout}")
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cpus, _MOST_WORKERS, 1 + cases // _CASES_PER_WORKER)
-    return Pool(target, _CHECK_ACL if target.acl else CHECK, timeout=timeout, workers=workers)
+    workers = min(cpus, _MAX_WORKERS, 1 + cases // _CASES_PER_WORKER)
+    return Pool(target, VENDORS[target.vendor].check, timeout=timeout, workers=workers)
 
 
 def by_id(case: Case) -> list[str]:
@@ -118,7 +131,7 @@ def run_work(
 
 def entry(
     target: Target,
-    build: Mapping[str, Any],
+    build: Build,
     case: Case,
     result: Result,
     selection: Callable[[Case], list[str]] = by_id,
@@ -132,7 +145,8 @@ def entry(
     kept |= {name: result[name] for name in ("reason", "differences", "faults", "reproduces") if result.get(name)}
     if not has_failed(result):
         return kept
-    words = ["--acl"] if target.acl else ["--library", build["path"]]
+    vendor = VENDORS[target.vendor]
+    words = vendor.options(build)
     words += ["--isa", target.isa] if target.isa else []
     words += ["--threads", str(target.threads)] if target.threads != _THREADS else []
     words += [word for each in sequence or [case] for word in selection(each)]
@@ -141,7 +155,11 @@ def entry(
     if sequence:  # neither benchdnn's line nor a script of one kernel would show it
         return kept | {"sequence": result["sequence"]}
     line = line_of_failure(case)
-    return kept | ({"benchdnn": line} if line else {}) | {"script": script(target, build, case, result)}
+    return (
+        kept
+        | ({"benchdnn": line} if line else {})
+        | {"script": script(build, result, vendor.program(target, build, case, result))}
+    )
 
 
 def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dnnl_ffi._cases.case import CELL_NAMES, Case
 from dnnl_ffi._common.checks import as_choice, brief
 from dnnl_ffi.conformance.families import FAMILIES
-from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
 from dnnl_ffi.conformance.families.family import SUITES, Draw
 from dnnl_ffi.conformance.families.known import WITNESSES
+from dnnl_ffi.conformance.vendors.registry import VENDORS, vendor_of
 from dnnl_ffi.errors import ArgumentError
 
 
@@ -21,12 +21,11 @@ def primitive_names(names: Sequence[str]) -> list[str]:
     )
 
 
-def suite_cases(suite: str, primitives: Sequence[str] = (), acl: bool = False) -> list[Case]:
+def suite_cases(suite: str, primitives: Sequence[str] = (), vendor: str = "oneDNN") -> list[Case]:
     """A larger suite holds all the cases of a smaller one."""
     level, names = SUITES.index(as_choice("suite", suite, SUITES)), primitive_names(primitives)
-    sources = [acl_cases.CASES] * ("pooling" in names) if acl else [FAMILIES[name] for name in names]
     cases: list[Case] = []
-    for source in sources:
+    for source in VENDORS[vendor].sources(names):
         cases += source.corners(suite)
         cases += (case for case in WITNESSES.values() if case.primitive == source.name)
         cases += (_drawn(source.draw, f"{source.name} {number}") for number in range(source.counts[level]))
@@ -40,10 +39,9 @@ def _drawn(draw: Callable[[Draw], Case], seed: str) -> Case:
 
 
 def find_case(wanted: str) -> Case:
-    acl = wanted.startswith("acl-")
-    primitive = wanted.removeprefix("acl-").partition("-")[0]
-    for suite in SUITES if primitive in FAMILIES else ():
-        if case := _by_id(suite, primitive, acl).get(wanted):
+    primitive = next((word for word in wanted.split("-") if word in FAMILIES), None)
+    for suite in SUITES:
+        if primitive and (case := _by_id(suite, primitive, vendor_of(wanted)).get(wanted)):
             return case
     raise ArgumentError(
         f"there is no case {brief(wanted)}: `dnnl-ffi conform --suite full --list` prints every id, "
@@ -52,5 +50,5 @@ def find_case(wanted: str) -> Case:
 
 
 @functools.lru_cache(maxsize=16)  # drawing a full suite takes seconds, and several ids may be asked for
-def _by_id(suite: str, primitive: str, acl: bool) -> dict[str, Case]:
-    return {case.id: case for case in suite_cases(suite, [primitive], acl)}
+def _by_id(suite: str, primitive: str, vendor: str) -> dict[str, Case]:
+    return {case.id: case for case in suite_cases(suite, [primitive], vendor)}

@@ -1,78 +1,82 @@
-"""A worker process: open one build, then answer jobs. Each line on standard input and output is JSON.
+"""A worker process: it opens one build, then answers jobs. Each line on its standard input and output is JSON.
 
-The build is opened before NumPy is imported, because conda's builds need a newer libstdc++ than NumPy would load.
+It must not import NumPy before the build is open.
 """
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import resource
 import signal
 import sys
-from typing import Any
+from collections.abc import Callable, Iterator
+from pkgutil import resolve_name
+from typing import Any, TextIO
 
-from dnnl_ffi._core.library import load
+from dnnl_ffi.conformance.records import Job, Result
 from dnnl_ffi.conformance.report.summary import taints_worker
+from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.errors import Error
 
 _SECONDS_TO_LOAD = 300
 _NO_MORE_JOBS = 113  # an exit status that a library will not use
 
 
-def _open_onednn(path: str | None) -> tuple[Any, dict[str, Any]]:
-    library = load(path)
-    facts = {"version": str(library.version), "path": str(library.path), "threading": library.threading}
-    return library, {"vendor": "oneDNN", **facts, "isa": library.isa, "threads": library._get_threads()}
-
-
-def main(function_name: str, timeout: float, acl: bool, path: str | None, threads: int | None) -> None:
+def main(open_name: str, function_name: str, target_fields: list[Any], timeout: float) -> None:
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # what the library prints must not get among the answers
+    os.dup2(2, 1)  # what the library prints must not get mixed with the answers
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # Unhandled, the alarm ends the process even inside a kernel, and even if the parent is gone.
+    # With no handler, the alarm ends the process even inside a kernel, and even if the parent is gone.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-
-    def send(tag: str, value: Any, seconds_to_next: float) -> None:
-        signal.setitimer(signal.ITIMER_REAL, seconds_to_next)
-        print(json.dumps([tag, value]), file=answers, flush=True)
-
-    signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_LOAD)
-    module, name = function_name.split(":")
+    _set_alarm(_SECONDS_TO_LOAD)
+    target = Target(*target_fields)
     try:
-        library, build = importlib.import_module(module).open_acl(threads) if acl else _open_onednn(path)
+        library, build, can_fork = resolve_name(open_name)(target)
     except Error as error:
-        send("refused", str(error), 0)
-        return
-    except UnicodeError:  # cffi opens no library at such a path
-        send("refused", f"cannot load {path or 'the library'}, because its path is not UTF-8: rename it", 0)
-        return
-    function = getattr(importlib.import_module(module), name)
-    send("ready", build, 0)
-    # A copy of this process does the work, so that a fresh worker costs a fork and not a start. An OpenMP build of
-    # ACL would have one thread in the copy.
-    while not (acl and build["threading"] == "OpenMP") and (copy := os.fork()):
-        status = os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
+        return _send(answers, "refused", str(error))
+    except UnicodeError:  # cffi cannot open a library at such a path
+        return _send(
+            answers, "refused", f"cannot load {target.path or 'the library'}: its path is not UTF-8, rename it"
+        )
+    function = resolve_name(function_name)
+    _send(answers, "ready", build)
+    # A forked child does the work, because forking again is a much cheaper way to a fresh worker than starting Python.
+    while can_fork and (child := os.fork()):
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status == _NO_MORE_JOBS:
             return
-        send("ended", status, 0)
+        _send(answers, "ended", status)
+    _answer_jobs(answers, lambda job: function(library, job), timeout)
+
+
+def _answer_jobs(answers: TextIO, run: Callable[[Job], Iterator[Result]], timeout: float) -> None:
     for line in sys.stdin:
         if (job := json.loads(line)) is None:  # the pool wants a fresh worker
             os._exit(0)
-        signal.setitimer(signal.ITIMER_REAL, timeout)
+        _set_alarm(timeout)
         for earlier in job.get("after", ()):
-            for _ in function(library, earlier):
-                signal.setitimer(signal.ITIMER_REAL, timeout)
-        messages = function(library, job)  # it is kept, so that a damaged worker frees nothing before it answers
+            for _ in run(earlier):
+                _set_alarm(timeout)
+        messages = run(job)  # the variable keeps it alive, so that a damaged worker frees nothing before it answers
         for message in messages:
-            send("message", message, timeout)
+            _send(answers, "message", message, timeout)
             if "status" in message and taints_worker(message):
-                send("done", "stopped", 0)
+                _send(answers, "done", "stopped")
                 break
         else:
-            send("done", "done", 0)
+            _send(answers, "done", "done")
     os._exit(_NO_MORE_JOBS)
+
+
+def _send(answers: TextIO, tag: str, value: object, seconds_to_next: float = 0) -> None:
+    _set_alarm(seconds_to_next)
+    print(json.dumps([tag, value]), file=answers, flush=True)
+
+
+def _set_alarm(seconds: float) -> None:
+    """Zero turns it off."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 if __name__ == "__main__":

@@ -16,29 +16,54 @@ from acl_ffi import _backend, _defects, _native
 from acl_ffi._problem import Axis, Problem
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array, dtype_of
+from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
 from dnnl_ffi.conformance.families.acl_pooling import reference as acl_pooling
 from dnnl_ffi.conformance.families.acl_pooling import witnesses as known_acl
+from dnnl_ffi.conformance.families.family import Source
+from dnnl_ffi.conformance.records import Build, Job, Result
+from dnnl_ffi.conformance.report.script import acl_program
 from dnnl_ffi.conformance.runner.buffers import Fence
 from dnnl_ffi.conformance.runner.compare import compare, listing, prefill
+from dnnl_ffi.conformance.vendors import OpenBuild, Target
 from dnnl_ffi.errors import LoadError
 
 _DATA_TYPES = {"f32": "F32", "f16": "F16", "u8": "QASYMM8", "s8": "QASYMM8_SIGNED"}
 
+program = acl_program
 
-def open_acl(threads: int) -> tuple[Any, dict[str, Any]]:
+
+def sources(primitives: Sequence[str]) -> list[Source]:
+    return [acl_cases.CASES] if "pooling" in primitives else []
+
+
+def options(build: Build) -> list[str]:
+    return ["--acl"]
+
+
+def defect_summaries() -> dict[str, str]:
+    return {defect.id: defect.effect for defect in _defects.DEFECTS}
+
+
+def open_build(target: Target) -> OpenBuild:
     """The real ACL or an error, never the NumPy fallback."""
     try:
         library: Any = _backend.library("acl")
     except acl.Error as error:
         raise LoadError(str(error)) from None
-    acl.set_num_threads(threads)
+    acl.set_num_threads(threads := target.threads or acl.get_num_threads())
     threading = "OpenMP" if hasattr(ctypes.CDLL(str(library.path)), "omp_get_max_threads") else "ACL"
-    facts = {"version": library.version, "path": str(library.path), "threading": threading}
-    return library, {"vendor": "ACL", **facts, "isa": platform.machine(), "threads": threads}
+    build = Build(
+        vendor="ACL",
+        version=library.version,
+        path=str(library.path),
+        threading=threading,
+        isa=platform.machine(),
+        threads=threads,
+    )
+    return OpenBuild(library, build, can_fork=threading != "OpenMP")  # a forked child would have only one thread
 
 
-def check(library: _native.Library, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Its messages are those of `_check.check`."""
+def check(library: _native.Library, job: Job) -> Iterator[Result]:
     case = Case.from_json(job["case"])
     problem, route = _problem(case), case.settings["route"]
     name = library.kernel_class if route == "kernel" else "NEPoolingLayer"

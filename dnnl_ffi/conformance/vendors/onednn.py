@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,22 +20,34 @@ from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc, _handles
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families import known as _known
-from dnnl_ffi.conformance.families.family import Arrays, Expected, Skip, small_integers
+from dnnl_ffi.conformance.families.family import Arrays, Expected, Skip, Source, small_integers
+from dnnl_ffi.conformance.records import Build, Job
+from dnnl_ffi.conformance.report.script import onednn_program
 from dnnl_ffi.conformance.runner.buffers import Fenced, fenced_scratchpad, given_dtype
 from dnnl_ffi.conformance.runner.compare import compare, listing, prefill, stored
+from dnnl_ffi.conformance.vendors import onednn_loading
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error, UnimplementedError
 from dnnl_ffi.ops import Reorder
 from dnnl_ffi.post_ops import Sum
 
 Message = dict[str, Any]
+open_build = onednn_loading.open_build
+program = onednn_program
 
 
-def check(library: Library, job: dict[str, Any]) -> Iterator[Message]:
-    """Yields results, which have a `status`. Before each risky step it yields the `signals` of known crashes.
+def sources(primitives: Sequence[str]) -> list[Source]:
+    return [FAMILIES[name] for name in primitives]
 
-    `job` has the `case`. It may have the kernels that are `done`, the `only` ones to run, `first_only` to try no other
-    than the first, and `detailed` to list a failure's inputs even if they are large.
-    """
+
+def options(build: Build) -> list[str]:
+    return ["--library", build["path"]]
+
+
+def defect_summaries() -> dict[str, str]:
+    return {defect.id: defect.summary for defect in defects.DEFECTS}
+
+
+def check(library: Library, job: Job) -> Iterator[Message]:
     case = Case.from_json(job["case"])
     with defects.unguarded(), np.errstate(all="ignore"):
         try:
@@ -55,13 +67,13 @@ def _kernels_walked(desc: PrimitiveDesc) -> list[str]:
 
 
 class _Trial:
-    def __init__(self, case: Case, library: Library, job: dict[str, Any]) -> None:
+    def __init__(self, case: Case, library: Library, job: Job) -> None:
         self.case, self.library, self.kind, self.job = case, library, FAMILIES[case.primitive], job
         self.attributes = build.attributes(case, library)
         self.inputs: Arrays | None = None
         self.expected: dict[str, Expected] | None = None
 
-    def run(self, done: set[str]) -> Iterator[Message]:
+    def run(self, done: set[str | None]) -> Iterator[Message]:
         op = build.forward_op(self.case, self.library)
         yield {"signals": self._signals(op._problem())}
         pairs: dict[str, tuple[str, PrimitiveDesc, PrimitiveDesc]] = {}
@@ -95,12 +107,7 @@ class _Trial:
                     yield kernel | self._judge(forward, desc)
 
     def _kernels(self, op: Operation) -> dict[str, PrimitiveDesc]:
-        try:
-            first = PrimitiveDesc.create(op, self.attributes, allow_empty=True)
-        except ArgumentError as error:
-            if str(error).startswith("cannot create it"):  # the library's refusal, not the object level's
-                raise UnimplementedError("the build refuses its arguments") from None
-            raise
+        first = PrimitiveDesc.create(op, self.attributes, allow_empty=True)
         kernels: dict[str, PrimitiveDesc] = {}
         for desc in [] if first is None else [first] if self.job.get("first_only") else first.implementations():
             namesakes = sum(other.implementation == desc.implementation for other in kernels.values())

@@ -1,0 +1,22 @@
+"""Open a oneDNN build in a worker, before NumPy is imported: conda's builds need a newer libstdc++ than NumPy loads."""
+
+from __future__ import annotations
+
+from dnnl_ffi._core.library import load
+from dnnl_ffi._core.runtime import get_num_threads
+from dnnl_ffi.conformance.vendors import OpenBuild, Target
+
+
+def open_build(target: Target) -> OpenBuild:
+    library = load(target.path)
+    return OpenBuild(
+        library,
+        {
+            "vendor": "oneDNN",
+            "version": str(library.version),
+            "path": str(library.path),
+            "threading": library.threading,
+            "isa": library.isa,
+            "threads": get_num_threads(library=library),
+        },
+    )

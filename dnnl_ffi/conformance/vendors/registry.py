@@ -1,0 +1,11 @@
+"""The vendors, by the names that reports give them."""
+
+from __future__ import annotations
+
+from dnnl_ffi.conformance.vendors import Vendor, acl, onednn
+
+VENDORS: dict[str, Vendor] = {"oneDNN": onednn, "ACL": acl}
+
+
+def vendor_of(case_id: str) -> str:
+    return "ACL" if case_id.startswith("acl-") else "oneDNN"
