@@ -141,7 +141,7 @@ def onednn_modules() -> dict[str, str]:
 
 
 def acl_modules() -> dict[str, str]:
-    header = (ROOT / "acl_ffi" / "_shim" / "shim.h").read_text()
+    header = (ROOT / "acl_ffi" / "_runtime" / "shim.h").read_text()
     header = re.sub(r"#ifdef __cplusplus.*?#endif", "", header, flags=re.DOTALL)
     ffi = cffi.FFI()
     ffi.cdef(re.sub(r"^\s*#.*", "", header, flags=re.MULTILINE))

@@ -6,24 +6,18 @@
 (1, 3, 4, 4)
 """
 
-from ._attributes import Pool2dAttributes, PoolingLayerInfo
-from ._backend import Backend, backend
-from ._errors import BackendError, Error
-from ._kernel import CpuPoolingKernel
-from ._native import get_num_threads, set_num_threads
-from ._pool2d import pool2d
-from ._types import (
-    DataLayout,
-    DataType,
-    DimensionRoundingType,
-    Padding2D,
-    PoolingType,
-    QuantizationInfo,
-    Size2D,
-    Status,
-    TensorInfo,
-)
-from ._window import Window
+from acl_ffi._errors import BackendError, Error
+from acl_ffi._moved import keep_released_paths
+from acl_ffi._runtime.backend import Backend, backend
+from acl_ffi._runtime.status import Status
+from acl_ffi._runtime.tensors import DataLayout, DataType, Padding2D, QuantizationInfo, Size2D, TensorInfo
+from acl_ffi._runtime.threads import get_num_threads, set_num_threads
+from acl_ffi._runtime.window import Window
+from acl_ffi.operators.pooling.attributes import DimensionRoundingType, Pool2dAttributes, PoolingLayerInfo, PoolingType
+from acl_ffi.operators.pooling.function import pool2d
+from acl_ffi.operators.pooling.kernel import CpuPoolingKernel
+
+keep_released_paths()
 
 __all__ = [
     "Backend",

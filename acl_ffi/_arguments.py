@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import ArgumentError, ArgumentTypeError
+from acl_ffi._errors import ArgumentError, ArgumentTypeError
 
 Array = NDArray[Any]
 _T = TypeVar("_T")
@@ -90,3 +90,20 @@ def as_output(name: str, value: object, shape: tuple[int, ...], dtype: np.dtype[
     if not array.flags.writeable:
         raise ArgumentError(f"{name} is read-only; pass a writable NumPy array")
     return array
+
+
+class _SymbolType(enum.EnumMeta):
+    def __call__(cls, value: object) -> Any:  # type: ignore[override]
+        """Look a member up in any case, and raise our own errors."""
+        kind: Any = cls
+        return as_member(cls.__name__, value, kind)
+
+
+class Symbol(str, enum.Enum, metaclass=_SymbolType):
+    """The base of the enums, whose members are also strings."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+    def __str__(self) -> str:
+        return str(self.value)

@@ -7,7 +7,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from acl_ffi._defects import DEFECTS as ACL_DEFECTS
+from acl_ffi.operators.pooling.defects import DEFECTS as ACL_DEFECTS
 from dnnl_ffi import conformance
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.runner.suites import suite_cases

@@ -82,7 +82,7 @@ def test_check_fails_on_a_stale_module_and_writes_nothing(tmp_path, monkeypatch,
         monkeypatch.setattr(sys, "argv", ["build_ffi.py", "--only=acl", *arguments])
         return build_ffi.main()
 
-    header, module = tmp_path / "acl_ffi/_shim/shim.h", tmp_path / "acl_ffi/_generated/shim.py"
+    header, module = tmp_path / "acl_ffi/_runtime/shim.h", tmp_path / "acl_ffi/_generated/shim.py"
     for file in (header, module):
         file.parent.mkdir(parents=True)
     header.write_text("int first(void);")

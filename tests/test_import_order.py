@@ -27,7 +27,7 @@ LAYERS = [
     "errors _moved",
 ]
 DEPTHS = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
-REFERENCES, FALLBACK = "dnnl_ffi.conformance.families", "acl_ffi._fallback"
+REFERENCES, FALLBACK = "dnnl_ffi.conformance.families", "acl_ffi.operators.pooling.fallback"
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for package in ("dnnl_ffi", "acl_ffi")

@@ -1,1 +1,1 @@
-"""Written by build_ffi.py from _shim/shim.h."""
+"""Written by build_ffi.py from _runtime/shim.h."""

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import acl_ffi as acl
-from acl_ffi import _backend
+from acl_ffi._runtime import backend as _backend
 from tests.processes import ROOT
 
 # scripts/arm-python names a shim, and a named shim that does not load raises: there, nothing can be left out.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import acl_ffi as acl
-from acl_ffi import _fallback
+from acl_ffi.operators.pooling import fallback
 from tests.acl.cases import Sample, accepted, acl_tolerance, assert_close, draw, reference
 
 
@@ -19,7 +19,7 @@ def rounding_error(case):
 @pytest.mark.parametrize("tile", [None, 16])
 def test_fallback_matches_the_reference(tile, monkeypatch):
     if tile:
-        monkeypatch.setattr(_fallback, "_LARGEST_TILE", tile)
+        monkeypatch.setattr(fallback, "_LARGEST_TILE", tile)
     count = (20 if tile else 100) * (1 if acl.backend().name == "acl" else 5)  # Emulation is slow.
     for case in itertools.islice(accepted(itertools.count(10**6)), count):
         expected = reference(case)

@@ -5,8 +5,9 @@ import sys
 import pytest
 
 import acl_ffi as acl
-from acl_ffi import _backend, _build, _native
 from acl_ffi.__main__ import main
+from acl_ffi._runtime import backend as _backend
+from acl_ffi._runtime import build, shim
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_without_a_shim_auto_is_numpy_and_acl_raises(empty_cache, capsys):
 
 @pytest.mark.parametrize("damage", ["garbage", "empty", "dangling", "named but missing", "foreign"])
 def test_a_broken_shim_is_reported(empty_cache, capsys, monkeypatch, damage):
-    path = _build.shim_path()
+    path = build.shim_path()
     if damage == "named but missing":
         monkeypatch.setenv("ACL_FFI_SHIM", str(path))
     elif damage in ("dangling", "foreign"):
@@ -50,9 +51,9 @@ def test_a_broken_shim_is_reported(empty_cache, capsys, monkeypatch, damage):
 
 @pytest.mark.parametrize(("function", "words"), [("source_digest", "another release"), ("parse_version", "built for")])
 def test_a_stale_shim_is_refused(library, monkeypatch, function, words):
-    monkeypatch.setattr(_native, function, lambda *_: "99.99")
+    monkeypatch.setattr(shim, function, lambda *_: "99.99")
     with pytest.raises(OSError, match=words):
-        _native.Library(library.path)
+        shim.Library(library.path)
 
 
 def test_info_names_the_version_and_the_kernel(library, python):
@@ -63,12 +64,12 @@ def test_info_names_the_version_and_the_kernel(library, python):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the shim is built only on Linux")
 def test_a_failed_build_says_why_and_keeps_the_old_shim(empty_cache, capsys, monkeypatch):
-    _build.shim_path().write_text("old")
+    build.shim_path().write_text("old")
     tree = empty_cache / "a source, tree"
 
     def failure():
         assert main(["build", "--prefix", str(tree)]) == 1
-        assert _build.shim_path().read_text() == "old"
+        assert build.shim_path().read_text() == "old"
         return capsys.readouterr().err
 
     def touch(name):

@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 import acl_ffi as acl
-from acl_ffi import PoolingLayerInfo, QuantizationInfo, _backend, _defects, _native
-from acl_ffi._problem import describe
+from acl_ffi import PoolingLayerInfo, QuantizationInfo
+from acl_ffi._runtime import backend as _backend
+from acl_ffi.operators.pooling import defects as _defects
+from acl_ffi.operators.pooling import native
+from acl_ffi.operators.pooling.problem import describe
 from tests.acl.cases import Sample, accepted, acl_tolerance, assert_close, reference
 from tests.processes import ROOT
 
@@ -67,7 +70,7 @@ def run_bare(library, case, route, split=False, allocate=np.array):
     y = allocate(np.full(problem.dst_shape, 77, case.x.dtype))
     indices = allocate(np.full(problem.dst_shape, 77, np.uint32)) if case.indices else None
     for window in [problem.window.split_window(acl.Window.DimY, i, 2) for i in range(2)] if split else [None]:
-        _native.Pooling(library, problem, route).run(allocate(case.x), y, indices, window)
+        native.Pooling(library, problem, route).run(allocate(case.x), y, indices, window)
     return y, indices
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import acl_ffi as acl
-from acl_ffi import Pool2dAttributes, PoolingLayerInfo, QuantizationInfo, _plan
+from acl_ffi import Pool2dAttributes, PoolingLayerInfo, QuantizationInfo
+from acl_ffi.operators.pooling import plan
 from tests.forms import FORMS, WRITABLE_FORMS
 
 X = np.random.default_rng(0).standard_normal((2, 3, 6, 8), np.float32)
@@ -118,12 +119,12 @@ def test_out_may_be_the_input(backend):
 
 def test_plans_are_reused_and_bounded(backend):
     acl.pool2d(X, HALVE, backend=backend)
-    misses = _plan.make_plan.cache_info().misses
+    misses = plan.make_plan.cache_info().misses
     acl.pool2d(X + 1, Pool2dAttributes("MAX", (2, 2), stride=2), backend=backend)
-    assert _plan.make_plan.cache_info().misses == misses
-    for width in range(2, _plan.CACHED_PLANS + 10):
+    assert plan.make_plan.cache_info().misses == misses
+    for width in range(2, plan.CACHED_PLANS + 10):
         acl.pool2d(np.ones((1, 1, 2, width), np.float32), HALVE, backend=backend)
-    assert _plan.make_plan.cache_info().currsize == _plan.CACHED_PLANS
+    assert plan.make_plan.cache_info().currsize == plan.CACHED_PLANS
 
 
 def peak_bytes(call):

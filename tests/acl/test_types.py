@@ -87,5 +87,20 @@ def test_split_windows_tile_the_whole():
 
 def test_every_public_name_has_an_example_that_runs():
     assert all(">>>" in getattr(acl, name).__doc__ for name in acl.__all__)
-    for name in ["acl_ffi", *(module.name for module in pkgutil.iter_modules(acl.__path__, "acl_ffi."))]:
+    for name in ["acl_ffi", *(module.name for module in pkgutil.walk_packages(acl.__path__, "acl_ffi."))]:
         assert not doctest.testmod(importlib.import_module(name)).failed
+
+
+@pytest.mark.parametrize(
+    ("module", "name"), [("_attributes", "Pool2dAttributes"), ("_types", "PoolingType"), ("_window", "Window")]
+)
+def test_a_released_pickle_finds_its_class(module, name):
+    assert pickle.loads(f"cacl_ffi.{module}\n{name}\n.".encode()) is getattr(acl, name)
+
+
+def test_a_released_reproducer_finds_its_imports():
+    from acl_ffi._problem import Axis, Problem
+
+    from acl_ffi import _backend, _native
+
+    assert all(map(callable, [_backend.library, _native.Pooling, Axis, Problem]))

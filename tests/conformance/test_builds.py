@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from acl_ffi import _defects as acl_defects
+from acl_ffi.operators.pooling import defects as acl_defects
 from dnnl_ffi import conformance
 from dnnl_ffi.conformance.runner.suites import find_case, suite_cases
 from dnnl_ffi.defects import DEFECTS

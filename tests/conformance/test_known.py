@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
-from acl_ffi import _defects as acl_defects
+from acl_ffi.operators.pooling import defects as acl_defects
 from dnnl_ffi import conformance
 from dnnl_ffi._cases import build as _build
 from dnnl_ffi._core.arrays import dtype_of

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 import acl_ffi as acl
-from acl_ffi import _backend, _defects, _native
-from acl_ffi._problem import Axis, Problem
+from acl_ffi._runtime import backend
+from acl_ffi._runtime.shim import Library
+from acl_ffi.operators.pooling import defects, native
+from acl_ffi.operators.pooling.problem import Axis, Problem
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
@@ -41,13 +43,13 @@ def options(build: Build) -> list[str]:
 
 
 def defect_summaries() -> dict[str, str]:
-    return {defect.id: defect.effect for defect in _defects.DEFECTS}
+    return {defect.id: defect.effect for defect in defects.DEFECTS}
 
 
 def open_build(target: Target) -> OpenBuild:
     """The real ACL or an error, never the NumPy fallback."""
     try:
-        library: Any = _backend.library("acl")
+        library: Any = backend.library("acl")
     except acl.Error as error:
         raise LoadError(str(error)) from None
     acl.set_num_threads(threads := target.threads or acl.get_num_threads())
@@ -63,7 +65,7 @@ def open_build(target: Target) -> OpenBuild:
     return OpenBuild(library, build, can_fork=threading != "OpenMP")  # a forked child would have only one thread
 
 
-def check(library: _native.Library, job: Job) -> Iterator[Result]:
+def check(library: Library, job: Job) -> Iterator[Result]:
     case = Case.from_json(job["case"])
     problem, route = _problem(case), case.settings["route"]
     name = library.kernel_class if route == "kernel" else "NEPoolingLayer"
@@ -73,17 +75,15 @@ def check(library: _native.Library, job: Job) -> Iterator[Result]:
         yield {"status": "skipped", "reason": "this version's kernel class is private, so it cannot be given a window"}
         return
     windows = _windows(problem, case)
-    situation = _defects.Case(problem, route, windows[-1], finite=case.fill != "special")
-    known = [defect.id for defect in _defects.known(library.version, situation)]
+    situation = defects.Case(problem, route, windows[-1], finite=case.fill != "special")
+    known = [defect.id for defect in defects.known(library.version, situation)]
     kernel = {"implementation": name, "problem": repr(problem)}
     yield kernel | {"signals": {signal: each for each, signal in known_acl.SIGNALS.items() if each in known}}
-    if refusal := library.refusal(problem, route):
+    if refusal := native.refusal(library, problem, route):
         yield {"status": "unimplemented", "reason": refusal.rpartition(": ")[2]}
         return
     with np.errstate(all="ignore"):
-        yield kernel | _judge(
-            _native.Pooling(library, problem, route), case, windows, known, job.get("detailed", False)
-        )
+        yield kernel | _judge(native.Pooling(library, problem, route), case, windows, known, job.get("detailed", False))
 
 
 def _problem(case: Case) -> Problem:
@@ -104,7 +104,7 @@ def _windows(problem: Problem, case: Case) -> list[acl.Window]:
 
 
 def _judge(
-    pooling: _native.Pooling, case: Case, windows: Sequence[acl.Window], known: Sequence[str], detailed: bool
+    pooling: native.Pooling, case: Case, windows: Sequence[acl.Window], known: Sequence[str], detailed: bool
 ) -> dict[str, Any]:
     problem, dtype = pooling.problem, dtype_of(case.tensors["src"].data_type)
     src = acl_pooling.fill(problem, case.fill, np.random.default_rng(zlib.crc32(case.id.encode())))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from acl_ffi._problem import Axis, Problem
+from acl_ffi.operators.pooling.problem import Axis, Problem
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.conformance.families.family import EPSILON, Allowance, Expected
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acl_ffi._problem import Problem
+from acl_ffi.operators.pooling.problem import Problem
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.conformance.families.acl_pooling.reference import (
     area,

@@ -9,14 +9,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from . import _fallback
-from ._arguments import Array
-from ._defects import Case, Remedy, guards
-from ._errors import ArgumentError, reporting_memory
-from ._native import Library, Pooling, Route
-from ._problem import Axis, Problem, check_bytes
-from ._types import DataLayout, DataType, PoolingType, QuantizationInfo
-from ._window import Window
+from acl_ffi._arguments import Array
+from acl_ffi._errors import ArgumentError, reporting_memory
+from acl_ffi._runtime.shim import Library
+from acl_ffi._runtime.tensors import DataLayout, DataType, QuantizationInfo
+from acl_ffi._runtime.window import Window
+from acl_ffi.operators.pooling import fallback
+from acl_ffi.operators.pooling.attributes import PoolingType
+from acl_ffi.operators.pooling.defects import Case, Remedy, guards
+from acl_ffi.operators.pooling.native import Pooling, Route, has_f16
+from acl_ffi.operators.pooling.problem import Axis, Problem, check_bytes
 
 # (src, dst, indices, window). It fills at least the window; what it leaves in the rest of the outputs is undefined.
 _Run = Callable[[Array, Array, Array | None, Window | None], None]
@@ -51,7 +53,7 @@ def make_plan(problem: Problem, library: Library | None, route: Route) -> Plan:
     for defect in guards(None, Case(problem, route)):
         raise ArgumentError(f"{defect.effect} ({defect.id}); {defect.advice}")
     if library is None:
-        return Plan(functools.partial(_fallback.run, problem))
+        return Plan(functools.partial(fallback.run, problem))
 
     natives: list[Pooling] = []
     workarounds: list[str] = []
@@ -61,7 +63,7 @@ def make_plan(problem: Problem, library: Library | None, route: Route) -> Plan:
         for defect in guards(library.version, Case(step, route, finite=finite)):
             workarounds.append(defect.id)
             return _REMEDIES[defect.remedy](step, prepare)
-        if step.data_type is DataType.F16 and not library.has_f16:
+        if step.data_type is DataType.F16 and not has_f16(library):
             workarounds.append("built-without-f16")
             return _in_float32(step, prepare)
         natives.append(Pooling(library, step, route))

@@ -10,10 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from ._arguments import brief
-from ._build import shim_path
-from ._errors import ArgumentError, ArgumentTypeError, BackendError
-from ._native import Library, lock
+from acl_ffi._arguments import brief
+from acl_ffi._errors import ArgumentError, ArgumentTypeError, BackendError
+from acl_ffi._runtime.build import shim_path
+from acl_ffi._runtime.shim import Library
+from acl_ffi._runtime.threads import lock
 
 Choice = Literal["auto", "acl", "numpy"]
 

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ._arguments import Array
-from ._problem import Axis, Problem
-from ._types import DataLayout, PoolingType
-from ._window import Window
+from acl_ffi._arguments import Array
+from acl_ffi._runtime.tensors import DataLayout
+from acl_ffi._runtime.window import Window
+from acl_ffi.operators.pooling.attributes import PoolingType
+from acl_ffi.operators.pooling.problem import Axis, Problem
 
 _Box = dict[str, range]  # The outputs along each of "N", "C", "H" and "W", outermost first.
 _SMALLEST_TILE, _LARGEST_TILE = 2**12, 2**16  # Elements in a tile's largest temporary.

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._arguments import MAX_EXTENT, Array
-from ._attributes import Pool2dAttributes, PoolingLayerInfo
-from ._errors import ArgumentError, ArgumentTypeError
-from ._types import DataLayout, DataType, DimensionRoundingType, PoolingType, QuantizationInfo, TensorInfo
-from ._window import Window
+from acl_ffi._arguments import MAX_EXTENT, Array
+from acl_ffi._errors import ArgumentError, ArgumentTypeError
+from acl_ffi._runtime.tensors import DataLayout, DataType, QuantizationInfo, TensorInfo
+from acl_ffi._runtime.window import Window
+from acl_ffi.operators.pooling.attributes import DimensionRoundingType, Pool2dAttributes, PoolingLayerInfo, PoolingType
 
 MAX_BYTES = 2**31 - 1  # ACL's kernels address a tensor with 32-bit offsets.
 MAX_PAD = 4096

@@ -14,9 +14,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ._errors import BackendError
+from acl_ffi._errors import BackendError
 
-_SOURCES = Path(__file__).parent / "_shim"
+_SOURCES = Path(__file__).parent
 _LIBRARY = "libarm_compute.so"
 _TRIPLET = "aarch64-linux-gnu"
 

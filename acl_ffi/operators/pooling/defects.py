@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._native import Route
-from ._problem import Problem
-from ._types import DataLayout, DataType, PoolingType
-from ._window import Window
+from acl_ffi._runtime.tensors import DataLayout, DataType
+from acl_ffi._runtime.window import Window
+from acl_ffi.operators.pooling.attributes import PoolingType
+from acl_ffi.operators.pooling.native import Route
+from acl_ffi.operators.pooling.problem import Problem
 
 TESTED_BUILDS = ("20.08", "24.11")
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from . import _backend
-from ._arguments import as_instance, as_operand, as_output, brief
-from ._attributes import Pool2dAttributes, PoolingLayerInfo, as_pooling
-from ._backend import Backend, Choice
-from ._errors import ArgumentError, ArgumentTypeError
-from ._plan import Plan, make_plan
-from ._problem import Problem, describe
-from ._types import DataType, Padding2D, Status, TensorInfo
-from ._window import Window
+from acl_ffi._arguments import as_instance, as_operand, as_output, brief
+from acl_ffi._errors import ArgumentError, ArgumentTypeError
+from acl_ffi._runtime.backend import Backend, Choice, backend, library
+from acl_ffi._runtime.status import Status
+from acl_ffi._runtime.tensors import DataType, Padding2D, TensorInfo
+from acl_ffi._runtime.window import Window
+from acl_ffi.operators.pooling.attributes import Pool2dAttributes, PoolingLayerInfo, as_pooling
+from acl_ffi.operators.pooling.plan import Plan, make_plan
+from acl_ffi.operators.pooling.problem import Problem, describe
 
 
 class CpuPoolingKernel:
@@ -35,7 +35,7 @@ class CpuPoolingKernel:
     """
 
     def __init__(self, *, backend: Choice = "auto") -> None:
-        self._library = _backend.library(backend)
+        self._library = library(backend)
         self._choice = backend
         self._state: tuple[Problem, Plan] | None = None  # One attribute, so that no thread sees half a change.
 
@@ -154,7 +154,7 @@ class CpuPoolingKernel:
     @property
     def backend(self) -> Backend:
         """The backend that runs this kernel."""
-        return _backend.backend(self._choice)
+        return backend(self._choice)
 
     def __repr__(self) -> str:
         if self._state is None:

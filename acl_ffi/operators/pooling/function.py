@@ -7,13 +7,10 @@ from typing import Literal, overload
 
 import numpy as np
 
-from ._arguments import Array, as_array, as_bool, as_output
-from ._attributes import Pool2dAttributes, PoolingLayerInfo, as_pooling
-from ._backend import Choice, library
-from ._errors import reporting_memory
-from ._plan import CACHED_PLANS, make_plan
-from ._problem import Problem, describe
-from ._types import (
+from acl_ffi._arguments import Array, as_array, as_bool, as_output
+from acl_ffi._errors import reporting_memory
+from acl_ffi._runtime.backend import Choice, library
+from acl_ffi._runtime.tensors import (
     DataLayout,
     DataType,
     QuantizationInfo,
@@ -23,6 +20,9 @@ from ._types import (
     as_quantization,
     as_shape,
 )
+from acl_ffi.operators.pooling.attributes import Pool2dAttributes, PoolingLayerInfo, as_pooling
+from acl_ffi.operators.pooling.plan import CACHED_PLANS, make_plan
+from acl_ffi.operators.pooling.problem import Problem, describe
 
 
 @overload

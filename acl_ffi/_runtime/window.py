@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ._arguments import MAX_EXTENT, as_instance, as_int, brief
-from ._errors import ArgumentError
+from acl_ffi._arguments import MAX_EXTENT, as_instance, as_int, brief
+from acl_ffi._errors import ArgumentError
 
 
 @dataclass(frozen=True)

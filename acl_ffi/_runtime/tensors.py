@@ -1,8 +1,7 @@
-"""ACL's small value types."""
+"""The description of a tensor, and the sizes and padding of an image."""
 
 from __future__ import annotations
 
-import enum
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,38 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arguments import as_instance, as_int, as_member, brief
-from ._errors import ArgumentError, ArgumentTypeError
+from acl_ffi._arguments import Symbol, as_instance, as_int, as_member, brief
+from acl_ffi._errors import ArgumentError, ArgumentTypeError
 
 
-class _SymbolType(enum.EnumMeta):
-    def __call__(cls, value: object) -> Any:  # type: ignore[override]
-        """Look a member up in any case, and raise our own errors."""
-        kind: Any = cls
-        return as_member(cls.__name__, value, kind)
-
-
-class _Symbol(str, enum.Enum, metaclass=_SymbolType):
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}.{self.name}"
-
-    def __str__(self) -> str:
-        return str(self.value)
-
-
-class PoolingType(_Symbol):
-    """What a window is reduced to: its maximum, its mean, or the root of its mean square.
-
-    >>> PoolingType("max")
-    PoolingType.MAX
-    """
-
-    MAX = "max"
-    AVG = "avg"
-    L2 = "l2"
-
-
-class DataLayout(_Symbol):
+class DataLayout(Symbol):
     """The order of an array's four axes: batch, channels, height and width.
 
     >>> DataLayout("nhwc")
@@ -53,18 +25,7 @@ class DataLayout(_Symbol):
     NHWC = "NHWC"
 
 
-class DimensionRoundingType(_Symbol):
-    """Whether a last window that hangs over the padded input is dropped (floor) or kept (ceil).
-
-    >>> DimensionRoundingType("ceil")
-    DimensionRoundingType.CEIL
-    """
-
-    FLOOR = "floor"
-    CEIL = "ceil"
-
-
-class DataType(_Symbol):
+class DataType(Symbol):
     """An element type. U32 is only for indices.
 
     >>> DataType.QASYMM8_SIGNED.dtype
@@ -158,28 +119,6 @@ class QuantizationInfo:
         if not 1e-30 <= number <= 1e30:
             raise ArgumentError(f"scale must be from 1e-30 to 1e30, not {brief(scale)}")
         vars(self).update(scale=float(number), offset=as_int("offset", self.offset, -(2**15), 2**15))
-
-
-@dataclass(frozen=True)
-class Status:
-    """The verdict of `CpuPoolingKernel.validate`: true if all is well, else false with the reason.
-
-    >>> bool(Status()), bool(Status("pool_size is 0"))
-    (True, False)
-    """
-
-    error_description: str = ""
-
-    def __post_init__(self) -> None:
-        as_instance("error_description", self.error_description, str)
-
-    def __bool__(self) -> bool:
-        return not self.error_description
-
-    def throw_if_error(self) -> None:
-        """Raise the reason, if there is one, as an `Error` that is also a ValueError."""
-        if not self:
-            raise ArgumentError(self.error_description)
 
 
 @dataclass(init=False)

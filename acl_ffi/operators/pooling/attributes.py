@@ -8,11 +8,34 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._arguments import as_bool, as_int, as_member, brief
-from ._errors import ArgumentError, ArgumentTypeError
-from ._types import DataLayout, DimensionRoundingType, Padding2D, PoolingType, Size2D, as_layout
+from acl_ffi._arguments import Symbol, as_bool, as_int, as_member, brief
+from acl_ffi._errors import ArgumentError, ArgumentTypeError
+from acl_ffi._runtime.tensors import DataLayout, Padding2D, Size2D, as_layout
 
 _Sides = TypeVar("_Sides", Size2D, Padding2D)
+
+
+class PoolingType(Symbol):
+    """What a window is reduced to: its maximum, its mean, or the root of its mean square.
+
+    >>> PoolingType("max")
+    PoolingType.MAX
+    """
+
+    MAX = "max"
+    AVG = "avg"
+    L2 = "l2"
+
+
+class DimensionRoundingType(Symbol):
+    """Whether a last window that hangs over the padded input is dropped (floor) or kept (ceil).
+
+    >>> DimensionRoundingType("ceil")
+    DimensionRoundingType.CEIL
+    """
+
+    FLOOR = "floor"
+    CEIL = "ceil"
 
 
 def _as_sides(name: str, value: object, kind: type[_Sides]) -> _Sides:
