@@ -46,6 +46,8 @@ class Api:
 
     ffi: cffi.FFI
     parameters: dict[str, tuple[str, ...]]
+    # cffi gives a function's type only along with an exported symbol, and an embedded oneDNN exports none.
+    signatures: dict[str, str]
     constants: dict[str, int]
 
 
@@ -64,10 +66,14 @@ def read_api(include: Path) -> Api:
         name: tuple(re.findall(r"(\w+)\s*(?:,|$)", inside)) if inside.strip() != "void" else ()
         for name, inside in re.findall(r"(dnnl_\w+)\(([^()]*)\);", text)
     }
+    signatures = {
+        name: ffi.typeof(f"{result} (*)({inside})").cname
+        for result, name, inside in re.findall(r"([\w\s*]+)\b(dnnl_\w+)\(([^()]*)\);", text)
+    }
     constants = dict(macros)
     for enum in re.findall(r"typedef enum \{[^}]*\} (\w+);", text):
         constants |= ffi.typeof(enum).relements
-    return Api(ffi, parameters, constants)
+    return Api(ffi, parameters, signatures, constants)
 
 
 def read_macros(include: Path, work: Path) -> dict[str, int]:
@@ -103,7 +109,8 @@ def facts_module(history: dict[tuple[int, int], Api]) -> str:
         for version, api in history.items()
     }
     later = {name: version for name, version in since.items() if version != oldest}
-    return BANNER + table("PARAMETERS", newest.parameters) + table("SINCE", later) + table("MOVED", moved)
+    tables = {"PARAMETERS": newest.parameters, "SIGNATURES": newest.signatures, "SINCE": later, "MOVED": moved}
+    return BANNER + "".join(table(name, rows) for name, rows in tables.items())
 
 
 def symbols(enum: str, apis: list[Api]) -> dict[str, str]:

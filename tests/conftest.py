@@ -1,23 +1,18 @@
 """The oneDNN builds that tests run over. `scripts/vendor_builds.py` fetches them."""
 
-import contextlib
+import importlib.util
 import os
 import platform
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 import dnnl_ffi as dnnl
 from scripts import vendor_builds
 
 IN_CI = os.environ.get("CI") == "true"
-# Such as "3.2,3.13". "default" is whatever dnnl.load() finds.
+# Such as "3.2,3.13". "default" is whatever dnnl.load() finds, and "torch" is the build inside PyTorch.
 CHOSEN = os.environ.get("DNNL_FFI_TEST_BUILDS")
-
-# conda's build needs its own libstdc++, so it has to be opened before NumPy loads the system's.
-with contextlib.suppress(dnnl.LoadError):  # the fixture raises it again
-    dnnl.load(vendor_builds.prefix("3.13"))
-
-from hypothesis import HealthCheck, settings  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -32,6 +27,10 @@ def pytest_configure(config):
 def open_build(name):
     if name == "default":
         return dnnl.load()
+    if name == "torch":
+        if not (IN_CI or importlib.util.find_spec("torch")):
+            pytest.skip("PyTorch is optional: pip install '.[peers]'")
+        return dnnl.load("torch")
     reason = vendor_builds.why_unavailable(name)
     # Under emulation, the cache holds the host's builds.
     if not vendor_builds.prefix(name).exists() or (reason and platform.machine() != "x86_64"):
@@ -56,7 +55,7 @@ def library(request):
 
 @pytest.fixture(scope="session")
 def build():
-    """A function from a name in `vendor_builds.BUILDS` to that build."""
+    """A function from a name in `vendor_builds.BUILDS`, or "torch", to that build."""
     return open_build
 
 

@@ -109,7 +109,7 @@ def test_libraries_that_are_not_supported(source, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "cure", "beside"),
+    ("name", "hint", "beside"),
     [
         ("libgomp.so.99", "apt install libgomp1", "is not oneDNN"),
         ("libimf.so.99", "Intel's compiler run time", "is not oneDNN"),
@@ -117,28 +117,13 @@ def test_libraries_that_are_not_supported(source, message, tmp_path):
         ("libother.so.1", "LD_LIBRARY_PATH", "is not oneDNN"),
     ],
 )
-def test_a_missing_dependency_is_named_or_found_beside(name, cure, beside, tmp_path):
+def test_a_missing_dependency_is_named_or_found_beside(name, hint, beside, tmp_path):
     dependency = shared("int needed;", tmp_path / "elsewhere" / name, f"-Wl,-soname,{name}")
     path = shared("extern int needed; int *used = &needed;", tmp_path / "libdnnl.so", dependency)
     assert f"its dependency {name} is missing" in refusal(path)
-    assert cure in refusal(path)
+    assert hint in refusal(path)
     shutil.copy(dependency, tmp_path)
     assert beside in refusal(path)
-
-
-def test_the_libstdcxx_clash(build):
-    code = """
-        import ctypes, sys, dnnl_ffi as dnnl
-        ctypes.CDLL("libstdc++.so.6")
-        try:
-            dnnl.load(sys.argv[1])
-        except dnnl.LoadError as error:
-            print(error)
-    """
-    if not (message := python(code, build("3.13").path)):
-        pytest.skip("this system's libstdc++ is new enough for conda-forge's build")
-    assert "needs a newer libstdc++" in message
-    assert "before importing NumPy" in message
 
 
 def test_importing_loads_nothing_and_loading_no_numpy(library):

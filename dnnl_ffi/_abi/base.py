@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from dnnl_ffi._abi.symbols import Symbols
 from dnnl_ffi._common.checks import as_choice
 from dnnl_ffi._generated.enums import PREFIXES
+from dnnl_ffi._native.build import Build
 from dnnl_ffi.errors import ArgumentError, Error, LibraryFailure, OutOfMemoryError, UnimplementedError
 
 T = TypeVar("T")
@@ -67,9 +68,9 @@ class Abi(abc.ABC):
     # No gradient depends on the shift, but these normalizations insist on having it, and the others on not.
     backward_needs_shift: tuple[str, ...]
 
-    def __init__(self, path: str, flags: int, version: tuple[int, int, int]) -> None:
+    def __init__(self, build: Build, version: tuple[int, int, int]) -> None:
         self.version = version
-        self.c: Any = Symbols(self.ffi, self.ffi.dlopen(path, flags), self.facts, version)
+        self.c: Any = Symbols(self.ffi, build, self.facts, version)
         self._members: dict[str, dict[str, str]] = {}
 
     def check(self, status: int, doing: str) -> None:

@@ -5,14 +5,18 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+from dnnl_ffi._native.build import Build
+from dnnl_ffi._native.loader import FLAGS
+from dnnl_ffi._native.locate import HOW_TO_GET_A_NEWER_BUILD
 from dnnl_ffi.errors import MissingSymbolError
 
 
 class Symbols:
     """cffi's library object, made true for one version: the declarations are those of its generation's newest."""
 
-    def __init__(self, ffi: Any, library: Any, facts: ModuleType, version: tuple[int, int, int]) -> None:
-        self._ffi, self._library, self._since, self._version = ffi, library, facts.SINCE, version
+    def __init__(self, ffi: Any, build: Build, facts: ModuleType, version: tuple[int, int, int]) -> None:
+        self._ffi, self._since, self._signatures, self._version = ffi, facts.SINCE, facts.SIGNATURES, version
+        self._library, self._addresses = ffi.dlopen(build.shared_object.name, FLAGS), build.addresses
         nearest = max(known for known in facts.MOVED if known <= version[:2])
         vars(self).update(facts.MOVED[nearest])
 
@@ -21,8 +25,11 @@ class Symbols:
             raise AttributeError(name)
         since = self._since.get(name, ())
         try:
-            value = getattr(self._library, name)
-        except (AttributeError, self._ffi.error):
+            if self._addresses is not None and name in self._signatures:
+                value = self._ffi.cast(self._signatures[name], self._addresses[name])
+            else:
+                value = getattr(self._library, name)
+        except (AttributeError, KeyError, self._ffi.error):
             raise self.lacks(name) from None
         # A function is there or it is not. A constant is only declared, so its version decides.
         if isinstance(value, int) and since > self._version[:2]:
@@ -41,9 +48,12 @@ class Symbols:
         if since is None and self._version[0] == 2 and (name in v3_facts.PARAMETERS or _is_constant(v3.ffi, name)):
             since = (3, 0)
         if since is not None and since > self._version[:2]:
-            return MissingSymbolError("{} needs oneDNN {}.{} or later; this is {}".format(name, *since, this))
+            needs = "{} needs oneDNN {}.{} or later; this is {}".format(name, *since, this)
+            return MissingSymbolError(f"{needs}. {HOW_TO_GET_A_NEWER_BUILD}")
         if self._version[0] == 3 and name in v2_facts.PARAMETERS and name not in v3_facts.PARAMETERS:
             return MissingSymbolError(f"{name} needs oneDNN 2.x; this is {this}")
+        if self._addresses is not None and name in self._signatures:
+            return MissingSymbolError(f"oneDNN {this} has no {name} in the file that embeds it: use a libdnnl")
         return MissingSymbolError(f"oneDNN {this} has no {name}")
 
 

@@ -1,10 +1,11 @@
-"""Open oneDNN builds. Nothing here imports NumPy, so a build can be opened before it."""
+"""Open oneDNN builds. Nothing here imports NumPy."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import platform
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,10 @@ from dnnl_ffi._abi import creation_lock, open_abi
 from dnnl_ffi._common.checks import as_instance, brief
 from dnnl_ffi._common.tables import html_table
 from dnnl_ffi._native import loader, locate
+from dnnl_ffi._native.build import Build, open_build
 from dnnl_ffi._native.threads import OpenMP, Threads
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
 
-_OLDEST = (2, 4)
 _THREADING = {"OMP": "openmp", "TBB": "tbb", "THREADPOOL": "threadpool", "SEQ": "sequential"}
 
 _opened: dict[Path, Library] = {}
@@ -63,16 +64,16 @@ class Library:
 
     def __init__(self, _path: Path) -> None:
         self.path = path = as_instance("path", _path, Path)
-        self._shared_object = loader.open_shared_object(path)
-        self.version, self.threading = _identify(path, self._shared_object)
-        self._abi = open_abi(str(path), loader.FLAGS, self.version)
+        self._build = build = open_build(path)
+        self.version, self.threading = _identify(path, build)
+        self._abi = open_abi(build, self.version)
         self.ffi, self.c = self._abi.ffi, self._abi.c
         # Never destroyed, so that no other handle can outlive it, in whatever order they are collected.
         engine = self.ffi.new("dnnl_engine_t *")
         self._abi.check(self.c.dnnl_engine_create(engine, self.c.dnnl_cpu, 0), "create the CPU engine")
         self._engine = engine[0]
         fixed_count = (os.cpu_count() or 1) if self.threading == "tbb" else 1
-        self._threads = OpenMP(self._shared_object) if self.threading == "openmp" else Threads(fixed_count)
+        self._threads = OpenMP(path, build.shared_object.handle) if self.threading == "openmp" else Threads(fixed_count)
         self._get_threads = self._threads.count
 
     @property
@@ -104,8 +105,10 @@ class Library:
 def load(path: str | os.PathLike[str] | None = None) -> Library:
     """Open a oneDNN build, or raise `LoadError`. The same file always gives the same `Library`.
 
-    `path` is a library file or an install prefix. Without it, the first of these is taken: the variable
-    `DNNL_FFI_LIBRARY`, the installed wheel, the conda prefix, the system.
+    `path` is a library file or an install prefix. Where no such path exists, `"torch"` is the oneDNN inside the
+    installed PyTorch, and a version such as `"3.13"` is the newest fetched or installed build of that version. Nothing
+    is downloaded. Without `path`, the first of these is taken: the variable `DNNL_FFI_LIBRARY`, the installed wheel,
+    the conda prefix, the system.
 
     >>> dnnl.load(dnnl.load().path) is dnnl.load()
     True
@@ -113,23 +116,23 @@ def load(path: str | os.PathLike[str] | None = None) -> Library:
     if path is None:
         return library_or_default(None)
     if not isinstance(path, str | os.PathLike) or not isinstance(os.fspath(path), str):
-        raise ArgumentTypeError(f"path must be a string or a Path, not {brief(path)}")
+        raise ArgumentTypeError(f"path must be a string or a Path, not {brief(path)}: name {locate.NAMES}")
     if not os.fspath(path):
-        raise ArgumentError("path is empty: name a library file or a prefix, or pass None for the default")
-    file = locate.library_at(path)
-    with creation_lock:
-        if file not in _opened:
-            _opened[file] = Library(file)
-        return _opened[file]
+        raise ArgumentError(f"path is empty: name {locate.NAMES}, or pass None for the default")
+    return _load_named(path, "path")
 
 
 def library_or_default(library: object) -> Library:
     if library is None:
         named = _getenv(_VARIABLE)
-        return _defaults.get(named) or _defaults.setdefault(named, load(locate.default_library()))
+        return _defaults.get(named) or _defaults.setdefault(named, _load_default(named))
     if not isinstance(library, Library):
         raise ArgumentTypeError(f"library must be a Library, not {brief(library)}: get one from dnnl_ffi.load(path)")
     return library
+
+
+def is_supported(version: tuple[int, ...]) -> bool:
+    return (2, 4) <= version < (4,)
 
 
 def require_same(name: str, theirs: Library, ours: Library) -> None:
@@ -137,21 +140,59 @@ def require_same(name: str, theirs: Library, ours: Library) -> None:
         raise ArgumentError(f"{name} belongs to {theirs!r}, not to {ours!r}: make every object with the same library=")
 
 
-def _identify(path: Path, shared_object: object) -> tuple[Version, str]:
+def _load_default(named: bytes | None) -> Library:
+    return _load_named(os.fsdecode(named), locate.VARIABLE) if named else _load_file(locate.default_library())
+
+
+def _load_named(name: str | os.PathLike[str], named_by: str) -> Library:
+    if isinstance(name, str) and not os.path.exists(name):
+        if name == locate.TORCH:
+            if file := locate.torch_library():
+                return _load_file(file)
+            raise LoadError(f"PyTorch is not installed for {sys.executable}: `pip install torch`, or name a libdnnl")
+        if wanted := locate.parse_version(name):
+            return _load_version(name, wanted)
+    return _load_file(locate.library_at(name, named_by))
+
+
+def _load_version(name: str, wanted: tuple[int, ...]) -> Library:
+    """A file's name gives at most the first two numbers of its version, so those that could match are opened."""
+    opened, refusals = [], []
+    for file in locate.all_libraries():
+        if all(ours == theirs for ours, theirs in zip(wanted[:2], locate.version_in_name(file), strict=False)):
+            try:
+                opened.append(_load_file(file))
+            except LoadError as error:
+                refusals.append(f"\n  {error}")
+    if matching := [library for library in opened if library.version[: len(wanted)] == wanted]:
+        return max(matching, key=lambda library: library.version)
+    raise LoadError(
+        f"oneDNN {name} is neither fetched nor installed: run `dnnl-ffi fetch {name}`, or `dnnl-ffi builds` to see "
+        f"what can be loaded{''.join(refusals)}"
+    )
+
+
+def _load_file(file: Path) -> Library:
+    with creation_lock:
+        if file not in _opened:
+            _opened[file] = Library(file)
+        return _opened[file]
+
+
+def _identify(path: Path, build: Build) -> tuple[Version, str]:
     from dnnl_ffi._generated.v3 import ffi  # dnnl_version is the same in every generation
 
-    c: Any = ffi.dlopen(str(path), loader.FLAGS)
-    if not hasattr(shared_object, "dnnl_version"):
+    if not (address := build.address("dnnl_version")):
         raise LoadError(f"{path} is not oneDNN: it has no dnnl_version. Name a libdnnl file, or its install prefix")
-    found = c.dnnl_version()
+    found = ffi.cast("const dnnl_version_t *(*)(void)", address)()
     version = Version(found.major, found.minor, found.patch)
-    if not _OLDEST <= version[:2] < (4, 0):
+    if not is_supported(version):
         raise LoadError(f"{path} is oneDNN {version}, which is not supported: use a version from 2.4 to 3.x")
-    if c.DNNL_RUNTIME_SYCL in (found.cpu_runtime, found.gpu_runtime):
+    if ffi.integer_const("DNNL_RUNTIME_SYCL") in (found.cpu_runtime, found.gpu_runtime):
         raise LoadError(f"cannot use {path}: {loader.SYCL}")
-    threading = {getattr(c, f"DNNL_RUNTIME_{runtime}"): name for runtime, name in _THREADING.items()}
+    threading = {ffi.integer_const(f"DNNL_RUNTIME_{runtime}"): name for runtime, name in _THREADING.items()}
     if found.cpu_runtime not in threading:
         raise LoadError(f"{path} was built without a CPU run time: use a CPU build")
-    if not hasattr(shared_object, "dnnl_primitive_execute"):
+    if not build.address("dnnl_primitive_execute"):
         raise LoadError(f"{path} is not a whole oneDNN: it has no dnnl_primitive_execute. Use a build with primitives")
     return version, threading[found.cpu_runtime]

@@ -287,8 +287,8 @@ def _require_handle(handle: Any, library: Library) -> None:
     if not (isinstance(handle, ffi.CData) and ffi.typeof(handle) is ffi.typeof("dnnl_primitive_desc_t") and handle):
         raise ArgumentTypeError(f"handle must be a dnnl_primitive_desc_t of {library!r}, not {brief(handle)}")
     # Builds of one generation share the C type. The object starts with its table of methods, which its maker holds.
-    maker = file_at(ffi.cast("uintptr_t *", handle)[0])
-    if maker not in (None, library.path):
+    maker, ours = (file_at(ffi.cast("uintptr_t *", each)[0]) for each in (handle, library._engine))
+    if maker not in (None, ours):
         raise ArgumentError(f"handle belongs to {maker}, not to {library!r}: pass its own library=")
 
 

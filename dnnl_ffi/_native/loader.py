@@ -1,13 +1,16 @@
-"""Open a shared object for good, or explain the dynamic loader's complaint."""
+"""Open a shared object for the life of the process, or explain the dynamic loader's complaint."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import re
-import struct
 from pathlib import Path
+from typing import NamedTuple
 
+from dnnl_ffi._native import private_copy
+from dnnl_ffi._native.elf import Elf
 from dnnl_ffi.errors import LoadError
 
 # Local, so that several builds can be open at once. Never unloaded, because JIT code and threads outlive any handle.
@@ -15,7 +18,7 @@ FLAGS = os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE
 
 SYCL = "SYCL builds are not supported: use a CPU build, such as the wheel onednn-cpu-gomp or conda-forge's onednn"
 _INTEL_RUNTIME = "install Intel's compiler run time (`pip install intel-cmplr-lib-rt`), or use onednn-cpu-gomp"
-_CURES = {
+_HINTS = {
     "libgomp": "install GCC's OpenMP run time (`apt install libgomp1`, `dnf install libgomp`)",
     "libOpenCL": "install an OpenCL loader (`apt install ocl-icd-libopencl1`)",
     "libimf": _INTEL_RUNTIME,
@@ -24,49 +27,75 @@ _CURES = {
 }
 
 
-def open_shared_object(path: Path, wanted_by: tuple[Path, ...] = ()) -> ctypes.PyDLL:
-    _refuse_truncated(path)
-    opened: set[str] = set()
-    while True:
-        try:
-            return ctypes.PyDLL(str(path), FLAGS)
-        except OSError as error:
-            missing = re.match(r"([^/:]+): cannot open shared object file", str(error))
-            if missing is None:
-                raise LoadError(f"cannot load {path}: {_explain(str(error))}") from None
-        # A prefix often holds the dependency beside the library, with no run path that says so.
-        name, beside = missing[1], path.with_name(missing[1])
-        if name in opened or beside in (path, *wanted_by) or not beside.is_file() or name.startswith("libsycl"):
-            cure = _CURES.get(name.partition(".")[0], "install it, or add its folder to LD_LIBRARY_PATH")
-            raise LoadError(f"cannot load {path}: its dependency {name} is missing; {cure}")
-        open_shared_object(beside, (*wanted_by, path))
-        opened.add(name)
+class SharedObject(NamedTuple):
+    handle: ctypes.PyDLL
+    name: str
+    """The name that the dynamic loader knows it by."""
+    replaced: tuple[str, ...] = ()
+    """If this is a private copy, the symbols that were replaced in it."""
+
+
+def open_shared_object(elf: Elf, wanted_by: tuple[Path, ...] = ()) -> SharedObject:
+    path = elf.path
+    with contextlib.suppress(OSError):
+        return SharedObject(ctypes.PyDLL(str(path), FLAGS), str(path))
+    _open_dependencies_beside(elf, (*wanted_by, path))
+    lacking = private_copy.lacking_imports(elf)
+    try:
+        if not lacking:
+            return SharedObject(ctypes.PyDLL(str(path), FLAGS), str(path))
+        with private_copy.without(lacking, elf) as name:
+            return SharedObject(ctypes.PyDLL(name, FLAGS), name, tuple(symbol.name for symbol in lacking))
+    except LoadError:
+        raise
+    except OSError as error:
+        raise LoadError(f"cannot load {path}: {_explain(str(error))}") from None
+
+
+def already_open(name: str) -> ctypes.PyDLL | None:
+    """The shared object that the process has open under a path or a soname."""
+    try:
+        return ctypes.PyDLL(name, os.RTLD_NOW | os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
+class _AddressInfo(ctypes.Structure):  # Dl_info
+    _fields_ = (("file", ctypes.c_char_p), ("start", ctypes.c_size_t), ("symbol", ctypes.c_void_p * 2))
+
+
+def _address_info(address: int) -> _AddressInfo:
+    info = _AddressInfo()
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info))
+    return info
 
 
 def file_at(address: int) -> Path | None:
     """The shared object that is mapped at an address."""
-    info = (ctypes.c_char_p * 4)()  # Dl_info, whose first field is the file's name
-    found = ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), info)
-    return Path(os.fsdecode(info[0])).resolve() if found and info[0] else None
+    file = _address_info(address).file
+    return Path(os.fsdecode(file)).resolve() if file else None
+
+
+def placement(handle: ctypes.PyDLL) -> tuple[int, int]:
+    """What is added to the addresses in a shared object's file, and the address of the file's first byte."""
+    link_map = ctypes.POINTER(ctypes.c_size_t)()
+    ctypes.CDLL(None).dlinfo(ctypes.c_void_p(handle._handle), 2, ctypes.byref(link_map))  # RTLD_DI_LINKMAP
+    bias, _, dynamic_section = link_map[:3]
+    return bias, _address_info(dynamic_section).start
+
+
+def _open_dependencies_beside(elf: Elf, wanted_by: tuple[Path, ...]) -> None:
+    """A prefix often holds a dependency beside the library, with no run path that says so."""
+    for name in elf.dependencies():
+        beside = elf.path.parent / name
+        if beside.is_file() and beside not in wanted_by and not name.startswith("libsycl") and not already_open(name):
+            with contextlib.closing(Elf.open(beside)) as dependency:
+                open_shared_object(dependency, wanted_by)
 
 
 def _explain(complaint: str) -> str:
-    if re.search(r"(CXXABI|GLIBCXX)_[\d.]+' not found", complaint):
-        return (
-            f"it needs a newer libstdc++ than this process has loaded ({complaint}). Call dnnl_ffi.load(path) "
-            "before importing NumPy or opening another build, or run Python from the library's conda environment"
-        )
+    """The dynamic loader has no error codes, so only its text says which dependency it missed."""
+    if missing := re.match(r"([^/:]+): cannot open shared object file", complaint):
+        hint = _HINTS.get(missing[1].partition(".")[0], "install it, or add its folder to LD_LIBRARY_PATH")
+        return f"its dependency {missing[1]} is missing; {hint}"
     return f"it is not a oneDNN library for this machine ({complaint})"
-
-
-def _refuse_truncated(path: Path) -> None:
-    """The dynamic loader maps a half-copied file without a word, and dies of SIGBUS."""
-    try:
-        with path.open("rb") as file:
-            header = file.read(64)
-    except OSError as error:
-        raise LoadError(f"cannot load {path}: {error.strerror}") from None
-    if len(header) == 64 and header.startswith(b"\x7fELF\x02\x01"):
-        (sections_at,) = struct.unpack_from("<Q", header, 40)
-        if sections_at > path.stat().st_size:
-            raise LoadError(f"cannot load {path}: the file is cut short; install it again")

@@ -6,6 +6,7 @@ already open under it.
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import platform
 import re
@@ -17,8 +18,30 @@ from pathlib import Path
 from dnnl_ffi.errors import LoadError
 
 VARIABLE = "DNNL_FFI_LIBRARY"
+TORCH = "torch"
+NAMES = 'a library file, an install prefix, a version such as "3.13", or "torch"'
+HOW_TO_GET_A_NEWER_BUILD = (
+    'For a current oneDNN, run `dnnl-ffi fetch 3.13` and use dnnl_ffi.load("3.13"), '
+    'or use the one inside PyTorch with dnnl_ffi.load("torch")'
+)
 _FILE_NAME = re.compile(r"libdnnl(\.so(\.\d+)*|(\.\d+)*\.dylib)")
 _MULTIARCH = f"{platform.machine()}-linux-gnu"
+_TORCH_FILE = "lib/libtorch_cpu.so"
+
+
+def parse_version(text: str) -> tuple[int, ...] | None:
+    """The numbers of a whole or partial version, such as "3.13", or None for any other text."""
+    return tuple(map(int, text.split("."))) if re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,2}", text) else None
+
+
+def cache_folder() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.path.abspath(os.path.expanduser(os.environ.get("DNNL_FFI_CACHE") or f"{user_cache}/dnnl-ffi")))
+
+
+def fetched_builds_folder() -> Path:
+    """It has one install prefix per build. Names that start with a dot belong to fetches that have not finished."""
+    return cache_folder() / "onednn"
 
 
 def library_at(path: str | os.PathLike[str], named_by: str = "path") -> Path:
@@ -27,17 +50,31 @@ def library_at(path: str | os.PathLike[str], named_by: str = "path") -> Path:
     if os.path.isfile(place):
         return place.resolve()
     if not os.path.isdir(place):
-        raise LoadError(f"{named_by} is {str(place)!r:.300}, which does not exist: name a library file or a prefix")
+        raise LoadError(f"{named_by} is {str(place)!r:.300}, which does not exist: name {NAMES}")
     folders = [place, *_library_folders(place)]
     for folder in folders:
         if found := _library_in(folder):
             return found
-    raise LoadError(f"{named_by} holds no libdnnl. Tried: {', '.join(map(str, folders))}")
+    if os.path.isfile(place / _TORCH_FILE):
+        return (place / _TORCH_FILE).resolve()
+    message = f"{named_by} holds no libdnnl. Tried: {', '.join(map(str, folders))}"
+    if path == TORCH or parse_version(os.fspath(path)):
+        message += f". {place.absolute()} exists, so {os.fspath(path)!r} means that folder: run from another one"
+    raise LoadError(message)
+
+
+def torch_library() -> Path | None:
+    """The file in which the installed PyTorch keeps oneDNN. PyTorch is not imported."""
+    try:
+        spec = importlib.util.find_spec(TORCH)
+    except ValueError:  # something without a spec stands in for it in sys.modules
+        return None
+    files = (Path(folder, _TORCH_FILE) for folder in (spec and spec.submodule_search_locations) or ())
+    return next((file.resolve() for file in files if os.path.isfile(file)), None)
 
 
 def default_library() -> Path:
-    if named := os.environ.get(VARIABLE):
-        return library_at(named, VARIABLE)
+    """The first library of the search order."""
     places = dict(_places())
     for folder in places:
         if found := _library_in(folder):
@@ -49,10 +86,30 @@ def default_library() -> Path:
                 f"with `pip install --ignore-installed --prefix {shlex.quote(str(target))} onednn-cpu-gomp`"
             )
     tried = "".join(f"\n  {folder} ({reason})" for folder, reason in places.items())
-    raise LoadError(
+    message = (
         f"oneDNN was not found. Tried:{tried}\nInstall it (`pip install onednn-cpu-gomp` on Linux x86-64, "
         f"`conda install -c conda-forge onednn`, or `apt install libdnnl-dev`), or set {VARIABLE} to its file."
     )
+    state = "is installed" if torch_library() else "can be installed with pip"
+    raise LoadError(
+        f'{message}\nPyTorch {state}, and has a oneDNN inside it: use dnnl_ffi.load("torch"), --library torch, '
+        f"or {VARIABLE}=torch."
+    )
+
+
+def all_libraries() -> dict[Path, str]:
+    """Every installed libdnnl in the search order and then every fetched one, each with the reason to look there."""
+    fetched = sorted(fetched_builds_folder().glob("[!.]*")) if os.access(fetched_builds_folder(), os.R_OK) else []
+    places = [*_places(), *((folder, "fetched") for prefix in fetched for folder in _library_folders(prefix))]
+    found: dict[Path, str] = {}
+    for folder, reason in places:
+        for file in _libraries_in(folder):
+            found.setdefault(file, reason)
+    return found
+
+
+def version_in_name(file: Path) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", file.name)))
 
 
 def _wheel_sites() -> list[Path]:
@@ -80,6 +137,17 @@ def _library_folders(prefix: Path) -> list[Path]:
 
 def _library_in(folder: Path) -> Path | None:
     """The newest version in the folder."""
-    files = [file for file in folder.glob("libdnnl.*") if _FILE_NAME.fullmatch(file.name) and file.is_file()]
-    files.sort(key=lambda file: [int(number) for number in re.findall(r"\d+", file.name)])
-    return files[-1].resolve() if files else None
+    return next(_libraries_in(folder), None)
+
+
+def _libraries_in(folder: Path) -> Iterator[Path]:
+    """Each version in the folder, newest first."""
+    names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
+    files = [folder / name for name in names if _FILE_NAME.fullmatch(name) and os.path.isfile(folder / name)]
+    previous = None
+    for file in sorted(files, key=version_in_name, reverse=True):
+        version = version_in_name(file)
+        # A wheel cannot hold links, so its libdnnl.so and libdnnl.so.3 are copies of libdnnl.so.3.2.
+        if previous is None or previous[: len(version)] != version:
+            yield file.resolve()
+        previous = version

@@ -10,9 +10,11 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dnnl_ffi._native.loader import FLAGS, file_at
+from dnnl_ffi.errors import LoadError
 
 T = TypeVar("T")
 
@@ -49,8 +51,8 @@ class Threads:
 class OpenMP(Threads):
     request: Callable[[int], None]
 
-    def __init__(self, build: ctypes.PyDLL) -> None:
-        runtime = _runtime_of(build)
+    def __init__(self, path: Path, build: ctypes.PyDLL) -> None:
+        runtime = _runtime_of(path, build)
         self.count = self.requested = runtime.omp_get_max_threads
         self.request = runtime.omp_set_num_threads
         self.is_dynamic, self._set_dynamic = runtime.omp_get_dynamic, runtime.omp_set_dynamic
@@ -75,9 +77,11 @@ class OpenMP(Threads):
                 self._set_dynamic(was_dynamic)
 
 
-def _runtime_of(build: ctypes.PyDLL) -> ctypes.PyDLL:
+def _runtime_of(path: Path, build: ctypes.PyDLL) -> ctypes.PyDLL:
     """The run time that the build calls. The dynamic loader prefers a global one to the build's own dependency."""
-    function = getattr(_process, "omp_get_max_threads", None) or build.omp_get_max_threads
+    function = getattr(_process, "omp_get_max_threads", None) or getattr(build, "omp_get_max_threads", None)
+    if function is None:
+        raise LoadError(f"cannot use {path}: its OpenMP is linked in and hidden. Use a build with a shared OpenMP")
     return ctypes.PyDLL(str(file_at(ctypes.cast(function, ctypes.c_void_p).value or 0)), FLAGS)
 
 
