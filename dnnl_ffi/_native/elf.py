@@ -6,7 +6,7 @@ half a million of them.
 
 from __future__ import annotations
 
-import itertools
+import mmap
 import os
 import struct
 from collections.abc import Iterator
@@ -123,14 +123,16 @@ class Elf:
         """The functions of the symbol table whose names start with `prefix`, whether they are exported or not."""
         if (table := self._section(_SHT_SYMTAB)) is None:
             return
-        strings, symbols = self._strings(table), self.read(table.offset, table.size - table.size % _SYMBOL.size)
-        # A symbol's first word is the offset of its name. Selecting by that alone keeps the long loop out of Python.
-        names = memoryview(symbols).cast("I")[:: _SYMBOL.size // 4]
-        is_wanted = map(strings.startswith, itertools.repeat(prefix.encode()), names)
-        for at in itertools.compress(itertools.count(0, _SYMBOL.size), is_wanted):
-            name, info, section, address, size = _SYMBOL.unpack_from(symbols, at)
-            if info & 0xF == _STT_FUNC and section:
-                yield Function(_string_at(strings, name), address, size)
+        symbols, names = self.read(table.offset, table.size - table.size % _SYMBOL.size), self._names_of(table)
+        # A symbol's first word is the offset of its name. PyTorch's names fill 70 MB, so they are not copied, and most
+        # are passed over after one letter.
+        offsets, first_letter = memoryview(symbols).cast("I")[:: _SYMBOL.size // 4], ord(prefix[0])
+        with mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ) as file:
+            start, size = names.offset, names.size
+            for row in [row for row, at in enumerate(offsets) if at < size and file[start + at] == first_letter]:
+                at, info, section, address, length = _SYMBOL.unpack_from(symbols, row * _SYMBOL.size)
+                if (name := _string_at(file, start + at)).startswith(prefix) and info & 0xF == _STT_FUNC and section:
+                    yield Function(name, address, length)
 
     def imports_from(self, dependency: str) -> Iterator[Import]:
         """The versioned symbols that a dependency must have for the file to load."""
@@ -142,7 +144,7 @@ class Elf:
         version_indices = self._rows(struct.Struct("<H"), indices.offset, indices.size)
         for row, ((name, info, *_), (index,)) in enumerate(zip(symbols, version_indices, strict=False)):
             if index in versions and info >> 4 != _STB_WEAK:
-                (version, flags_at), name_at = versions[index], self._sections[table.link].offset + name
+                (version, flags_at), name_at = versions[index], self._names_of(table).offset + name
                 yield Import(_string_at(strings, name), version, name_at, indices.offset + 2 * row, flags_at)
 
     def _versions_needed_of(self, dependency: str) -> dict[int, tuple[str, int]]:
@@ -169,10 +171,16 @@ class Elf:
     def _section(self, kind: int) -> Section | None:
         return next((section for section in self._sections if section.kind == kind), None)
 
-    def _strings(self, table: Section) -> bytes:
-        if table.link >= len(self._sections):
+    def _names_of(self, table: Section) -> Section:
+        """The section that holds a table's strings."""
+        names = self._sections[table.link] if table.link < len(self._sections) else None
+        if names is None or names.offset + names.size > self.size:
             raise self._damaged()
-        return self.read(self._sections[table.link].offset, self._sections[table.link].size)
+        return names
+
+    def _strings(self, table: Section) -> bytes:
+        names = self._names_of(table)
+        return self.read(names.offset, names.size)
 
     def _rows(self, layout: struct.Struct, offset: int, size: int) -> Iterator[tuple[int, ...]]:
         if size % layout.size:
@@ -183,5 +191,5 @@ class Elf:
         return LoadError(f"cannot load {self.path}: the file is cut short or damaged; install it again")
 
 
-def _string_at(strings: bytes, offset: int) -> str:
+def _string_at(strings: bytes | mmap.mmap, offset: int) -> str:
     return os.fsdecode(strings[offset : strings.find(b"\0", offset)])
