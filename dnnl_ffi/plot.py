@@ -29,9 +29,9 @@ if TYPE_CHECKING:
 
 __all__ = ["layout", "pooling_window"]
 
-_MOST_COLUMNS, _MOST_ROWS, _LONGEST_SIDE = 16, 8, 40
+_MAX_COLUMNS, _MAX_ROWS, _MAX_SIDE = 16, 8, 40
 _IMAGE_AXES = {3: "ncw", 4: "nchw", 5: "ncdhw"}
-# Cells have their own light colours and dark ink. All else follows matplotlib's style, which may be dark.
+# Cells have their own light colours and dark text. Everything else follows matplotlib's style, which may be dark.
 _COLOURS = ("#9ecae8", "#ffc78a", "#a8dba0", "#f5a9a9", "#cdb8e6", "#f2e68f", "#9fe0d8", "#d9bfa9")
 _INK = "#1a1a1a"
 _BORDER: dict[str, Any] = {"edgecolor": "#999999", "linewidth": 0.5, "clip_on": False, "in_layout": False}
@@ -66,7 +66,7 @@ def layout(desc: MemoryDesc | Memory, names: str | None = None) -> Figure:
 
     length = 1 + sum(_distance(desc, axis, size - 1) for axis, size in enumerate(desc.padded_dims))
     columns = min(_row_length(desc), length)
-    shown = min(length, columns * _MOST_ROWS)
+    shown = min(length, columns * _MAX_ROWS)
     rows = -(-shown // columns)
     coloured = min(1, rank - 1)
     pairs = [range(first, min(first + 2, rank)) for first in range(0, rank, 2)]
@@ -113,10 +113,9 @@ def pooling_window(op: PoolingForward | PrimitiveDesc, at: int | Sequence[int] |
         range(-before, size + max(after, 0))
         for before, size, after in zip(problem.padding_l, src, problem.padding_r, strict=True)
     ]
-    if len(src) > 2 or max(map(len, extents)) > _LONGEST_SIDE or 0 in dst:
+    if len(src) > 2 or max(map(len, extents)) > _MAX_SIDE or 0 in dst:
         raise ArgumentError(
-            f"op pools {src} to {dst}: draw one with 1 or 2 spatial axes of 1 to {_LONGEST_SIDE} elements, padding "
-            "included"
+            f"op pools {src} to {dst}: draw one with 1 or 2 spatial axes of 1 to {_MAX_SIDE} elements, padding included"
         )
     at = (0,) * len(dst) if at is None else as_ints("at", at)
     if len(at) != len(dst) or not all(0 <= index < size for index, size in zip(at, dst, strict=True)):
@@ -153,7 +152,7 @@ def _spelled(desc: MemoryDesc, names: str) -> str:
 
 
 def _distance(desc: MemoryDesc, axis: int, index: int) -> int:
-    """How many elements further a tensor's element lies for having this index, rather than 0, along one axis."""
+    """What this index along one axis adds to an element's address, in elements."""
     distance, step = 0, 1
     for blocked, block in reversed(desc.inner_blocks):
         if blocked == axis:
@@ -178,10 +177,10 @@ def _indices(desc: MemoryDesc, count: int) -> dict[int, tuple[int, ...]]:
 
 
 def _row_length(desc: MemoryDesc) -> int:
-    """A whole number of the layout's longest short period, so that like elements line up in columns."""
+    """A multiple of the longest stride or block that fits in a row, so that the layout's pattern lines up."""
     periods = [*desc.strides, *(block for _, block in desc.inner_blocks[-1:]), 1]
-    period = max(period for period in periods if 1 <= period <= _MOST_COLUMNS)
-    return int(_MOST_COLUMNS // period * period)
+    period = max(period for period in periods if 1 <= period <= _MAX_COLUMNS)
+    return int(_MAX_COLUMNS // period * period)
 
 
 def _grid(

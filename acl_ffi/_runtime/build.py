@@ -54,15 +54,15 @@ def build(prefix: Path | None = None, library_dir: Path | None = None) -> Path:
         flags.append("-DACL_FFI_24_11")
     if prefix:
         flags += _include_flags(prefix)
-    # Old versions keep their kernels in a second library. The full paths keep the linker out of the rest of the folder.
+    # Old versions keep their kernels in a second library. With full paths, the linker takes nothing else from there.
     core = library.with_name("libarm_compute_core.so")
     libraries = [str(library), *([str(core)] if core.exists() else [])]
-    # An RPATH, unlike a RUNPATH, also serves the libraries that ACL itself needs.
+    # An RPATH, unlike a RUNPATH, is also searched for the libraries that ACL itself needs.
     search = ["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker", str(library.parent)]
 
     target = shim_path()
     target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:  # A reader never sees half a file.
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:  # So that no process loads half a file.
         built = Path(scratch, target.name)
         _compile(*flags, str(_SOURCES / "shim.cpp"), *libraries, *search, "-Wl,-z,now", "-o", str(built))
         _try_loading(built)
@@ -110,7 +110,7 @@ def _compile(*arguments: str) -> str:
 
 
 def _try_loading(shim: Path) -> None:
-    """Load the new shim in another process, so that one that cannot work never replaces one that does."""
+    """Load the new shim in another process, so that a broken shim never replaces a working one."""
     command = [sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", str(shim)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:

@@ -11,7 +11,7 @@ from acl_ffi._errors import ArgumentError
 
 @dataclass(frozen=True)
 class Window:
-    """A box of output elements: one `range` a dimension, innermost first, as in ACL. Immutable.
+    """A box of output elements: one `range` for each dimension, innermost first, as in ACL. Immutable.
 
     So `x, y, z, w` are width, height, channels and batch in NCHW, and channels, width, height and batch in NHWC.
 

@@ -14,7 +14,7 @@ _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
 
 
 def is_stream(path: str) -> bool:
-    """Whether it is a pipe, a device or an open descriptor, which is written to and never replaced."""
+    """Whether the path is a pipe, a device or an open descriptor, which is written to and never replaced."""
     if not os.path.exists(path):
         return False
     is_descriptor = os.path.realpath(os.path.dirname(path)) == os.path.realpath("/dev/fd")
@@ -33,7 +33,7 @@ def require_writable(path: str) -> None:
                 return
         if _standard_descriptor(path) is not None:
             return
-        if not stat.S_ISFIFO(mode):  # opening and closing a pipe would end its reader
+        if not stat.S_ISFIFO(mode):  # opening and closing a pipe would give its reader an end of file
             os.close(os.open(path, os.O_WRONLY))
         elif not os.access(path, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
@@ -45,7 +45,7 @@ def write_text(path: str, text: str) -> None:
     require_writable(path)
     with _naming(path):
         if is_stream(path):
-            # Opened anew, a file that standard output is redirected to would be overwritten from its start.
+            # If standard output is redirected to a file, opening that again would overwrite it from its start.
             descriptor = _standard_descriptor(path)
             with open(descriptor or path, "wb", closefd=not descriptor) as file:
                 file.write(data)
@@ -88,7 +88,7 @@ def _overwrite(path: str, data: bytes) -> None:
 
 @contextlib.contextmanager
 def _file_beside(path: str) -> Iterator[str]:
-    """An empty file in the same folder, which is gone afterwards. Unlike `tempfile`'s, its mode follows the umask."""
+    """A temporary empty file in the same folder. Unlike `tempfile`'s, its mode follows the umask."""
     temporary = os.path.join(os.path.dirname(path), f".dnnl-ffi-{secrets.token_hex(8)}.tmp")
     open(temporary, "xb").close()
     try:

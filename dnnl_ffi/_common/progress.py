@@ -26,7 +26,7 @@ def showing_progress(total: int, unit: str, wanted: bool = True) -> Iterator[Cal
     class Bar(tqdm):  # type: ignore[type-arg]
         monitor_interval = 0  # tqdm's own thread would outlive the work
 
-    Bar.set_lock(threading.RLock())  # its default, a semaphore, may start a process to track it
+    Bar.set_lock(threading.RLock())  # the default lock is a semaphore, which may start a tracker process
     show, interval = _line_writer()
     file = sys.stderr if show is None else SimpleNamespace(write=show, flush=lambda: None)
     bar = Bar(
@@ -38,7 +38,7 @@ def showing_progress(total: int, unit: str, wanted: bool = True) -> Iterator[Cal
         state.doing, state.finished = doing, state.finished + finished
 
     def draw() -> None:
-        """On a thread, because one slow kernel may hold the caller for minutes."""
+        """This runs on a thread, because one slow kernel may block the caller for minutes."""
         while not done.wait(interval):
             bar.set_description_str(state.doing, refresh=False)
             bar.update(state.finished - bar.n)
@@ -54,10 +54,10 @@ def showing_progress(total: int, unit: str, wanted: bool = True) -> Iterator[Cal
 
 
 def _line_writer() -> tuple[Callable[[str], object] | None, float]:
-    """What takes tqdm's text where that is not a terminal, and the seconds between two lines."""
+    """A function that shows tqdm's text, or None in a terminal, and the seconds between two updates."""
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
-        # Jupyter paints stderr as an error, and tqdm's own widget needs ipywidgets. This output can be replaced.
+        # Jupyter shows stderr as an error, and tqdm's widget needs ipywidgets, so we update a display of our own.
         output = ipython.display.display({"text/plain": ""}, raw=True, display_id=True)
         return lambda text: text and output.update({"text/plain": text.strip()}, raw=True), _INTERVAL_SECONDS
     if sys.stderr and sys.stderr.isatty():

@@ -1,7 +1,7 @@
 """Catch oneDNN's verbose log, which it writes with C's `printf`.
 
 glibc's `stdout` is a variable, which a capture points at a stream in memory. File descriptor 1 is left alone, so
-Python's output, child processes and a notebook's own redirection carry on as ever.
+Python's output, child processes and a notebook's own redirection are not affected.
 """
 
 from __future__ import annotations
@@ -35,8 +35,8 @@ _idle: list[_MemoryStream] = []
 def capture_verbose(*, library: Library | None = None) -> Iterator[VerboseLog]:
     """Record every primitive that `library` executes in a `with` block, on any thread.
 
-    The log is a list of records, as from `parse_verbose`, and is filled when the block ends. Whatever else C code
-    prints comes out then too. If the library was already logging, it goes on doing so; if not, its level is set back
+    The log is a list of records, as from `parse_verbose`, and is filled when the block ends. Anything else that C
+    code prints is held back until then. If the library was already logging, it goes on doing so; if not, its level is set back
     to 0. Captures may nest, but only one thread at a time may open them. This needs glibc.
 
     >>> x = np.ones((2, 3), np.float32)
@@ -124,7 +124,7 @@ def _c_stdout() -> Iterator[_MemoryStream]:
 
 
 def _after_fork() -> None:
-    """A child may never leave the block that it was forked in, so give it the real stream back."""
+    """A child may never leave the block that it was forked in, so restore its real `stdout`."""
     global _lock
     _lock = threading.RLock()
     if _replaced:

@@ -22,7 +22,7 @@ from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, Unimp
 
 # Kernels add in different orders, and round in different places. Integers and f32 get the default.
 _TOLERANCES, _DEFAULT_TOLERANCE = {"f16": 4e-3, "tf32": 4e-3, "bf16": 3e-2, "any": 3e-2}, 1e-4
-_MOST_SECONDS, _MOST_RUNS = 3600, 100_000
+_MAX_SECONDS, _MAX_RUNS = 3600, 100_000
 _HEADER = ("implementation", "layout", "time", "relative", "difference", "agrees")
 
 
@@ -42,9 +42,9 @@ class Timing(NamedTuple):
     microseconds: float
     """The median time of a run, on buffers already in its layouts. NaN if it was not run."""
     relative: float
-    """Its time over the fastest one's."""
+    """Its time divided by that of the fastest kernel."""
     difference: float
-    """Its largest distance from the baseline's result, over that result's largest magnitude."""
+    """Its largest difference from the baseline's result, divided by that result's largest magnitude."""
     agrees: bool | None
     """Whether that is within the tolerance. None if it was not run."""
     note: str
@@ -112,8 +112,8 @@ def time_implementations(
     desc = op if isinstance(op, PrimitiveDesc) else PrimitiveDesc(op)
     if not isinstance(inputs, Mapping | None):
         raise ArgumentTypeError(f"inputs must be a dict such as {{'src': x}}, not {brief(inputs)}")
-    if not 0 <= as_float("seconds", seconds) <= _MOST_SECONDS:
-        raise ArgumentError(f"seconds must be from 0 to {_MOST_SECONDS}, not {seconds}")
+    if not 0 <= as_float("seconds", seconds) <= _MAX_SECONDS:
+        raise ArgumentError(f"seconds must be from 0 to {_MAX_SECONDS}, not {seconds}")
     if tolerance is not None and as_float("tolerance", tolerance) < 0:
         raise ArgumentError(f"tolerance must be 0 or more, not {tolerance}")
     if any(None in tensor.dims for tensor in desc.inputs.values()):
@@ -153,7 +153,7 @@ def _arguments(desc: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Any]:
         if role not in wanted:
             raise ArgumentError(f"inputs cannot have {brief(role)}: op reads {', '.join(wanted)}")
     known = dict(given)
-    if forward is not None:  # a workspace, a mean or a dst has to be the true one
+    if forward is not None:  # a workspace, a mean or a dst must really come from the forward primitive
         before = _arguments(forward, {role: value for role, value in given.items() if role in forward.inputs})
         known = before | Primitive(forward)(**before) | known
     elif "workspace" in wanted and "workspace" not in given:
@@ -170,7 +170,7 @@ def _given_as(desc: PrimitiveDesc, role: str) -> np.dtype[Any]:
 
 
 def _random(role: str, dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    # A seed for each name: if diff_dst were src, a normalization's gradient would cancel to rounding noise.
+    # Each role has its own seed: if diff_dst equalled src, a normalization's gradient would cancel to rounding noise.
     values = np.random.default_rng(list(role.encode())).random(dtype=np.float32, out=new_array(dims, np.float32))
     if dtype.kind != "u" and role not in ("variance", "attention"):
         values = 2 * values - 1
@@ -191,7 +191,7 @@ def _measure(kernel: PrimitiveDesc, arguments: dict[str, Any], seconds: float) -
     run = primitive.bind(**{role: Memory(output) for role, output in kernel.outputs.items()})
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while not times or (time.perf_counter() < deadline and len(times) < _MOST_RUNS):
+    while not times or (time.perf_counter() < deadline and len(times) < _MAX_RUNS):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

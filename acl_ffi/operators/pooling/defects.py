@@ -1,4 +1,4 @@
-"""The one table of known ACL defects: input that passes `validate`, and then crashes or comes out wrong.
+"""The known defects of ACL's pooling: input that passes `validate`, and then crashes or gives a wrong result.
 
 Every guard and workaround is decided here. `known` labels a failure of the bare library; `guards` is what we act on.
 """
@@ -21,7 +21,7 @@ TESTED_BUILDS = ("20.08", "24.11")
 
 
 class Remedy(enum.Enum):
-    """What we do about a defect. But for a refusal, ACL still does the pooling."""
+    """What we do about a defect. Unless it is refused, ACL still does the pooling."""
 
     REFUSE = "refused on every backend"
     REPAIR = "a second pooling finds the windows concerned"
@@ -39,7 +39,7 @@ class Case:
 
     problem: Problem
     route: Route = "operator"
-    window: Window | None = None  # None is the whole.
+    window: Window | None = None  # None means the whole output.
     finite: bool = True  # Whether the source is known to hold no NaN or infinity.
 
 
@@ -72,7 +72,7 @@ def _extreme_quantization(p: Problem, _: Case) -> bool:
 
 _ALL = ("20.08", "24.11", "25.02")
 
-# The first match is dealt with first.
+# Where several apply, their remedies are applied in this order.
 DEFECTS = (
     Defect(
         "empty-window",

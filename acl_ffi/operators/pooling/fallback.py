@@ -21,7 +21,7 @@ from acl_ffi.operators.pooling.problem import Axis, Problem
 
 _Box = dict[str, range]  # The outputs along each of "N", "C", "H" and "W", outermost first.
 _SMALLEST_TILE, _LARGEST_TILE = 2**12, 2**16  # Elements in a tile's largest temporary.
-_MANY_TAPS = 32  # From here one reduction over whole windows beats a loop over their rows and columns.
+_MANY_TAPS = 32  # With this many, one reduction over whole windows is faster than a loop over rows and columns.
 
 
 def run(problem: Problem, src: Array, dst: Array, indices: Array | None, window: Window | None) -> None:
@@ -58,13 +58,13 @@ def _tiles(problem: Problem, box: _Box, budget: int) -> Iterator[_Box]:
 
 
 def _reduces_whole_windows(problem: Problem) -> bool:
-    """Whether the windows are large, apart and all inside the input, as in global pooling."""
+    """Whether the windows are large, disjoint and all inside the input, as in global pooling."""
     apart = all(axis.outputs == 1 or axis.stride >= axis.size for axis in (problem.height, problem.width))
     return apart and math.prod(problem.pool_size) >= _MANY_TAPS and not (problem.has_padding or problem.has_overhang)
 
 
 def _rows_first(problem: Problem) -> bool:
-    """Combining whole rows is the faster first pass, unless the other order leaves far less in between."""
+    """Combining whole rows first is faster, unless the other order has a far smaller intermediate result."""
     return problem.height.outputs * problem.width.length <= 4 * problem.height.length * problem.width.outputs
 
 
@@ -75,7 +75,7 @@ def _reach(axis: Axis, outputs: range) -> range:
 
 
 def _taps(axis: Axis, outputs: range) -> Iterator[tuple[slice, slice]]:
-    """For each position in the window: the outputs at which it is a real element, and those elements in the reach."""
+    """For each position in the window: the outputs for which it is not padding, and the inputs that they read."""
     reach = _reach(axis, outputs)
     origin = outputs.start * axis.stride - axis.before - reach.start
     for start in range(origin, min(origin + axis.size, len(reach))):

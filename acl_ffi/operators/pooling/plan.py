@@ -23,7 +23,7 @@ from acl_ffi.operators.pooling.problem import Axis, Problem, check_bytes
 # (src, dst, indices, window). It fills at least the window; what it leaves in the rest of the outputs is undefined.
 _Run = Callable[[Array, Array, Array | None, Window | None], None]
 _Prepare = Callable[[Problem], _Run]
-CACHED_PLANS = 256  # A plan holds no tensor memory.
+CACHED_PLANS = 256  # They are small, since a plan holds no tensor memory.
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _repairing(problem: Problem, prepare: _Prepare) -> _Run:
 
     def run(src: Array, dst: Array, indices: Array | None, window: Window | None) -> None:
         pool(src, dst, indices, window)
-        if src.min() > -np.inf:  # False for NaN too.
+        if src.min() > -np.inf:  # No -inf, and no NaN either.
             return
         ranks = np.add(src != -np.inf, np.isnan(src), dtype=problem.data_type.dtype)
         top, positions = np.ones(dst.shape, ranks.dtype), None if indices is None else np.zeros(dst.shape, np.uint32)
@@ -132,7 +132,7 @@ def _in_nchw(problem: Problem, prepare: _Prepare) -> _Run:
 
 
 def _rounded_down(problem: Problem, prepare: _Prepare) -> _Run:
-    """Turn an overhang into more padding, of the kind that does not count."""
+    """Replace ceil rounding by extra padding, which is left out of the divisor."""
     if problem.has_padding and problem.pool_type is not PoolingType.MAX and not problem.exclude_padding:
         return _padded_beforehand(problem, prepare)
     height, width = (a._replace(after=a.after + a.overhang, ceil=False) for a in (problem.height, problem.width))
@@ -140,8 +140,8 @@ def _rounded_down(problem: Problem, prepare: _Prepare) -> _Run:
 
 
 def _in_two_passes(problem: Problem, prepare: _Prepare) -> _Run:
-    """The mean of a box is the mean of its rows' means, and likewise its L2."""
-    if problem.data_type is not DataType.F32:  # Or the first pass would be rounded.
+    """Pool rows, then columns. The mean of a box is the mean of its rows' means, and the same holds for L2."""
+    if problem.data_type is not DataType.F32:  # Otherwise the first pass's result would be rounded.
         return _in_float32(problem, prepare)
     across = replace(problem, height=Axis(problem.height.length))
     first, second = prepare(across), prepare(replace(problem, width=Axis(problem.width.outputs)))
@@ -155,7 +155,7 @@ def _in_two_passes(problem: Problem, prepare: _Prepare) -> _Run:
 
 
 def _padded_beforehand(problem: Problem, prepare: _Prepare) -> _Run:
-    """Make the padding real: zeros for a sum that counts it, -inf for a maximum, whose indices are then moved back."""
+    """Pad the input ourselves, with zeros for a sum or -inf for a maximum. Indices are then shifted back."""
     if problem.quantized:
         return _in_float32(problem, prepare)
     height, width, maximum = problem.height, problem.width, problem.pool_type is PoolingType.MAX

@@ -48,7 +48,7 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """Everything that decides a pooling's result, but for the data. Hashable, and unchecked if made directly."""
+    """Everything that decides a pooling's result, except the data. It is hashable. Only `describe` checks it."""
 
     data_type: DataType
     layout: DataLayout

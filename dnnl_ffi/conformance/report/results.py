@@ -16,7 +16,7 @@ from dnnl_ffi.conformance.report import merge, summary, text
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
 FORMAT = 1
-_MOST_BYTES = 2**30
+_MAX_BYTES = 2**30
 
 # The types of each record's fields: those that it must have, and those that it may have.
 _TEXT_OR_NULL, _NUMBER = (str, NoneType), (int, float, str)
@@ -154,10 +154,10 @@ def _as_path(path: object) -> str:
 def _read(path: str) -> Any:
     data = bytearray()
     with open(path, "rb") as file:
-        while len(data) <= _MOST_BYTES and (chunk := file.read(2**20)):
+        while len(data) <= _MAX_BYTES and (chunk := file.read(2**20)):
             data += chunk
     try:
-        if len(data) > _MOST_BYTES:
+        if len(data) > _MAX_BYTES:
             raise ValueError("it is over 1 GiB")
         report = json.loads(data)
         version = report.get("format") if isinstance(report, dict) else None
