@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from string import ascii_lowercase
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from dnnl_ffi._cases import read_attributes, read_tensors
+from dnnl_ffi._cases import attribute_syntax, shapes
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi._cases.read_attributes import integer, number
-from dnnl_ffi._cases.read_tensors import CELLS, UnsupportedError
+from dnnl_ffi._cases.layouts import dense_strides, from_benchdnn_tag, tag_of
+from dnnl_ffi._cases.masks import masked
+from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.values import UnsupportedError, algorithm, data_type, integer, number
 from dnnl_ffi._common.checks import brief
-from dnnl_ffi._generated.format_tags import FormatTag
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import Problem
 from dnnl_ffi.formats.descriptors import WINDOW, Dims, read_dims, read_sizes, read_window
@@ -71,26 +72,15 @@ class _Options:
             return self.read("cfg", "", lambda text: _data_types(re.findall("[a-z]+[0-9]+|.+", text), count))
         return self.read("dt", "f32", lambda text: _data_types(text.split(":"), count))
 
-    def tensor(self, dims: Dims, data_type: str, option: str, default: str = "any") -> Tensor:
-        return Tensor(dims, data_type, self.read(option, default, lambda tag: layout(tag, dims)))
+    def tensor(self, dims: Dims, stored_as: str, option: str, default: str = "any") -> Tensor:
+        return Tensor(dims, stored_as, self.read(option, default, lambda tag: from_benchdnn_tag(tag, dims)))
 
 
 def to_case(problem: Problem) -> Case:
     """Raises `ArgumentError` where benchdnn would stop, and `UnsupportedError` for a problem to pass over."""
     options = _Options(problem.options)
     case = _DRIVERS[problem.driver](options, problem.descriptor.strip("\"'"))
-    attributes = {**case.attributes, **options.read("attr-fpmath", "strict", read_attributes.fpmath_mode)}
-    readers: dict[str, Callable[[str], Any]] = {
-        "post_ops": lambda text: read_attributes.post_ops(text.strip("\"'"), case, layout),
-        "scales": lambda text: read_attributes.factors("scales", text, case),
-        "zero_points": lambda text: read_attributes.factors("zero_points", text, case),
-    }
-    for name, reader in readers.items():
-        if (option := f"attr-{name.replace('_', '-')}") in options.unread:
-            attributes[name] = options.read(option, "", reader)
-    if case.backward:  # the library takes none of these for a backward pass, and the forward would refuse them first
-        for name in readers.keys() & attributes.keys():
-            raise UnsupportedError(f"--attr-{name.replace('_', '-')} is not supported for a backward pass")
+    attributes = {**case.attributes, **_attributes(options, case)}
     options.choice("attr-scratchpad", "library", "user")
     options.choice("attr-acc-mode", "strict")
     options.choice("attr-deterministic", "false", "0")
@@ -100,22 +90,6 @@ def to_case(problem: Problem) -> Case:
     for name in options.unread:
         raise UnsupportedError(f"--{name[:40]} is not supported")
     return dataclasses.replace(case, attributes=attributes, skipped_kernels=tuple(re.findall("[^,\"']+", skipped)))
-
-
-def layout(tag: str, dims: Sequence[int]) -> str | Dims:
-    """benchdnn's tags are oneDNN's, and those in which `x` stands for all other axes."""
-    letters = ascii_lowercase[: len(dims)]
-    if tag in ("", "any"):
-        return "any"
-    if "x" in tag and len(dims) == 1:
-        return "a"
-    if "x" in tag:
-        tag = tag.replace("x", "".join(letter for letter in letters if letter not in tag.lower()))
-    elif tag in FormatTag.__members__ and "a" not in tag.lower():  # a name such as nhwc
-        if tag not in ("tnc", "ntc"):
-            return tag
-        tag = "abc" if tag == "tnc" else "bac"
-    return read_tensors.layout(tag, dims)
 
 
 def cell_data_types(configuration: str) -> dict[str, str]:
@@ -129,10 +103,23 @@ def cell_data_types(configuration: str) -> dict[str, str]:
     return dict.fromkeys([*roles, *(["src_iter_c", "dst_iter_c", "bias"] if len(names) == 1 else [])], names[0])
 
 
+def _attributes(options: _Options, case: Case) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    names = sorted(attribute_syntax.SYNTAX, key=lambda name: attribute_syntax.SYNTAX[name].forward_only)
+    for name in names:
+        if (option := attribute_syntax.OPTIONS[name]) in options.unread:
+            read = functools.partial(attribute_syntax.read_attribute, name, case=case, read_tag=from_benchdnn_tag)
+            found |= options.read(option, "", read)
+    for name in found:
+        if case.backward and attribute_syntax.SYNTAX[name].forward_only:
+            raise UnsupportedError(f"--{attribute_syntax.OPTIONS[name]} is not supported for a backward pass")
+    return found
+
+
 def _data_types(names: list[str], count: int) -> list[str]:
     if len(names) not in (1, count):
         raise UnsupportedError(f"it takes one data type or {count}")
-    return [read_tensors.data_type(name) for name in names] * (count // len(names))
+    return [data_type(name) for name in names] * (count // len(names))
 
 
 def _unnamed(descriptor: str) -> str:
@@ -162,7 +149,7 @@ def _prop_kind(direction: str) -> str:
 def _pool(options: _Options, descriptor: str) -> Case:
     sizes = options.override(_named_sizes(descriptor, "ic", WINDOW), "mb")
     axes = read_window(sizes)
-    dims, (src_type, dst_type) = read_tensors.pooling_dims(sizes, axes), options.data_types(2)
+    dims, (src_type, dst_type) = shapes.pooling_dims(sizes, axes), options.data_types(2)
     direction = options.choice("dir", "fwd_d", "fwd_i", "bwd_d")
     name = options.choice("alg", *POOLING, *(f"pooling_{name}" for name in POOLING.values()))
     name = POOLING.get(name, name.removeprefix("pooling_"))
@@ -170,17 +157,17 @@ def _pool(options: _Options, descriptor: str) -> Case:
         raise UnsupportedError(f"{INVALID}: a window of avg_np lies wholly in the padding")
     tensors = {"src": options.tensor(dims["src"], src_type, "tag", "abx"), "dst": Tensor(dims["dst"], dst_type, "any")}
     settings = {"algorithm": name, "kernel": [axis.kernel for axis in axes], "prop_kind": _prop_kind(direction)}
-    settings |= read_tensors.window_settings(axes, (axis.right for axis in axes))
+    settings |= shapes.window_settings(axes, (axis.right for axis in axes))
     return Case("PoolingForward", tensors, settings, backward="PoolingBackward" if direction == "bwd_d" else None)
 
 
 def _reduction(options: _Options, descriptor: str) -> Case:
     src, dst = _two_tensors(descriptor)
     tensors = {
-        "src": options.tensor(src, options.read("sdt", "f32", read_tensors.data_type), "stag", "abx"),
-        "dst": options.tensor(dst, options.read("ddt", "f32", read_tensors.data_type), "dtag"),
+        "src": options.tensor(src, options.read("sdt", "f32", data_type), "stag", "abx"),
+        "dst": options.tensor(dst, options.read("ddt", "f32", data_type), "dtag"),
     }
-    name = options.read("alg", "sum", lambda name: read_attributes.algorithm(name.lower(), "reduction"))
+    name = options.read("alg", "sum", lambda name: algorithm(name.lower(), "reduction"))
     settings: dict[str, Any] = {"algorithm": name}
     settings |= {"p": options.read("p", "1", number), "eps": options.read("eps", "0", number)}
     if "norm" in name and (tensors["src"].data_type[0] in "su" or settings["p"] < 1):
@@ -193,21 +180,21 @@ def _weighted_tensors(options: _Options, dims: Mapping[str, Dims]) -> dict[str, 
     strides = options.take("strides", "::").split(":")
     if len(strides) != 3:
         raise UnsupportedError("--strides takes SRC:WEIGHTS:DST, of which any may be empty")
-    for role, data_type, steps in zip(("src", "weights", "dst"), options.data_types(3), strides, strict=True):
-        tensor = options.tensor(dims[role], data_type, f"{role[0]}tag")
+    for role, stored_as, steps in zip(("src", "weights", "dst"), options.data_types(3), strides, strict=True):
+        tensor = options.tensor(dims[role], stored_as, f"{role[0]}tag")
         tensors[role] = tensor._replace(layout=read_dims(steps)[0]) if steps else tensor
     return tensors
 
 
 def _bias_type(options: _Options) -> str | None:
     option = "bia_dt" if "bia_dt" in options.unread else "bia-dt"
-    return options.read(option, "undef", lambda name: None if name == "undef" else read_tensors.data_type(name))
+    return options.read(option, "undef", lambda name: None if name == "undef" else data_type(name))
 
 
 def _conv(options: _Options, descriptor: str) -> Case:
     sizes = options.override(_named_sizes(descriptor, "ic oc", f"g {WINDOW}"), "mb")
     axes = read_window(sizes)
-    dims = read_tensors.convolution_dims(sizes, axes)
+    dims = shapes.convolution_dims(sizes, axes)
     tensors, bias = _weighted_tensors(options, dims), _bias_type(options)
     direction = options.choice("dir", "fwd_b", "fwd_d", "fwd_i", "bwd_d", "bwd_w", "bwd_wb")
     if direction in ("fwd_b", "bwd_wb"):
@@ -217,10 +204,10 @@ def _conv(options: _Options, descriptor: str) -> Case:
     names = ("direct", "wino", "auto", "convolution_direct", "convolution_winograd", "convolution_auto")
     name = options.choice("alg", *names).removeprefix("convolution_")
     settings = {"algorithm": "winograd" if name == "wino" else name, "prop_kind": _prop_kind(direction)}
-    settings |= read_tensors.window_settings(axes, (axis.right for axis in axes))
+    settings |= shapes.window_settings(axes, (axis.right for axis in axes))
     if direction.startswith("fwd"):
         return Case("ConvolutionForward", tensors, settings)
-    hint, gradients = read_tensors.weighted_passes(tensors, of_weights=direction != "bwd_d")
+    hint, gradients = shapes.weighted_passes(tensors, of_weights=direction != "bwd_d")
     backward = "ConvolutionBackwardData" if direction == "bwd_d" else "ConvolutionBackwardWeights"
     return Case("ConvolutionForward", hint, settings, backward=backward, backward_tensors=gradients)
 
@@ -228,15 +215,15 @@ def _conv(options: _Options, descriptor: str) -> Case:
 def _matmul(options: _Options, descriptor: str) -> Case:
     options.choice("grouped", "")  # it changes what the descriptor means
     src, weights = _two_tensors(descriptor)
-    dst = read_tensors.product_dims(src, weights)
+    dst = shapes.product_dims(src, weights)
     tensors = _weighted_tensors(options, {"src": src, "weights": weights, "dst": dst})
     bias, bias_mask, rank = _bias_type(options), options.read("bia_mask", "2", integer), len(dst)
     masks = options.read("runtime_dims_masks", "0", lambda text: [integer(mask) for mask in f"{text}:0".split(":")])
     if (masks[0] >> rank - 1 ^ masks[1] >> rank - 2) & 1 or (masks[0] ^ masks[1]) % (1 << rank - 2):
         raise UnsupportedError(f"{INVALID}: the run-time masks disagree on K or on the batch")
     if bias:
-        tensors["bias"] = Tensor(read_tensors.masked(dst, bias_mask), bias, layout("abx" if any(masks) else "any", dst))
-    return Case("Matmul", read_tensors.sized_at_run_time(tensors, masks, bias_mask))
+        tensors["bias"] = Tensor(masked(dst, bias_mask), bias, from_benchdnn_tag("abx" if any(masks) else "any", dst))
+    return Case("Matmul", shapes.sized_at_run_time(tensors, masks, bias_mask))
 
 
 def _rnn(options: _Options, descriptor: str) -> Case:
@@ -254,14 +241,15 @@ def _rnn(options: _Options, descriptor: str) -> Case:
         raise UnsupportedError(f"{INVALID}: {reason}")
 
     configuration, prop = options.choice("cfg", *CONFIGURATIONS), options.choice("prop", "fwd_i", "fwd_d", "bwd_dw")
-    data_types, dims = cell_data_types(configuration), read_tensors.recurrent_dims(sizes, cell, direction)
+    data_types, dims = cell_data_types(configuration), shapes.recurrent_dims(sizes, cell, direction)
     layouts = {"src_layer": tags[0], "src_iter": "abx", "weights_layer": tags[1], "weights_iter": tags[1]}
     layouts |= {"bias": "any", "dst_layer": tags[2], "dst_iter": "abx"}
     layouts |= {"src_iter_c": "abx", "dst_iter_c": "abx"} if cell == "vanilla_lstm" else {}
     layouts |= {"attention": "abx"} if cell.endswith("augru") else {}
     layouts |= {f"weights_{name}": "abx" if name == "peephole" else "any" for name in extras}
     tensors = {
-        role: Tensor(dims[role], data_types.get(role, "f32"), layout(layouts[role], dims[role])) for role in layouts
+        role: Tensor(dims[role], data_types.get(role, "f32"), from_benchdnn_tag(layouts[role], dims[role]))
+        for role in layouts
     }
     if not dense:
         tensors |= {role: _with_gaps(tensor) for role, tensor in tensors.items() if role.startswith(("src", "dst"))}
@@ -274,7 +262,7 @@ def _rnn(options: _Options, descriptor: str) -> Case:
     per_channel = [role for role, name in SCALINGS.items() if options.choice(name, "common", "per_oc") == "per_oc"]
     attributes = {}
     if configuration in _INT8_CELLS:
-        attributes = read_attributes.recurrent_quantization(
+        attributes = attribute_syntax.recurrent_quantization(
             tensors, [64, 64 if "u8" in configuration else 0], per_channel
         )
     overwrite = options.choice("flags", "", "o")
@@ -299,11 +287,11 @@ def _with_gaps(tensor: Tensor) -> Tensor:
     """One spare element after each step of a layer, or after each row of a state."""
     dims = tensor.dims
     if len(dims) == 4:
-        return tensor._replace(layout=read_tensors.dense_strides("abcd", (*dims[:3], dims[3] + 1)))
-    tag = str(read_tensors.tag_of(tensor))
+        return tensor._replace(layout=dense_strides("abcd", (*dims[:3], dims[3] + 1)))
+    tag = str(tag_of(tensor))
     if sorted(tag) != list("abc"):
         raise UnsupportedError(f"--trivial-strides=false is not supported with the tag {tag}")
-    strides = list(read_tensors.dense_strides(tag, dims))
+    strides = list(dense_strides(tag, dims))
     strides[strides.index(max(strides))] += 1
     return tensor._replace(layout=tuple(strides))
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from dnnl_ffi._cases import benchdnn_reader
+from dnnl_ffi._cases.attribute_syntax import write_attributes
 from dnnl_ffi._cases.case import CACHED_WALK, Case, Tensor
-from dnnl_ffi._cases.read_tensors import CELLS, UnsupportedError, tag_of
+from dnnl_ffi._cases.layouts import require_tag, tag_of
+from dnnl_ffi._cases.masks import mask_of, mask_of_dims
+from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.values import UnsupportedError, write_number
+from dnnl_ffi._core.attributes import KINDS
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import Problem
 from dnnl_ffi.formats.descriptors import Axis, write_dims, write_window
@@ -19,11 +23,14 @@ Options = dict[str, str]
 def benchdnn_line(case: Case) -> str | None:
     """The benchdnn line for the same problem, or None if it has none. benchdnn fills it with data of its own."""
     try:
-        problem = to_problem(case)
-        benchdnn_reader.to_case(problem)  # benchdnn refuses some that the library takes, such as an empty axis
+        problem = _to_problem(case)
+        read_back = benchdnn_reader.to_case(problem)  # benchdnn refuses some problems that the library takes
     except (UnsupportedError, ArgumentError):
         return None
-    return f"benchdnn {problem}"
+    # A line that leaves out an attribute, or a part of one, would be another problem.
+    defaults = {name: kind.default for name, kind in KINDS.items()}
+    given = {name: value for name, value in case.attributes.items() if value != defaults.get(name)}
+    return f"benchdnn {problem}" if _has_all_keys(read_back.attributes, given) else None
 
 
 def line_of_failure(case: Case) -> str | None:
@@ -31,33 +38,26 @@ def line_of_failure(case: Case) -> str | None:
     return None if case.is_acl or case.packed_from or case.fill == CACHED_WALK else benchdnn_line(case)
 
 
-def to_problem(case: Case) -> Problem:
-    """Raises `UnsupportedError` if benchdnn has no words for it."""
+def _has_all_keys(found: object, given: object) -> bool:
+    """Whether `found` has every key that has a value in `given`, at any depth."""
+    if isinstance(given, Mapping):
+        return isinstance(found, Mapping) and all(
+            key in found and _has_all_keys(found[key], value) for key, value in given.items() if value
+        )
+    if isinstance(given, list | tuple) and isinstance(found, list):
+        return all(map(_has_all_keys, found, given))
+    return True
+
+
+def _to_problem(case: Case) -> Problem:
+    """Raises `UnsupportedError` if benchdnn cannot express it."""
     writers = {"PoolingForward": _pool, "Reduction": _reduction, "ConvolutionForward": _conv, "Matmul": _matmul}
     writers |= {f"{name}Forward": _rnn for name, _ in CELLS.values()}
     if case.op not in writers or case.in_place:
         raise UnsupportedError("no driver has this kind, or runs it in place")
     driver, options, descriptor, _ = writers[case.op](case)
-    options |= _attributes(case.attributes) | {"skip-impl": ",".join(case.skipped_kernels)}
+    options |= write_attributes(case.attributes) | {"skip-impl": ",".join(case.skipped_kernels)}
     return Problem(driver, {name: value for name, value in options.items() if value}, descriptor)
-
-
-def _tag(tensor: Tensor) -> str:
-    if (tag := tag_of(tensor)) is None:
-        raise UnsupportedError("the driver takes no strides")
-    return tag
-
-
-def _real(value: float) -> str:
-    return repr(float(value)).removesuffix(".0").replace("e+", "e")  # a plus would start the next post-op
-
-
-def _mask(axes: Any) -> int:
-    return sum(1 << axis for axis in ([axes] if isinstance(axes, int) else axes))
-
-
-def _spread(tensor: Tensor) -> int:
-    return _mask(axis for axis, size in enumerate(tensor.dims) if size != 1)
 
 
 def _is_training(case: Case) -> bool:
@@ -83,13 +83,13 @@ def _window(case: Case, kernel: Any) -> list[Axis]:
 def _pool(case: Case) -> Problem:
     src = case.tensors["src"]
     dst = case.tensors.get("dst", src)
-    if dst.layout != "any" and _tag(dst) != _tag(src):
+    if dst.layout != "any" and require_tag(dst) != require_tag(src):
         raise UnsupportedError("the driver leaves dst's layout to the library")
     names = {ours: theirs for theirs, ours in benchdnn_reader.POOLING.items()}
     options = {
         "dir": "BWD_D" if case.backward else "FWD_D" if _is_training(case) else "FWD_I",
         "dt": f"{src.data_type}:{dst.data_type}",
-        "tag": _tag(src),
+        "tag": require_tag(src),
         "alg": names[case.settings["algorithm"].removeprefix("pooling_")],
     }
     window = write_window(_window(case, case.settings["kernel"]))
@@ -98,10 +98,10 @@ def _pool(case: Case) -> Problem:
 
 def _reduction(case: Case) -> Problem:
     src, dst = case.tensors["src"], case.tensors["dst"]
-    options = {"sdt": src.data_type, "ddt": dst.data_type, "stag": _tag(src), "dtag": _tag(dst)}
+    options = {"sdt": src.data_type, "ddt": dst.data_type, "stag": require_tag(src), "dtag": require_tag(dst)}
     options["alg"] = case.settings["algorithm"].removeprefix("reduction_")
     if "norm" in options["alg"] or (case.settings.get("p", 1), case.settings.get("eps", 0)) != (1, 0):
-        options |= {"p": _real(case.settings.get("p", 2)), "eps": _real(case.settings.get("eps", 0))}
+        options |= {"p": write_number(case.settings.get("p", 2)), "eps": write_number(case.settings.get("eps", 0))}
     return Problem("reduction", options, write_dims(src.dims, dst.dims))
 
 
@@ -136,9 +136,9 @@ def _matmul(case: Case) -> Problem:
     src, weights = case.tensors["src"], case.tensors["weights"]
     options = _weighted(case.tensors, None)
     if bias := case.tensors.get("bias"):
-        options |= {"bia-dt": bias.data_type, "bia_mask": str(_spread(bias) | _mask(bias.run_time))}
+        options |= {"bia-dt": bias.data_type, "bia_mask": str(mask_of_dims(bias.dims) | mask_of(bias.run_time))}
     if src.run_time or weights.run_time:
-        options["runtime_dims_masks"] = f"{_mask(src.run_time)}:{_mask(weights.run_time)}"
+        options["runtime_dims_masks"] = f"{mask_of(src.run_time)}:{mask_of(weights.run_time)}"
     return Problem("matmul", options, write_dims(src.dims, weights.dims))
 
 
@@ -158,7 +158,7 @@ def _rnn(case: Case) -> Problem:
         raise UnsupportedError("the driver has no such data types, or no such slope")
     dense = tag_of(src) is not None
     layers = [src, tensors.get("dst_layer", src._replace(layout="abc"))]
-    first, last = (_tag(layer if dense else _without_gaps(layer)) for layer in layers)
+    first, last = (require_tag(layer if dense else _without_gaps(layer)) for layer in layers)
     directions = {ours: theirs for theirs, ours in benchdnn_reader.DIRECTIONS.items()}
     options = {
         "prop": "BWD_DW" if case.backward else "FWD_D" if _is_training(case) else "FWD_I",
@@ -166,7 +166,7 @@ def _rnn(case: Case) -> Problem:
         "alg": cell.upper(),
         "activation": activation.upper(),
         "direction": directions[settings.get("direction", "left2right")],
-        "tag": f"{first}:{_tag(weights)}:{last}",
+        "tag": f"{first}:{require_tag(weights)}:{last}",
         "trivial-strides": str(dense).lower(),
         "flags": "O" if case.backward_settings.get("diff_weights_overwrite") else "",
     }
@@ -183,29 +183,3 @@ def _without_gaps(tensor: Tensor) -> Tensor:
     if isinstance(tensor.layout, str | None):
         raise UnsupportedError("the driver puts gaps into all data tensors or none")
     return tensor._replace(layout=[stride - (stride == max(tensor.layout)) for stride in tensor.layout])
-
-
-def _attributes(attributes: Mapping[str, Any]) -> Options:
-    options = {"attr-post-ops": "+".join(_post_op(**post_op) for post_op in attributes.get("post_ops", ()))}
-    for name in ("scales", "zero_points"):
-        entries = [
-            f"{role.replace('weights', 'wei')}:"
-            + (str(_mask(factor["axes"])) if isinstance(factor, Mapping) else f"common:{_real(factor)}")
-            for role, factor in attributes.get(name, {}).items()
-        ]
-        options[f"attr-{name.replace('_', '-')}"] = "+".join(entries)
-    return options | {"attr-fpmath": attributes.get("fpmath_mode") or ""}
-
-
-def _post_op(kind: str, **fields: Any) -> str:
-    name = re.sub("^(eltwise|binary)_", "", fields.get("algorithm", ""))
-    if kind == "Sum":
-        values = [_real(fields.get("scale", 1)), fields.get("zero_point", 0), fields.get("data_type")]
-        return ":".join(["sum", *(str(value) for value in values if value is not None)])
-    if kind == "Prelu":
-        return f"prelu:{_mask(fields.get('axes', ()))}"
-    if kind == "Binary":
-        src1 = Tensor(*fields["src1"])
-        return f"{name}:{src1.data_type}:{_spread(src1)}:{_tag(src1)}"
-    name = name.replace("_use_dst_for_bwd", "_dst")
-    return f"{name}:{_real(fields.get('alpha', 0))}:{_real(fields.get('beta', 0))}"

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_ffi._common.lazy import cached_property
 
@@ -15,13 +15,15 @@ ACL_POOLING = "AclPooling"  # the `op` of ACL's cases
 CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself, with the first one in the cache
 CELL_NAMES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
 
+Layout: TypeAlias = str | Sequence[int] | None  # a tag, strides, or None for row-major
+
 
 class Tensor(NamedTuple):
     """The arguments of a `MemoryDesc`. The sizes of the axes in `run_time` are withheld until execution."""
 
     dims: Sequence[int]
     data_type: str = "f32"
-    layout: str | Sequence[int] | None = None
+    layout: Layout = None
     run_time: Sequence[int] = ()
 
 

@@ -11,7 +11,7 @@ from dnnl_ffi._common.interrupts import INTERRUPTED
 from dnnl_ffi.cli._outputs import delivering, require_outputs
 from dnnl_ffi.conformance.runner.run import TIMEOUT
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.formats._text import decoded
+from dnnl_ffi.formats.lines import decoded
 from dnnl_ffi.replay import report
 from dnnl_ffi.replay.run import replay
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.formats._text import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
+from dnnl_ffi.formats.lines import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
 
 DRIVERS = ("pool", "reduction", "rnn", "conv", "matmul")
 MOST_PROBLEMS = 250_000

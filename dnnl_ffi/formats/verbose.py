@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._common.tables import html_table
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
-from dnnl_ffi.formats._text import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
+from dnnl_ffi.formats.lines import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
 
 _ROWS_SHOWN = 20
 

@@ -1,4 +1,4 @@
-"""Between benchdnn's syntax and conformance cases, in both directions."""
+"""The conformance cases of a benchdnn batch file or command line."""
 
 from __future__ import annotations
 
@@ -8,15 +8,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dnnl_ffi._cases.benchdnn_reader import to_case
-from dnnl_ffi._cases.benchdnn_writer import benchdnn_line
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi._cases.read_tensors import CELLS, UnsupportedError
+from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
 from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command
-from dnnl_ffi.replay._room import require_room_to_judge
-
-command = benchdnn_line
+from dnnl_ffi.replay.memory_limit import require_room_to_judge
 
 
 class Skipped(NamedTuple):

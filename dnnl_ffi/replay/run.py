@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
 
+from dnnl_ffi._cases.benchdnn_writer import benchdnn_line
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._common import interrupts
 from dnnl_ffi._common.progress import showing_progress
 from dnnl_ffi._core.queries import is_reference
@@ -20,10 +21,9 @@ from dnnl_ffi.conformance.runner.pool import Pool
 from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.verbose import VerboseRecord, scan
-from dnnl_ffi.replay import benchdnn
-from dnnl_ffi.replay._measure import measure
-from dnnl_ffi.replay._room import require_room_to_judge
-from dnnl_ffi.replay._workload import Group, Workload
+from dnnl_ffi.replay.measure import measure
+from dnnl_ffi.replay.memory_limit import require_room_to_judge
+from dnnl_ffi.replay.workload import Group, Workload
 
 Json: TypeAlias = dict[str, Any]
 
@@ -90,7 +90,7 @@ def _problem(group: Group) -> Json:
         "first_ms": first.time_ms,
         "warm_ms": group.warm_ms / (group.count - 1) if group.count > 1 else None,
         "reference_ms": group.reference_ms,
-        "benchdnn": group.case and benchdnn.command(group.case),
+        "benchdnn": group.case and benchdnn_line(group.case),
         "status": "skipped",
         "reason": group.reason or "the run was interrupted",
         "runs": [],

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
 from dnnl_ffi.formats import benchdnn
-from dnnl_ffi.formats._text import LONGEST_LINE
 from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, read_sizes, read_window, write_window
+from dnnl_ffi.formats.lines import LONGEST_LINE
 
 
 def expanded(line):

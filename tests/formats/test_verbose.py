@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.formats._text import LONGEST_LINE
+from dnnl_ffi.formats.lines import LONGEST_LINE
 from dnnl_ffi.formats.verbose import VerboseRecord
 
 TENSORS = "src_f32::blocked:abcd:f0 dst_f32::blocked:acdb:f0"

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 
 import pytest
@@ -6,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
+from dnnl_ffi._cases.benchdnn_writer import benchdnn_line
 from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi.cli import main
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import Draw
 from dnnl_ffi.replay import benchdnn
-from dnnl_ffi.replay._measure import describe
+from dnnl_ffi.replay.measure import describe
 
 LINES = [
     "--pool --dir=FWD_I,BWD_D --alg=avg_np,max --tag=axb,aBx8b --dt=f32 mb1ic9_id5kd2sd2dd1_n'a:b'",
@@ -98,7 +100,7 @@ def test_the_printed_line_gives_the_case_back(line):
     cases, skipped = benchdnn.from_command(line)
     assert cases
     assert not skipped
-    assert [one(benchdnn.command(case)).id for case in cases] == [case.id for case in cases]
+    assert [one(benchdnn_line(case)).id for case in cases] == [case.id for case in cases]
 
 
 @pytest.mark.parametrize("kind", ["pooling", "reduction", "convolution", "matmul", "vanilla_lstm", "lbr_gru"])
@@ -111,7 +113,7 @@ def test_the_printed_line_of_a_suite_case_has_its_sizes_and_types(kind):
     for seed in range(25):
         case = FAMILIES[kind].draw(Draw(f"{kind}{seed}"))
         with contextlib.suppress(dnnl.Error):
-            if line := benchdnn.command(case):
+            if line := benchdnn_line(case):
                 ours, theirs = arguments(case), arguments(one(line))  # benchdnn adds a cell's optional states
                 assert ours.items() - theirs.items() <= {("workspace", ours.get("workspace"))}, line
                 compared += 1
@@ -119,7 +121,24 @@ def test_the_printed_line_of_a_suite_case_has_its_sizes_and_types(kind):
 
 
 def test_kinds_without_a_driver_have_no_line():
-    assert benchdnn.command(FAMILIES["softmax"].draw(Draw("softmax"))) is None
+    assert benchdnn_line(FAMILIES["softmax"].draw(Draw("softmax"))) is None
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"dropout": 0.5},
+        {"rnn_data_qparams": [64, 64]},
+        {"post_ops": [{"kind": "Depthwise", "algorithm": "relu"}]},
+        {"post_ops": [{"kind": "Sum"}, {"kind": "Eltwise", "algorithm": "relu", "gamma": 2}]},
+        {"scales": {"weights": {"values": [1] * 5, "axes": [1], "groups": [2, 1]}}},
+    ],
+    ids=str,
+)
+def test_there_is_no_line_if_it_would_leave_out_an_attribute(attributes):
+    case = one("--matmul 3x4:4x5")
+    assert benchdnn_line(dataclasses.replace(case, attributes={"fpmath_mode": "strict", "post_ops": []}))
+    assert benchdnn_line(dataclasses.replace(case, attributes=attributes)) is None
 
 
 @given(st.randoms(use_true_random=True))
@@ -131,7 +150,7 @@ def test_a_mutated_line_gives_cases_or_our_error(random):
         with contextlib.suppress(dnnl.ArgumentError):
             cases, skipped = benchdnn.from_command(line[:at] + insert + line[at + random.randrange(6) :])
             assert cases or skipped
-            assert all((benchdnn.command(case) or "benchdnn").startswith("benchdnn") for case in cases)
+            assert all((benchdnn_line(case) or "benchdnn").startswith("benchdnn") for case in cases)
 
 
 def test_conform_runs_every_driver(build, tmp_path):

@@ -14,7 +14,7 @@ import pytest
 import dnnl_ffi as dnnl
 from dnnl_ffi.cli import main
 from dnnl_ffi.formats.verbose import scan
-from dnnl_ffi.replay._workload import Workload
+from dnnl_ffi.replay.workload import Workload
 
 PROGRAM = """
 import sys
@@ -130,7 +130,7 @@ def test_top_leaves_the_others_listed(replay):
 def test_problems_too_large_are_refused(replay, monkeypatch):
     (huge,) = replay(relu("1000000x1000000"))["problems"]
     assert "2**31" in huge["reason"]
-    monkeypatch.setattr("dnnl_ffi.replay._room._memory", lambda: 1000)
+    monkeypatch.setattr("dnnl_ffi.replay.memory_limit._memory", lambda: 1000)
     (run,) = replay(relu(), "--check", status=1)["problems"][0]["runs"]  # nothing was checked
     assert "too large to check" in run["check"]["reason"]
 

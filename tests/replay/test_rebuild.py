@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
+from dnnl_ffi._cases.benchdnn_writer import benchdnn_line
 from dnnl_ffi._cases.case import Tensor
-from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import Draw
-from dnnl_ffi.replay import benchdnn
-from dnnl_ffi.replay._measure import bind, describe
-from dnnl_ffi.replay._rebuild import rebuild
+from dnnl_ffi.replay.measure import bind, describe
+from dnnl_ffi.replay.rebuild import rebuild
 
 DRAWS = 8
 # What a log does not say, and what the object level cannot ask of 2.x.
@@ -141,7 +141,7 @@ def test_what_cannot_be_rebuilt_says_why(fields, reason):
 
 
 def test_a_problem_is_measured_before_it_is_allocated(monkeypatch):
-    monkeypatch.setattr("dnnl_ffi.replay._room._memory", lambda: 2**30)
+    monkeypatch.setattr("dnnl_ffi.replay.memory_limit._memory", lambda: 2**30)
     case = rebuild(record(f"cpu,reorder,jit:uni,undef,{PLAIN},,,1000x1000x1000"))
     with pytest.raises(UnsupportedError, match=r"too large to replay: that needs about 7\.5 GiB"):
         bind(case, describe(case, dnnl.load()))
@@ -167,4 +167,4 @@ def test_a_mutated_line_gives_a_case_or_a_reason(real_lines, random):
             with contextlib.suppress(UnsupportedError):
                 case = rebuild(found)
                 assert case.id
-                assert (benchdnn.command(case) or "benchdnn").startswith("benchdnn")
+                assert (benchdnn_line(case) or "benchdnn").startswith("benchdnn")

@@ -12,7 +12,7 @@ import numpy as np
 
 from dnnl_ffi._cases import build
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory import Memory
@@ -21,7 +21,7 @@ from dnnl_ffi._core.primitive import Primitive, in_layout
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi.conformance.records import Job
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
-from dnnl_ffi.replay._room import require_room
+from dnnl_ffi.replay.memory_limit import require_room
 
 _SECONDS, _MOST_RUNS = 0.05, 200
 _FEWEST_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0

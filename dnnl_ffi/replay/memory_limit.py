@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._core.arrays import MOST_BYTES
 
 # The reference holds each tensor in float64, several times over.

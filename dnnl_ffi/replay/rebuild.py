@@ -7,16 +7,17 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from dnnl_ffi._cases import read_tensors
+from dnnl_ffi._cases import shapes
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi._cases.read_attributes import algorithm, eltwise, integer, number
-from dnnl_ffi._cases.read_tensors import CELLS, UnsupportedError
+from dnnl_ffi._cases.masks import axes_of, masked
+from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.values import UnsupportedError, algorithm, data_type, eltwise, integer, number
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._generated.enums import RnnDirection
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_sizes, read_window
 from dnnl_ffi.formats.verbose import VerboseRecord
-from dnnl_ffi.replay._line import Descriptor, Line
+from dnnl_ffi.replay.log_fields import Descriptor, Line
 
 _FLAGS = {
     "G": ["use_global_stats"],
@@ -93,7 +94,7 @@ def _weighted(line: Line, dims: dict[str, Dims], settings: dict[str, Any], src: 
     tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items() if descriptor}
     if not line.is_backward:
         return _case(line, _family(line), tensors, settings)
-    hint, diffs = read_tensors.weighted_passes(tensors, of_weights=line.prop_kind == "backward_weights")
+    hint, diffs = shapes.weighted_passes(tensors, of_weights=line.prop_kind == "backward_weights")
     return _case(line, _family(line), hint, settings, **diffs)
 
 
@@ -106,9 +107,9 @@ def _convolution(line: Line) -> Case:
         right = [_right_padding(axis) for axis in axes]
     settings = {
         "algorithm": algorithm(line.setting("alg"), line.primitive),
-        **read_tensors.window_settings(axes, right),
+        **shapes.window_settings(axes, right),
     }
-    return _weighted(line, read_tensors.convolution_dims(sizes, axes), settings, src)
+    return _weighted(line, shapes.convolution_dims(sizes, axes), settings, src)
 
 
 def _inner_product(line: Line) -> Case:
@@ -125,15 +126,15 @@ def _matmul(line: Line) -> Case:
         sizes = read_sizes(line.problem, "m n k", "b")
         batch = (sizes["b"],) if "b" in sizes else ()
         src, weights = (*batch, sizes["m"], sizes["k"]), (*batch, sizes["k"], sizes["n"])
-    dst = read_tensors.product_dims(src, weights)
+    dst = shapes.product_dims(src, weights)
     tensors = {"src": line.take("src").tensor(src), "weights": line.take("wei").tensor(weights)}
     tensors["dst"] = line.take("dst").tensor(dst)
     if bias := line.optional("bia"):
         if bias.mask is None:
             raise UnsupportedError("the line does not give the dims of its bias")
-        tensors["bias"] = bias.tensor(read_tensors.masked(dst, int(bias.mask)))
+        tensors["bias"] = bias.tensor(masked(dst, int(bias.mask)))
     masks = [integer(mask) for mask in line.setting("runtime_dims_masks", "0").split(":")]
-    return Case("Matmul", read_tensors.sized_at_run_time(tensors, masks, int(bias.mask or 0) if bias else 0))
+    return Case("Matmul", shapes.sized_at_run_time(tensors, masks, int(bias.mask or 0) if bias else 0))
 
 
 def _sampled(line: Line, src: Descriptor, dims: dict[str, Dims], settings: dict[str, Any]) -> Case:
@@ -153,15 +154,15 @@ def _pooling(line: Line) -> Case:
     line.optional("ws")  # the library derives it
     settings = {
         "kernel": [axis.kernel for axis in axes],
-        **read_tensors.window_settings(axes, map(_right_padding, axes)),
+        **shapes.window_settings(axes, map(_right_padding, axes)),
     }
-    return _sampled(line, src, read_tensors.pooling_dims(sizes, axes), settings)
+    return _sampled(line, src, shapes.pooling_dims(sizes, axes), settings)
 
 
 def _resampling(line: Line) -> Case:
     if not line.problem.startswith("mb"):  # up to 2.2
-        shapes = read_dims(line.problem.replace(" ", ":"))
-        return _sampled(line, line.take("src"), {"src": shapes[0], "dst": shapes[-1]}, {})
+        both = read_dims(line.problem.replace(" ", ":"))
+        return _sampled(line, line.take("src"), {"src": both[0], "dst": both[-1]}, {})
     sizes = read_sizes(line.problem, "mb ic iw ow", "id od ih oh")
     dims = {
         role: (sizes["mb"], sizes["ic"], *(sizes[side + axis] for axis in "dhw" if side + axis in sizes))
@@ -210,7 +211,7 @@ def _lrn(line: Line) -> Case:
 def _normalization(line: Line) -> Case:
     letters = line.setting("flags")
     if letters.isdigit():  # 1.0 prints the bits
-        letters = "".join("GSR?"[bit] for bit in read_tensors.axes_of(min(integer(letters), 8), 4))
+        letters = "".join("GSR?"[bit] for bit in axes_of(min(integer(letters), 8), 4))
     if not set(letters) <= _FLAGS.keys():
         raise UnsupportedError(f"its flags {brief(letters)} are not all known")
     settings: dict[str, Any] = {"flags": [flag for letter in letters for flag in _FLAGS[letter]]}
@@ -220,7 +221,7 @@ def _normalization(line: Line) -> Case:
     dims, statistics = line.shape(), line.optional("stats")
     for name in ("scale", "shift", "diff_scale", "diff_shift"):
         if (factor := line.optional(name)) and factor.data_type != "f32":
-            settings["scale_shift_data_type"] = read_tensors.data_type(factor.data_type)
+            settings["scale_shift_data_type"] = data_type(factor.data_type)
     case = _same_shape(line, dims, settings)
     if statistics:
         case = dataclasses.replace(case, tensors={**case.tensors, "stat": statistics.tensor(dims[:-1])})
@@ -237,23 +238,23 @@ def _prelu(line: Line) -> Case:
     return _case(line, "Prelu", tensors, {}, diff_src=diff, diff_dst=diff, diff_weights=diff_weights)
 
 
-def _sources(line: Line, shapes: list[Dims], dst: Dims) -> dict[str, Tensor]:
-    tensors = {f"src{index}": line.take("src").tensor(dims) for index, dims in enumerate(shapes)}
+def _sources(line: Line, src_dims: list[Dims], dst: Dims) -> dict[str, Tensor]:
+    tensors = {f"src{index}": line.take("src").tensor(dims) for index, dims in enumerate(src_dims)}
     return tensors | {"dst": line.take("dst").tensor(dst)}
 
 
 def _binary(line: Line) -> Case:
-    shapes = line.shapes(2, 3)
-    tensors = _sources(line, shapes, read_tensors.broadcast(*shapes[:2]))
+    src_dims = line.shapes(2, 3)
+    tensors = _sources(line, src_dims, shapes.broadcast(*src_dims[:2]))
     return Case("Binary", tensors, {"algorithm": algorithm(line.setting("alg"), "binary")})
 
 
 def _concat(line: Line) -> Case:
-    shapes, axis = line.shapes(), integer(line.setting("axis"))
-    if not all(0 <= axis < len(dims) for dims in shapes):
+    src_dims, axis = line.shapes(), integer(line.setting("axis"))
+    if not all(0 <= axis < len(dims) for dims in src_dims):
         raise UnsupportedError(f"its tensors have no axis {axis}")
-    dst = (*shapes[0][:axis], sum(dims[axis] for dims in shapes), *shapes[0][axis + 1 :])
-    return Case("Concat", _sources(line, shapes, dst), {"axis": axis})
+    dst = (*src_dims[0][:axis], sum(dims[axis] for dims in src_dims), *src_dims[0][axis + 1 :])
+    return Case("Concat", _sources(line, src_dims, dst), {"axis": axis})
 
 
 def _sum(line: Line) -> Case:
@@ -284,7 +285,7 @@ def _rnn(line: Line) -> Case:
     sizes = {"dhc": sizes.get("dic", 0), "dic": sizes.get("dhc", 0)} | sizes  # 1.x has only one of them
     direction, activation = line.setting("direction").removeprefix("unidirectional_"), line.setting("activation")
     settings = {"direction": direction} | ({"activation": activation} if cell == "vanilla_rnn" else {})
-    dims, flags = read_tensors.recurrent_dims(sizes, cell, direction), line.setting("flags", "")
+    dims, flags = shapes.recurrent_dims(sizes, cell, direction), line.setting("flags", "")
     found = {role: item for role, names in _CELL_TENSORS.items() if (item := line.optional(*names))}
     tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items()}
     if flags not in ("", "O") or direction not in RnnDirection.__members__:

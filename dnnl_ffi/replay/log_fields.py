@@ -6,10 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dnnl_ffi._cases import read_attributes, read_tensors
-from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi._cases.read_attributes import integer, number
-from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._cases import attribute_syntax, layouts, values
+from dnnl_ffi._cases.case import Case, Layout, Tensor
+from dnnl_ffi._cases.values import UnsupportedError, integer, number
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._generated.v3_facts import SINCE
 from dnnl_ffi.formats.descriptors import Dims, read_dims, read_sizes
@@ -21,6 +20,12 @@ _DESCRIPTOR = re.compile(
     r":(?P<properties>[apo0]*):(?P<kind>\w+):(?P<tag>[\w*]*)(?::(?P<strides>[0-9x*]*))?"
     r"(?::f(?P<flags>[0-9]+)(?::[a-z0-9.:]*)?)?:*(?:_mask(?P<mask>[0-9]{1,4}))?"
 )
+# By each name that it has in logs: benchdnn's option in newer ones, and its own name in older ones.
+_ATTRIBUTES = {
+    spelling: name
+    for name, option in attribute_syntax.OPTIONS.items()
+    for spelling in (name, option.removeprefix("attr-").replace("-", "_"))
+}
 
 
 class Descriptor(NamedTuple):
@@ -37,7 +42,7 @@ class Descriptor(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return len(read_tensors.outer_letters(self.tag))
+        return len(layouts.outer_letters(self.tag))
 
     def tensor(self, dims: Sequence[int]) -> Tensor:
         """What the program asked for: `any` if it left the choice to the library."""
@@ -48,7 +53,7 @@ class Descriptor(NamedTuple):
         return self.open(dims) if chosen or unnamed else self.exact(dims)
 
     def open(self, dims: Sequence[int]) -> Tensor:
-        return Tensor(tuple(dims), read_tensors.data_type(self.data_type), "any")
+        return Tensor(tuple(dims), values.data_type(self.data_type), "any")
 
     def exact(self, dims: Sequence[int]) -> Tensor:
         """The layout that it had in the end."""
@@ -58,7 +63,7 @@ class Descriptor(NamedTuple):
         hidden = "0" in self.properties and self.strides is None
         if hidden or (self.strides and not is_plain) or "o" in self.properties or ("p" in self.properties and is_plain):
             raise UnsupportedError(f"{self.name} is part of a larger tensor, whose layout the log does not give")
-        layout = read_tensors.layout(self.tag, dims)
+        layout = layouts.from_tag(self.tag, dims)
         return self.open(dims)._replace(layout=read_dims(self.strides)[0] if self.strides else layout)
 
     @property
@@ -135,21 +140,17 @@ def _in_current_syntax(text: str) -> str:
 def _attribute(name: str, text: str, case: Case) -> dict[str, Any]:
     if name in ("scratchpad", "scratchpad_mode"):  # who owns the scratchpad changes no kernel
         return {}
-    if name in ("fpmath", "fpmath_mode"):
-        return read_attributes.fpmath_mode(text)
-    if name == "post_ops":
-        return {name: read_attributes.post_ops(text, case, _post_op_layout)}
     if name == "scales" and case.op == "Binary" and text.startswith("src:"):
         if text.count("src:") != 2:
             raise UnsupportedError("the line does not say which source is scaled")
         text = text.replace("src:", "src0:", 1).replace("src:", "src1:")
-    if name in ("scales", "zero_points"):
-        return {name: read_attributes.factors(name, text, case)}
     if name == "oscale" and ("weights" in case.tensors or case.op == "Reorder"):
-        return {"scales": read_attributes.factors("scales", _output_scale(text, case), case)}
+        name, text = "scales", _output_scale(text, case)
     if name == "rnn_data_qparams" and "weights_layer" in case.tensors:
-        return read_attributes.recurrent_quantization(case.tensors, [number(value) for value in text.split(":")])
-    raise UnsupportedError(f"the attribute {brief(name)} is not supported")
+        return attribute_syntax.recurrent_quantization(case.tensors, [number(value) for value in text.split(":")])
+    if name not in _ATTRIBUTES:
+        raise UnsupportedError(f"the attribute {brief(name)} is not supported")
+    return attribute_syntax.read_attribute(_ATTRIBUTES[name], text, case, _post_op_layout)
 
 
 def _output_scale(text: str, case: Case) -> str:
@@ -157,10 +158,10 @@ def _output_scale(text: str, case: Case) -> str:
     mask = integer(text.partition(":")[0])
     if case.op == "Reorder":
         return f"src:{text}"
-    if mask not in (0, read_attributes.channel_mask(case) if case.op == "Matmul" else 2):
+    if mask not in (0, attribute_syntax.channel_mask(case) if case.op == "Matmul" else 2):
         raise UnsupportedError("output scales are supported only for the whole tensor, or for each channel")
     return "wei:per_oc" if mask else f"wei:{text}"
 
 
-def _post_op_layout(tag: str, dims: Sequence[int]) -> str | Dims | None:
-    return read_tensors.layout(tag, dims) if tag not in ("", "any") else tag or None
+def _post_op_layout(tag: str, dims: Sequence[int]) -> Layout:
+    return layouts.from_tag(tag, dims) if tag not in ("", "any") else tag or None

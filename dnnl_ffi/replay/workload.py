@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi._cases.read_tensors import UnsupportedError
+from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._core.queries import is_reference
 from dnnl_ffi.formats.verbose import Remark, UnreadableLine, VerboseRecord
-from dnnl_ffi.replay._rebuild import rebuild
+from dnnl_ffi.replay.rebuild import rebuild
 
 _LINES_KEPT = 100  # for each reason why lines are unreadable
 _HEADER = {
