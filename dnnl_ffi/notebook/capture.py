@@ -36,8 +36,8 @@ def capture_verbose(*, library: Library | None = None) -> Iterator[VerboseLog]:
     """Record every primitive that `library` executes in a `with` block, on any thread.
 
     The log is a list of records, as from `parse_verbose`, and is filled when the block ends. Anything else that C
-    code prints is held back until then. If the library was already logging, it goes on doing so; if not, its level is set back
-    to 0. Captures may nest, but only one thread at a time may open them. This needs glibc.
+    code prints is held back until then. If the library was already logging, it goes on doing so; if not, its level is
+    set back to 0. Captures may nest, but only one thread at a time may open them. This needs glibc.
 
     >>> x = np.ones((2, 3), np.float32)
     >>> relu = dnnl.Primitive(dnnl.ops.EltwiseForward(algorithm="relu", src=x))
