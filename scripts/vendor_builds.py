@@ -8,18 +8,15 @@ Each build becomes an install prefix that `dnnl_ffi.load` takes. Nothing is inst
 
 from __future__ import annotations
 
-import os
 import platform
 import shutil
 import subprocess
 import sys
-import tempfile
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
-_USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-CACHE = Path(os.environ.get("DNNL_FFI_CACHE") or _USER_CACHE / "dnnl-ffi")
+from dnnl_ffi._native.cache import fill_once
+from dnnl_ffi._native.locate import cache_folder, fetched_builds_folder, version_in_name
 
 # Every minor version whose headers are packaged as a wheel, oldest first.
 HEADERS = {
@@ -38,11 +35,14 @@ HEADERS = {
     (3, 13): "onednn-devel==2026.1.0",
 }
 WHEELS = {"2.4": "2021.4.0", "2.6.0": "2022.2.1", "3.2": "2023.2.0"}
-BUILDS = ("2.4", "2.6.0", "2.6.3", "3.2", "3.13")
+FROM_CONDA = "3.13"
+BUILDS = ("2.4", "2.6.0", "2.6.3", "3.2", FROM_CONDA)
 
 
 def prefix(name: str) -> Path:
-    return CACHE / "onednn" / name
+    """Where the build is, or will be. `dnnl-ffi fetch` names a folder by the whole version and the architecture."""
+    fetched = fetched_builds_folder().glob(f"{name}.*-{platform.machine()}") if name == FROM_CONDA else ()
+    return max(fetched, key=version_in_name, default=fetched_builds_folder() / name)
 
 
 def why_unavailable(name: str) -> str | None:
@@ -51,31 +51,24 @@ def why_unavailable(name: str) -> str | None:
         return f"oneDNN {name} is fetched for Linux x86-64 only"
     if name == "2.6.3" and "bookworm" not in _os_release():
         return "oneDNN 2.6.3 comes from Debian 12, and this is another system"
-    if name == "3.13" and not _conda():
-        return "oneDNN 3.13 comes from conda-forge: install micromamba, mamba or conda"
     return None
 
 
 def fetch_headers(version: tuple[int, int]) -> Path:
     """The include folder of that minor version."""
-    folder = CACHE / "onednn-headers" / "{}.{}".format(*version)
-    return _fill_once(folder, lambda work: _unpack_wheels(work, HEADERS[version])) / "include"
+    folder = cache_folder() / "onednn-headers" / "{}.{}".format(*version)
+    return fill_once(folder, lambda work: _unpack_wheels(work, HEADERS[version])) / "include"
 
 
 def fetch_build(name: str) -> Path:
     if name in WHEELS:
         packages = [f"{package}=={WHEELS[name]}" for package in ("onednn-cpu-gomp", "onednn-devel-cpu-gomp")]
-        return _fill_once(prefix(name), lambda work: _unpack_wheels(work, *packages))
-    return _fill_once(prefix(name), _unpack_debian if name == "2.6.3" else _create_conda)
+        return fill_once(prefix(name), lambda work: _unpack_wheels(work, *packages))
+    if name != FROM_CONDA:
+        return fill_once(prefix(name), _unpack_debian)
+    from dnnl_ffi._native.fetch import fetch  # only this build needs py-rattler
 
-
-def _fill_once(folder: Path, fill: Callable[[Path], Path]) -> Path:
-    """Fill beside `folder`, then rename, so that an interrupted fetch leaves nothing that looks whole."""
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as work:
-            fill(Path(work)).rename(folder)
-    return folder
+    return prefix(name) if prefix(name).exists() else fetch(name)
 
 
 def _unpack_wheels(work: Path, *requirements: str) -> Path:
@@ -99,16 +92,6 @@ def _unpack_debian(work: Path) -> Path:
     for package in work.glob("*.deb"):
         _run("dpkg", "-x", str(package), "root", cwd=work)
     return work / "root" / "usr"
-
-
-def _create_conda(work: Path) -> Path:
-    channel = ["--override-channels", "--channel=conda-forge"]
-    _run(str(_conda()), "create", "--yes", f"--prefix={work / 'env'}", *channel, "onednn=3.13.*=omp*", cwd=work)
-    return work / "env"
-
-
-def _conda() -> str | None:
-    return shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
 
 
 def _os_release() -> str:

@@ -131,10 +131,6 @@ def library_or_default(library: object) -> Library:
     return library
 
 
-def is_supported(version: tuple[int, ...]) -> bool:
-    return (2, 4) <= version < (4,)
-
-
 def require_same(name: str, theirs: Library, ours: Library) -> None:
     if theirs is not ours:
         raise ArgumentError(f"{name} belongs to {theirs!r}, not to {ours!r}: make every object with the same library=")
@@ -186,7 +182,7 @@ def _identify(path: Path, build: Build) -> tuple[Version, str]:
         raise LoadError(f"{path} is not oneDNN: it has no dnnl_version. Name a libdnnl file, or its install prefix")
     found = ffi.cast("const dnnl_version_t *(*)(void)", address)()
     version = Version(found.major, found.minor, found.patch)
-    if not is_supported(version):
+    if not locate.is_supported(version):
         raise LoadError(f"{path} is oneDNN {version}, which is not supported: use a version from 2.4 to 3.x")
     if ffi.integer_const("DNNL_RUNTIME_SYCL") in (found.cpu_runtime, found.gpu_runtime):
         raise LoadError(f"cannot use {path}: {loader.SYCL}")

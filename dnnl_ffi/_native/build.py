@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,8 @@ class Build(NamedTuple):
 
 
 def open_build(path: Path) -> Build:
+    if os.fsencode(path).decode(errors="replace") != str(path):  # cffi opens no library at such a path
+        raise LoadError(f"cannot load {str(path)!r}, because its path is not UTF-8: rename it")
     with contextlib.closing(Elf.open(path)) as elf:
         if not elf.segments or elf.links("dnnl_primitive_execute"):
             return Build(loader.open_shared_object(elf))

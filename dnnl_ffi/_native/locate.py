@@ -19,6 +19,7 @@ from dnnl_ffi.errors import LoadError
 
 VARIABLE = "DNNL_FFI_LIBRARY"
 TORCH = "torch"
+CHANNEL = "conda-forge"
 NAMES = 'a library file, an install prefix, a version such as "3.13", or "torch"'
 HOW_TO_GET_A_NEWER_BUILD = (
     'For a current oneDNN, run `dnnl-ffi fetch 3.13` and use dnnl_ffi.load("3.13"), '
@@ -32,6 +33,10 @@ _TORCH_FILE = "lib/libtorch_cpu.so"
 def parse_version(text: str) -> tuple[int, ...] | None:
     """The numbers of a whole or partial version, such as "3.13", or None for any other text."""
     return tuple(map(int, text.split("."))) if re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,2}", text) else None
+
+
+def is_supported(version: tuple[int, ...]) -> bool:
+    return (2, 4) <= version < (4,)
 
 
 def cache_folder() -> Path:
@@ -92,7 +97,8 @@ def default_library() -> Path:
     )
     state = "is installed" if torch_library() else "can be installed with pip"
     raise LoadError(
-        f'{message}\nPyTorch {state}, and has a oneDNN inside it: use dnnl_ffi.load("torch"), --library torch, '
+        f"{message}\nA build from `dnnl-ffi fetch VERSION` is not the default until you set {VARIABLE}=VERSION.\n"
+        f'PyTorch {state}, and has a oneDNN inside it: use dnnl_ffi.load("torch"), --library torch, '
         f"or {VARIABLE}=torch."
     )
 

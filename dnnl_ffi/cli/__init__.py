@@ -1,7 +1,7 @@
 """The `dnnl-ffi` command.
 
 Each subcommand is a module here with `add_arguments(parser)` and `run(options) -> int`. Only the chosen one is
-imported, and it may open a library before NumPy is.
+imported, which keeps start-up short.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from dnnl_ffi._common.interrupts import INTERRUPTED
 
 _COMMANDS = {
     "info": "show which oneDNN build is used, and what it runs on",
+    "builds": "list the oneDNN builds that can be loaded here",
+    "fetch": "download a oneDNN build from conda-forge into the cache",
     "conform": "test vendor builds against independent references",
     "report": "merge conformance results, and compare two runs",
     "replay": "time and check the problems in a oneDNN verbose log",
