@@ -45,7 +45,7 @@ class Eltwise(Checked):
     alpha: float = 0.0
     beta: float = 0.0
 
-    def _append(self, binding: Binding) -> None:
+    def _append(self, binding: Binding, dst: MemoryDesc) -> None:
         binding.abi.append_eltwise(binding.chain, self.algorithm, self.alpha, self.beta)
 
     @classmethod
@@ -65,8 +65,8 @@ class Sum(Checked):
     zero_point: int = 0
     data_type: DataType | str | None = None
 
-    def _append(self, binding: Binding) -> None:
-        abi, dst = binding.abi, binding.problem.dst
+    def _append(self, binding: Binding, dst: MemoryDesc) -> None:
+        abi = binding.abi
         data_type = abi.number("dnnl_data_type_t", self.data_type or "undef")
         if data_type and abi.c.dnnl_data_type_size(data_type) != abi.c.dnnl_data_type_size(dst._data_type_number):
             raise ArgumentError(f"a Sum post-op's data_type must be as wide as dst's, {dst.data_type}")
@@ -96,8 +96,9 @@ class Binary(Checked):
         if self.algorithm == "binary_select":
             raise ArgumentError("algorithm select needs a second tensor, and a post-op has one: use ops.Binary")
 
-    def _append(self, binding: Binding) -> None:
-        abi, dst, src1 = binding.abi, _sized_dst(binding), as_instance("src1", self.src1, MemoryDesc)
+    def _append(self, binding: Binding, dst: MemoryDesc) -> None:
+        _require_sizes(dst)
+        abi, src1 = binding.abi, as_instance("src1", self.src1, MemoryDesc)
         require_same("a Binary post-op's src1", src1.library, dst.library)
         require_broadcastable("a Binary post-op's src1", src1.dims, dst.dims)
         algorithm = abi.number("dnnl_alg_kind_t", self.algorithm)
@@ -124,8 +125,9 @@ class Prelu(Checked):
 
     axes: Ints = ()
 
-    def _append(self, binding: Binding) -> None:
-        mask = binding.mask("a Prelu post-op", self.axes, _sized_dst(binding))
+    def _append(self, binding: Binding, dst: MemoryDesc) -> None:
+        _require_sizes(dst)
+        mask = binding.mask("a Prelu post-op", as_ints("axes", self.axes), dst)
         binding.abi.append_prelu(binding.chain, mask, binding.problem.family)
 
     @classmethod
@@ -142,8 +144,6 @@ PostOp: TypeAlias = Eltwise | Sum | Binary | Prelu
 ReadsTensor: TypeAlias = Binary | Prelu
 
 
-def _sized_dst(binding: Binding) -> MemoryDesc:
-    dst: MemoryDesc = binding.problem.dst
+def _require_sizes(dst: MemoryDesc) -> None:
     if None in dst.dims:
         raise UnimplementedError("Binary and Prelu post-ops need every size of dst: leave none to run time")
-    return dst

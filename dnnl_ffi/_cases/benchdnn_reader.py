@@ -12,7 +12,7 @@ from dnnl_ffi._cases import attribute_syntax, shapes
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._cases.layouts import dense_strides, from_benchdnn_tag, tag_of
 from dnnl_ffi._cases.masks import masked
-from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.operations import CELLS, backward_of
 from dnnl_ffi._cases.values import UnsupportedError, algorithm, data_type, integer, number
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi.errors import ArgumentError
@@ -30,6 +30,7 @@ DIRECTIONS = {
     "sum": "bidirectional_sum",
 }
 SCALINGS = {"weights_layer": "scaling", "weights_projection": "scaling-proj"}
+DEFAULT_CELL = "vanilla_rnn"
 RELU_SLOPE = 0.9  # of a vanilla RNN; benchdnn has no option for it
 _FLOAT_CELLS = ("f32", "bf16", "f16", "bf16f32", "f16f32")
 _INT8_CELLS = [
@@ -230,7 +231,7 @@ def _rnn(options: _Options, descriptor: str) -> Case:
     sizes = options.override({"l": 1, "t": 1} | _named_sizes(descriptor, "sic", "l t slc dhc dic"), "l", "t", "mb")
     for name, default in [("slc", "sic"), ("dhc", "sic"), ("dic", "dhc")]:
         sizes[name] = sizes.get(name) or sizes[default]
-    cell, direction = options.choice("alg", *CELLS), DIRECTIONS[options.choice("direction", *DIRECTIONS)]
+    cell, direction = options.choice("alg", DEFAULT_CELL, *CELLS), DIRECTIONS[options.choice("direction", *DIRECTIONS)]
     extras = [name for name in ("peephole", "projection") if options.flag(f"with-{name}")]
     dense = options.flag("trivial-strides", default=True)
     tags = options.take("tag", "any" if dense else "abx:any:abx").split(":")  # gaps go into tnc, as before --tag
@@ -266,8 +267,8 @@ def _rnn(options: _Options, descriptor: str) -> Case:
             tensors, [64, 64 if "u8" in configuration else 0], per_channel
         )
     overwrite = options.choice("flags", "", "o")
-    case = Case(f"{CELLS[cell][0]}Forward", tensors, settings, attributes)
-    return _backward_cell(case, bool(overwrite)) if prop == "bwd_dw" else case
+    case = Case(CELLS[cell].__name__, tensors, settings, attributes)
+    return _backward_cell(case, cell, bool(overwrite)) if prop == "bwd_dw" else case
 
 
 def _invalid_cell(cell: str, sizes: dict[str, int], direction: str, extras: list[str], open_but_strided: bool) -> str:
@@ -296,14 +297,14 @@ def _with_gaps(tensor: Tensor) -> Tensor:
     return tensor._replace(layout=tuple(strides))
 
 
-def _backward_cell(forward: Case, overwrite: bool) -> Case:
+def _backward_cell(forward: Case, cell: str, overwrite: bool) -> Case:
     """A layout that is asked of the weights goes to the backward pass; the forward chooses its own."""
     weights = {role: forward.tensors[role] for role in ("weights_layer", "weights_iter")}
     given = {role: tensor for role, tensor in weights.items() if tensor.layout != "any"}
     return dataclasses.replace(
         forward,
         tensors={**forward.tensors, **{role: tensor._replace(layout="any") for role, tensor in weights.items()}},
-        backward=forward.op.replace("Forward", "Backward"),
+        backward=backward_of(CELLS[cell]),
         backward_tensors={f"diff_{role}": tensor._replace(data_type="f32") for role, tensor in given.items()},
         backward_settings={"diff_weights_overwrite": True} if overwrite else {},
     )

@@ -10,7 +10,7 @@ from dnnl_ffi._cases.attribute_syntax import write_attributes
 from dnnl_ffi._cases.case import CACHED_WALK, Case, Tensor
 from dnnl_ffi._cases.layouts import require_tag, tag_of
 from dnnl_ffi._cases.masks import mask_of, mask_of_dims
-from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.operations import BY_CLASS_NAME, CELLS
 from dnnl_ffi._cases.values import UnsupportedError, write_number
 from dnnl_ffi._core.attributes import KINDS
 from dnnl_ffi.errors import ArgumentError
@@ -51,11 +51,10 @@ def _has_all_keys(found: object, given: object) -> bool:
 
 def _to_problem(case: Case) -> Problem:
     """Raises `UnsupportedError` if benchdnn cannot express it."""
-    writers = {"PoolingForward": _pool, "Reduction": _reduction, "ConvolutionForward": _conv, "Matmul": _matmul}
-    writers |= {f"{name}Forward": _rnn for name, _ in CELLS.values()}
-    if case.op not in writers or case.in_place:
-        raise UnsupportedError("no driver has this kind, or runs it in place")
-    driver, options, descriptor, _ = writers[case.op](case)
+    driver = BY_CLASS_NAME[case.op]._driver if case.op in BY_CLASS_NAME else ""
+    if driver not in _DRIVERS or case.in_place:
+        raise UnsupportedError("no supported driver has this operation, or runs it in place")
+    options, descriptor = _DRIVERS[driver](case)
     options |= write_attributes(case.attributes) | {"skip-impl": ",".join(case.skipped_kernels)}
     return Problem(driver, {name: value for name, value in options.items() if value}, descriptor)
 
@@ -80,7 +79,7 @@ def _window(case: Case, kernel: Any) -> list[Axis]:
     ]
 
 
-def _pool(case: Case) -> Problem:
+def _pool(case: Case) -> tuple[Options, str]:
     src = case.tensors["src"]
     dst = case.tensors.get("dst", src)
     if dst.layout != "any" and require_tag(dst) != require_tag(src):
@@ -93,16 +92,16 @@ def _pool(case: Case) -> Problem:
         "alg": names[case.settings["algorithm"].removeprefix("pooling_")],
     }
     window = write_window(_window(case, case.settings["kernel"]))
-    return Problem("pool", options, f"mb{src.dims[0]}ic{src.dims[1]}_{window}")
+    return options, f"mb{src.dims[0]}ic{src.dims[1]}_{window}"
 
 
-def _reduction(case: Case) -> Problem:
+def _reduction(case: Case) -> tuple[Options, str]:
     src, dst = case.tensors["src"], case.tensors["dst"]
     options = {"sdt": src.data_type, "ddt": dst.data_type, "stag": require_tag(src), "dtag": require_tag(dst)}
     options["alg"] = case.settings["algorithm"].removeprefix("reduction_")
     if "norm" in options["alg"] or (case.settings.get("p", 1), case.settings.get("eps", 0)) != (1, 0):
         options |= {"p": write_number(case.settings.get("p", 2)), "eps": write_number(case.settings.get("eps", 0))}
-    return Problem("reduction", options, write_dims(src.dims, dst.dims))
+    return options, write_dims(src.dims, dst.dims)
 
 
 def _weighted(tensors: Mapping[str, Tensor], dst_layout: str | None) -> Options:
@@ -114,7 +113,7 @@ def _weighted(tensors: Mapping[str, Tensor], dst_layout: str | None) -> Options:
     return options | ({"strides": ":".join(strides)} if any(strides) else {})
 
 
-def _conv(case: Case) -> Problem:
+def _conv(case: Case) -> tuple[Options, str]:
     tensors = {**case.tensors, **{role.removeprefix("diff_"): item for role, item in case.backward_tensors.items()}}
     src, weights, bias = tensors["src"].dims, tensors["weights"].dims, tensors.get("bias")
     direction = "FWD_D" if _is_training(case) else "FWD_I"
@@ -129,23 +128,23 @@ def _conv(case: Case) -> Problem:
     grouped = len(weights) > len(src)
     channels = f"g{weights[0]}mb{src[0]}_ic{src[1]}oc{weights[0] * weights[1]}"
     channels = channels if grouped else f"mb{src[0]}_ic{src[1]}oc{weights[0]}"
-    return Problem("conv", options, f"{channels}_{write_window(_window(case, weights[2 + grouped :]))}")
+    return options, f"{channels}_{write_window(_window(case, weights[2 + grouped :]))}"
 
 
-def _matmul(case: Case) -> Problem:
+def _matmul(case: Case) -> tuple[Options, str]:
     src, weights = case.tensors["src"], case.tensors["weights"]
     options = _weighted(case.tensors, None)
     if bias := case.tensors.get("bias"):
         options |= {"bia-dt": bias.data_type, "bia_mask": str(mask_of_dims(bias.dims) | mask_of(bias.run_time))}
     if src.run_time or weights.run_time:
         options["runtime_dims_masks"] = f"{mask_of(src.run_time)}:{mask_of(weights.run_time)}"
-    return Problem("matmul", options, write_dims(src.dims, weights.dims))
+    return options, write_dims(src.dims, weights.dims)
 
 
-def _rnn(case: Case) -> Problem:
+def _rnn(case: Case) -> tuple[Options, str]:
     tensors, settings = case.tensors, case.settings
     src, weights = tensors["src_layer"], case.backward_tensors.get("diff_weights_layer", tensors["weights_layer"])
-    cell = next(cell for cell, (name, _) in CELLS.items() if case.op == f"{name}Forward")
+    cell = next(cell for cell, operation in CELLS.items() if case.op == operation.__name__)
     fitting = [
         name
         for name in benchdnn_reader.CONFIGURATIONS
@@ -175,7 +174,7 @@ def _rnn(case: Case) -> Problem:
         options[option] = "per_oc" if isinstance(case.attributes.get(f"rnn_{name}_qparams"), Mapping) else ""
     (steps, rows, channels), (stacked, _, state, _, hidden) = src.dims, tensors["weights_iter"].dims
     output = tensors["weights_projection"].dims[-1] if "weights_projection" in tensors else hidden
-    return Problem("rnn", options, f"l{stacked}t{steps}mb{rows}sic{state}slc{channels}dhc{hidden}dic{output}")
+    return options, f"l{stacked}t{steps}mb{rows}sic{state}slc{channels}dhc{hidden}dic{output}"
 
 
 def _without_gaps(tensor: Tensor) -> Tensor:
@@ -183,3 +182,7 @@ def _without_gaps(tensor: Tensor) -> Tensor:
     if isinstance(tensor.layout, str | None):
         raise UnsupportedError("the driver puts gaps into all data tensors or none")
     return tensor._replace(layout=[stride - (stride == max(tensor.layout)) for stride in tensor.layout])
+
+
+# Each gives the options and the problem descriptor.
+_DRIVERS = {"pool": _pool, "reduction": _reduction, "rnn": _rnn, "conv": _conv, "matmul": _matmul}

@@ -1,12 +1,18 @@
-"""From a case to the objects of one build."""
+"""From a case to the objects of one build.
+
+A case first becomes the calls that make its objects. A run evaluates them and a reproducer script prints them, so the
+two cannot differ.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from dnnl_ffi import ops, post_ops
+from dnnl_ffi import post_ops
 from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._cases.operations import BY_CLASS_NAME
+from dnnl_ffi._core import problems
 from dnnl_ffi._core.attributes import Attributes, PerAxis
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
@@ -14,49 +20,83 @@ from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 
 
+class Call(NamedTuple):
+    maker: type  # a public class
+    arguments: Mapping[str, object]  # calls, tensors, submemories, lists and dicts of these, and plain values
+
+
+class Submemory(NamedTuple):
+    whole: Tensor
+    dims: tuple[int, ...]
+    offsets: tuple[int, ...]
+
+
+def forward_call(case: Case) -> Call:
+    fields: dict[str, object] = dict(case.tensors)
+    for role, offset in case.offsets.items():
+        first, *rest = dims = tuple(case.tensors[role].dims)
+        whole = case.tensors[role]._replace(dims=(offset + first, *rest))
+        fields[role] = Submemory(whole, dims, (offset, *[0] * len(rest)))
+    if issubclass(BY_CLASS_NAME[case.op]._record, problems.WithSrcs):
+        fields["srcs"] = [fields.pop(f"src{index}") for index in range(len(fields.keys() - {"dst"}))]
+    training = {"prop_kind": "forward_training"} if case.backward else {}
+    return Call(BY_CLASS_NAME[case.op], {**fields, **case.settings, **training})
+
+
+def backward_call(case: Case, forward: object) -> Call:
+    fields = {"forward": forward, **case.backward_tensors, **case.backward_settings}
+    return Call(BY_CLASS_NAME[str(case.backward)], fields)
+
+
+def attributes_call(case: Case) -> Call:
+    """The attributes go to the backward primitive too, which takes only the modes."""
+    return Call(Attributes, {name: _attribute(value) for name, value in case.attributes.items()})
+
+
+def _attribute(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_attribute(each) for each in value]
+    if not isinstance(value, Mapping):
+        return value
+    if "kind" in value:
+        post_op = getattr(post_ops, value["kind"])
+        tensors = post_op._tensor_fields()
+        fields = {name: Tensor(*each) if name in tensors else each for name, each in value.items() if name != "kind"}
+        return Call(post_op, fields)
+    if "axes" in value:
+        return Call(PerAxis, {**value, "values": tuple(value["values"])})  # a tuple's items are not evaluated
+    return {role: _attribute(each) for role, each in value.items()}
+
+
 def memory_desc(tensor: Tensor, library: Library) -> MemoryDesc:
-    dims = [None if axis in tensor.run_time else size for axis, size in enumerate(tensor.dims)]
-    return MemoryDesc(dims, tensor.data_type, tensor.layout, library=library)
+    return MemoryDesc(tensor.declared_dims, tensor.data_type, tensor.layout, library=library)
 
 
 def forward_op(case: Case, library: Library) -> Operation:
-    fields: dict[str, Any] = {role: memory_desc(tensor, library) for role, tensor in case.tensors.items()}
-    for role in case.offsets:
-        whole, start = case.whole(role)
-        fields[role] = memory_desc(whole, library).submemory(case.tensors[role].dims, start)
-    if case.op in ("Concat", "Sum"):
-        fields["srcs"] = [fields.pop(f"src{index}") for index in range(len(fields.keys() - {"dst"}))]
-    fields |= case.settings
-    if case.backward:
-        fields["prop_kind"] = "forward_training"
-    op: Operation = getattr(ops, case.op)(**fields)
+    op: Operation = _evaluate(forward_call(case), library)
     return op
 
 
 def backward_op(case: Case, forward: PrimitiveDesc) -> Operation:
-    fields = {role: memory_desc(tensor, forward.library) for role, tensor in case.backward_tensors.items()}
-    op: Operation = getattr(ops, str(case.backward))(forward=forward, **fields, **case.backward_settings)
+    op: Operation = _evaluate(backward_call(case, forward), forward.library)
     return op
 
 
 def attributes(case: Case, library: Library) -> Attributes:
-    """They go to the backward primitive too, which takes only `fpmath_mode`."""
-    fields: dict[str, Any] = {}
-    for name, value in case.attributes.items():
-        if name == "post_ops":
-            fields[name] = [_post_op(library, **post_op) for post_op in value]
-        elif name in ("scales", "zero_points"):
-            fields[name] = {role: _factor(factor) for role, factor in value.items()}
-        else:
-            fields[name] = _factor(value)
-    return Attributes(**fields)
+    made: Attributes = _evaluate(attributes_call(case), library)
+    return made
 
 
-def _post_op(library: Library, kind: str, **fields: Any) -> Any:
-    if "src1" in fields:
-        fields["src1"] = memory_desc(Tensor(*fields["src1"]), library)
-    return getattr(post_ops, kind)(**fields)
-
-
-def _factor(value: Any) -> Any:
-    return PerAxis(**value) if isinstance(value, Mapping) else value
+def _evaluate(value: object, library: Library) -> Any:
+    match value:
+        case Call(maker, arguments):
+            return maker(**_evaluate(arguments, library))
+        case Submemory(whole, dims, offsets):
+            return memory_desc(whole, library).submemory(dims, offsets)
+        case Tensor():
+            return memory_desc(value, library)
+        case list():
+            return [_evaluate(each, library) for each in value]
+        case dict():
+            return {key: _evaluate(each, library) for key, each in value.items()}
+    return value

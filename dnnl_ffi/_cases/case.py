@@ -26,6 +26,10 @@ class Tensor(NamedTuple):
     layout: Layout = None
     run_time: Sequence[int] = ()
 
+    @property
+    def declared_dims(self) -> tuple[int | None, ...]:
+        return tuple(None if axis in self.run_time else size for axis, size in enumerate(self.dims))
+
 
 @dataclass(frozen=True)
 class Case:
@@ -80,12 +84,6 @@ class Case:
             hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:8],
         ]
         return "-".join(str(word) for word in words if word)
-
-    def whole(self, role: str) -> tuple[Tensor, tuple[int, ...]]:
-        """The tensor that a submemory is part of, and where in it the part starts."""
-        tensor, offset = self.tensors[role], self.offsets[role]
-        first, *rest = tensor.dims
-        return tensor._replace(dims=(offset + first, *rest)), (offset, *[0] * len(rest))
 
     def to_json(self) -> dict[str, Any]:
         """Fields at their defaults are left out, so that a new field changes no id."""

@@ -8,18 +8,9 @@ from typing import Any
 from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi._cases.layouts import tag_of
 from dnnl_ffi._cases.masks import axes_of
+from dnnl_ffi._cases.operations import CELLS
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi.formats.descriptors import Axis, Dims
-
-# By oneDNN's name for a cell: its class without `Forward`, and its number of gates.
-CELLS = {
-    "vanilla_rnn": ("VanillaRnn", 1),
-    "vanilla_lstm": ("Lstm", 4),
-    "vanilla_gru": ("Gru", 3),
-    "lbr_gru": ("LbrGru", 3),
-    "vanilla_augru": ("Augru", 3),
-    "lbr_augru": ("LbrAugru", 3),
-}
 
 
 def broadcast(first: Sequence[int], second: Sequence[int]) -> Dims:
@@ -76,7 +67,7 @@ def convolution_dims(sizes: Mapping[str, int], axes: Sequence[Axis]) -> dict[str
 
 
 def recurrent_dims(sizes: Mapping[str, int], cell: str, direction: str) -> dict[str, Dims]:
-    steps, rows, hidden, state, gates = sizes["t"], sizes["mb"], sizes["dhc"], sizes["dic"], CELLS[cell][1]
+    steps, rows, hidden, state, gates = sizes["t"], sizes["mb"], sizes["dhc"], sizes["dic"], CELLS[cell]._gates
     stack = sizes["l"], 2 if direction.startswith("bidirectional") else 1
     return {
         "src_layer": (steps, rows, sizes["slc"]),

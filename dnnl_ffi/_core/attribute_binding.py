@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.attributes import KINDS, Attributes, PerAxis, values_and_axes
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Problem, argument_number
-from dnnl_ffi.errors import ArgumentError, MissingSymbolError
+from dnnl_ffi._core.operation import argument_number
+from dnnl_ffi._core.problems import Problem, WithDst
+from dnnl_ffi.errors import ArgumentError, MissingSymbolError, UnimplementedError
 
 
 class Binding:
@@ -24,13 +26,20 @@ class Binding:
         self.chain = self.abi.make("post_ops", self.abi.c.dnnl_post_ops_create)
         # What every execution passes, by argument number.
         self.constants: dict[int, Array] = {
-            argument_number(problem, role): np.zeros(size, np.float32) for role, size in (problem.unread or {}).items()
+            argument_number(problem, role): np.zeros(size, np.float32) for role, size in problem.unread.items()
         }
+
+    @property
+    def dst(self) -> MemoryDesc:
+        """The tensor that post-ops apply to."""
+        if not isinstance(self.problem, WithDst) or self.problem.forward is not None:
+            raise UnimplementedError(f"{self.problem.name} takes no post_ops")
+        return self.problem.dst
 
     def set(self, name: str, *values: object) -> None:
         self.abi.check(getattr(self.abi.c, f"dnnl_primitive_attr_set_{name}")(self.handle, *values), f"set {name}")
 
-    def mask(self, name: str, axes: Any, desc: MemoryDesc) -> int:
+    def mask(self, name: str, axes: Sequence[int], desc: MemoryDesc) -> int:
         if not all(0 <= axis < len(desc.dims) and desc.dims[axis] is not None for axis in axes):
             raise ArgumentError(f"the axes of {name} are {axes}, which dims {desc.dims} do not all have")
         return sum(1 << axis for axis in set(axes))

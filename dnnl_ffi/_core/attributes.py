@@ -135,10 +135,9 @@ class PostOpChain(Kind):
         return chain
 
     def bind(self, name: str, value: Sequence[PostOp], binding: Binding) -> None:
-        if binding.problem.dst is None or binding.problem.forward is not None:
-            raise UnimplementedError(f"{binding.problem.name} takes no {name}")
+        dst = binding.dst
         for post_op in value:
-            post_op._append(binding)
+            post_op._append(binding, dst)
 
     def read(self, name: str, library: Library, attr: Any) -> list[PostOp]:
         abi, classes = library._abi, {each.__name__.lower(): each for each in get_args(PostOp)}
@@ -159,7 +158,7 @@ class Scales(Kind):
     def bind(self, name: str, value: Mapping[str, float | PerAxis], binding: Binding) -> None:
         abi, problem = binding.abi, binding.problem
         scales = {role: binding.factors(name, role, each) for role, each in value.items()}
-        if abi.set_scales(binding.handle, binding.chain, problem.name, scales, problem.bias is not None):
+        if abi.set_scales(binding.handle, binding.chain, problem.name, scales, "bias" in problem.tensors()):
             for argument, _, values in scales.values():
                 binding.constants[abi.c.DNNL_ARG_ATTR_SCALES | argument] = np.array(values, np.float32)
 

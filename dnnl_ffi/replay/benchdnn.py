@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dnnl_ffi._cases.benchdnn_reader import to_case
+from dnnl_ffi._cases.benchdnn_reader import DEFAULT_CELL, to_case
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.operations import CELLS, FORWARD
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
@@ -58,6 +58,6 @@ def _matches(problem: Problem) -> bool:
 
 def _primitive(problem: Problem) -> str:
     if problem.driver != "rnn":
-        return {"pool": "pooling", "conv": "convolution"}.get(problem.driver, problem.driver)
-    cell = problem.options.get("alg", "vanilla_rnn").lower()
-    return Case(f"{CELLS[cell][0]}Forward", {}).primitive if cell in CELLS else "rnn"
+        return next(each._log_name() for each in FORWARD if each._driver == problem.driver)
+    cell = problem.options.get("alg", DEFAULT_CELL).lower()
+    return Case(CELLS[cell].__name__, {}).primitive if cell in CELLS else "rnn"

@@ -10,6 +10,7 @@ from dnnl_ffi._cases import attribute_syntax, layouts, values
 from dnnl_ffi._cases.case import Case, Layout, Tensor
 from dnnl_ffi._cases.values import UnsupportedError, integer, number
 from dnnl_ffi._common.checks import brief
+from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._generated.v3_facts import SINCE
 from dnnl_ffi.formats.descriptors import Dims, read_dims, read_sizes
 from dnnl_ffi.formats.verbose import VerboseRecord
@@ -72,7 +73,8 @@ class Descriptor(NamedTuple):
 
 
 class Line:
-    def __init__(self, record: VerboseRecord) -> None:
+    def __init__(self, record: VerboseRecord, operation: type[Operation]) -> None:
+        self.operation = operation  # the forward class
         self.primitive, self.prop_kind, self.problem = record.primitive, record.prop_kind, record.problem
         self.is_backward = record.prop_kind.startswith("backward")
         self._attributes = record.attributes

@@ -10,9 +10,10 @@ from typing import Any
 from dnnl_ffi._cases import shapes
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._cases.masks import axes_of, masked
-from dnnl_ffi._cases.shapes import CELLS
+from dnnl_ffi._cases.operations import CELLS, FORWARD, backward_of
 from dnnl_ffi._cases.values import UnsupportedError, algorithm, data_type, eltwise, integer, number
 from dnnl_ffi._common.checks import brief
+from dnnl_ffi._core import problems
 from dnnl_ffi._generated.enums import RnnDirection
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_sizes, read_window
@@ -39,6 +40,7 @@ _CELL_TENSORS = {  # by role, its names in the log
     "dst_layer": ["dst_layer"],
     "dst_iter": ["dst_iter"],
 }
+_OPERATIONS = {each._log_name(): each for each in FORWARD}  # the cells share a name, and `_rnn` tells them apart
 _NOT_PRIMITIVES = {
     "gemm_api": "it is a call of a gemm function, not a primitive",
     "zero_pad": "it is the library clearing a tensor's padding, which no program can ask for",
@@ -49,33 +51,30 @@ def rebuild(record: VerboseRecord) -> Case:
     """Raises `UnsupportedError` unless every part of the line has its place in the case."""
     if not re.fullmatch("cpu(:[0-9]+)?", record.engine):
         raise UnsupportedError(f"it ran on a GPU ({record.engine}), and only the CPU engine is driven")
-    if record.primitive not in _KINDS:
+    operation = _OPERATIONS.get(record.primitive.replace("logsoftmax", "softmax"))  # 2.x has a kind for each
+    readers = [_READERS[each] for each in operation._record.__mro__ if each in _READERS] if operation else []
+    if not (operation and readers):
         unknown = f"the primitive kind {brief(record.primitive)} is not supported"
         raise UnsupportedError(_NOT_PRIMITIVES.get(record.primitive, unknown))
     if "*" in record.problem:
         raise UnsupportedError("its sizes were given at run time, and the log does not have them")
     try:
-        line = Line(record)
-        case = _KINDS[record.primitive](line)
+        line = Line(record, operation)
+        case = readers[0](line)
         return dataclasses.replace(case, attributes=line.attributes(case))
     except ArgumentError as error:
         raise UnsupportedError(str(error)) from None
 
 
-def _case(line: Line, family: str, tensors: dict[str, Tensor], settings: dict[str, Any], **diffs: Tensor) -> Case:
-    """For a kind that has a forward and a backward class."""
+def _case(line: Line, tensors: dict[str, Tensor], settings: dict[str, Any], **diffs: Tensor) -> Case:
+    """For a family that has a forward and a backward class."""
     if line.prop_kind not in ("forward_inference", "forward_training", "backward", "backward_data", "backward_weights"):
         raise UnsupportedError(f"the propagation kind {brief(line.prop_kind)} is not supported")
     if not line.is_backward:
-        return Case(f"{family}Forward", tensors, settings | {"prop_kind": line.prop_kind})
-    which = line.prop_kind.title().replace("_", "") if "weights" in tensors and family != "Prelu" else "Backward"
-    if which == "Backward" and family in ("Convolution", "Deconvolution", "InnerProduct"):
+        return Case(line.operation.__name__, tensors, settings | {"prop_kind": line.prop_kind})
+    if (backward := backward_of(line.operation, line.prop_kind)) is None:
         raise UnsupportedError("the line does not say which gradient it is for")
-    return Case(f"{family}Forward", tensors, settings, backward=family + which, backward_tensors=diffs)
-
-
-def _family(line: Line) -> str:
-    return line.primitive.title().replace("_", "")
+    return Case(line.operation.__name__, tensors, settings, backward=backward, backward_tensors=diffs)
 
 
 def _window(sizes: dict[str, int], rank: int) -> list[Axis]:
@@ -93,9 +92,9 @@ def _weighted(line: Line, dims: dict[str, Dims], settings: dict[str, Any], src: 
     found = {"src": src, "weights": line.take("wei"), "bias": line.optional("bia"), "dst": line.take("dst")}
     tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items() if descriptor}
     if not line.is_backward:
-        return _case(line, _family(line), tensors, settings)
+        return _case(line, tensors, settings)
     hint, diffs = shapes.weighted_passes(tensors, of_weights=line.prop_kind == "backward_weights")
-    return _case(line, _family(line), hint, settings, **diffs)
+    return _case(line, hint, settings, **diffs)
 
 
 def _convolution(line: Line) -> Case:
@@ -142,10 +141,10 @@ def _sampled(line: Line, src: Descriptor, dims: dict[str, Dims], settings: dict[
     dst = line.take("dst")
     settings["algorithm"] = algorithm(line.setting("alg"), line.primitive)
     if not line.is_backward:
-        return _case(line, _family(line), {"src": src.exact(dims["src"]), "dst": dst.tensor(dims["dst"])}, settings)
+        return _case(line, {"src": src.exact(dims["src"]), "dst": dst.tensor(dims["dst"])}, settings)
     tensors = {"src": src.exact(dims["src"]), "dst": dst.exact(dims["dst"])}
     diffs = {"diff_src": src.tensor(dims["src"]), "diff_dst": dst.tensor(dims["dst"])}
-    return _case(line, _family(line), tensors, settings, **diffs)
+    return _case(line, tensors, settings, **diffs)
 
 
 def _pooling(line: Line) -> Case:
@@ -179,7 +178,7 @@ def _same_shape(line: Line, dims: Dims, settings: dict[str, Any]) -> Case:
     diffs = {role: diff.tensor(dims) for role in ("diff_src", "diff_dst") if (diff := line.optional(role))}
     if both := line.optional("diff"):
         diffs = {"diff_src": both.tensor(dims), "diff_dst": both.exact(dims)}
-    return _case(line, _family(line).replace("Logs", "S"), tensors, settings, **diffs)
+    return _case(line, tensors, settings, **diffs)
 
 
 def _eltwise(line: Line) -> Case:
@@ -233,9 +232,9 @@ def _prelu(line: Line) -> Case:
     src, weights = line.shapes(2)
     tensors = {"src": line.take("data").exact(src), "weights": line.take("wei", "weights").tensor(weights)}
     if not line.is_backward:
-        return _case(line, "Prelu", tensors, {})
+        return _case(line, tensors, {})
     diff, diff_weights = line.take("diff").tensor(src), line.take("diff_wei", "diff_weights").tensor(weights)
-    return _case(line, "Prelu", tensors, {}, diff_src=diff, diff_dst=diff, diff_weights=diff_weights)
+    return _case(line, tensors, {}, diff_src=diff, diff_dst=diff, diff_weights=diff_weights)
 
 
 def _sources(line: Line, src_dims: list[Dims], dst: Dims) -> dict[str, Tensor]:
@@ -305,31 +304,29 @@ def _rnn(line: Line) -> Case:
             diffs[role], tensors[role] = tensors[role], found[role].open(dims[role])
     if line.is_backward and "diff_src_layer" not in diffs:
         raise UnsupportedError("up to 2.4, a cell's backward line gives its gradients' types and layouts, not its own")
-    case = _case(line, CELLS[cell][0], tensors, settings, **diffs)
+    line.operation = CELLS[cell]
+    case = _case(line, tensors, settings, **diffs)
     overwrite = {"diff_weights_overwrite": True} if flags and line.is_backward else {}
     return dataclasses.replace(case, backward_settings=overwrite)
 
 
-_KINDS: dict[str, Callable[[Line], Case]] = {
-    "batch_normalization": _normalization,
-    "binary": _binary,
-    "concat": _concat,
-    "convolution": _convolution,
-    "deconvolution": _convolution,
-    "eltwise": _eltwise,
-    "group_normalization": _normalization,
-    "inner_product": _inner_product,
-    "layer_normalization": _normalization,
-    "logsoftmax": _softmax,
-    "lrn": _lrn,
-    "matmul": _matmul,
-    "pooling": _pooling,
-    "prelu": _prelu,
-    "reduction": _reduction,
-    "reorder": _reorder,
-    "resampling": _resampling,
-    "rnn": _rnn,
-    "shuffle": _shuffle,
-    "softmax": _softmax,
-    "sum": _sum,
+# By the operation's record, or else by the nearest base of that.
+_READERS: dict[type, Callable[[Line], Case]] = {
+    problems.Binary: _binary,
+    problems.Concat: _concat,
+    problems.Convolution: _convolution,
+    problems.Eltwise: _eltwise,
+    problems.InnerProduct: _inner_product,
+    problems.Lrn: _lrn,
+    problems.Matmul: _matmul,
+    problems.Normalization: _normalization,
+    problems.Pooling: _pooling,
+    problems.Prelu: _prelu,
+    problems.Recurrent: _rnn,
+    problems.Reduction: _reduction,
+    problems.Reorder: _reorder,
+    problems.Resampling: _resampling,
+    problems.Shuffle: _shuffle,
+    problems.Softmax: _softmax,
+    problems.Sum: _sum,
 }

@@ -6,7 +6,8 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dnnl_ffi import __version__
+from dnnl_ffi import __version__, post_ops
+from dnnl_ffi._cases.build import Call, Submemory, attributes_call, backward_call, forward_call
 from dnnl_ffi._cases.case import CACHED_WALK, Case, Tensor
 from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report.summary import describe_fault
@@ -98,6 +99,10 @@ assert (raw[:1024] == 77).all() and (raw[-1024:] == 77).all() and src.tobytes() 
 """
 
 
+class _Variable(str):
+    """The name of one of the script's variables."""
+
+
 def script(build: Build, result: Result, body: Iterator[str]) -> str | None:
     """None if it needs inputs that were too large to list."""
     if "inputs" in result and result["inputs"] is None:
@@ -123,15 +128,8 @@ def onednn_program(target: Target, build: Build, case: Case, result: Result) -> 
 
 def _steps(case: Case, result: Result) -> Iterator[str]:
     fault = result["faults"][0]
-    fields = {role: _desc(tensor) for role, tensor in case.tensors.items()}
-    for role in case.offsets:
-        whole, start = case.whole(role)
-        fields[role] = f"{_desc(whole)}.submemory{tuple(case.tensors[role].dims), start}"
-    if case.op in ("Concat", "Sum"):
-        fields["srcs"] = f"[{', '.join(fields.pop(role) for role in case.tensors if role != 'dst')}]"
-    settings = {**case.settings, **({"prop_kind": "forward_training"} if case.backward else {})}
-    yield f"attributes = dnnl.Attributes({', '.join(f'{k}={_attribute(v)}' for k, v in case.attributes.items())})"
-    yield _op(case.op, fields, settings)
+    yield f"attributes = {_source(attributes_call(case))}"
+    yield _op(forward_call(case))
     yield _kernel(result.get("forward"))
     if case.fill == CACHED_WALK:
         yield _WALK
@@ -143,9 +141,8 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
     yield from zeros
     yield from (_PACK.format(role=role, layout=layout) for role, layout in case.packed_from.items())
     if case.backward:
-        fields = {"forward": "kernel"} | {role: _desc(tensor) for role, tensor in case.backward_tensors.items()}
         yield "x = dnnl.Primitive(kernel)(**{role: x[role] for role in kernel.inputs}) | x"
-        yield _op(case.backward, fields, case.backward_settings)
+        yield _op(backward_call(case, _Variable("kernel")))
         yield _kernel(result["implementation"])
         yield from zeros
     if fault.get("tensor") == "scratchpad":
@@ -198,27 +195,26 @@ def _inputs(inputs: Mapping[str, str]) -> str:
     return "\n".join(["x = {", *wrapped, "}"]) if lines else "x = {}"
 
 
-def _op(name: str, fields: Mapping[str, str], settings: Mapping[str, Any]) -> str:
-    arguments = {**fields, **{field: repr(value) for field, value in settings.items()}}
-    return "\n".join([f"op = dnnl.ops.{name}(", *(f"    {field}={value}," for field, value in arguments.items()), ")"])
+def _op(call: Call) -> str:
+    arguments = (f"    {name}={_source(value)}," for name, value in call.arguments.items())
+    return "\n".join([f"op = dnnl.ops.{call.maker.__name__}(", *arguments, ")"])
 
 
-def _desc(tensor: Tensor) -> str:
-    dims = tuple(None if axis in tensor.run_time else size for axis, size in enumerate(tensor.dims))
-    return f"desc{dims, tensor.data_type, tensor.layout}"
-
-
-def _attribute(value: Any) -> str:
-    """The expression for what `_build.attributes` makes of it."""
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_attribute, value))}]"
-    if not isinstance(value, Mapping):
-        return repr(value)
-    fields = {
-        name: _desc(Tensor(*each)) if name == "src1" and "kind" in value else _attribute(each)
-        for name, each in value.items()
-    }
-    if "kind" in value or "axes" in value:
-        maker = f"post_ops.{value['kind']}" if fields.pop("kind", None) else "PerAxis"
-        return f"dnnl.{maker}({', '.join(f'{name}={text}' for name, text in fields.items())})"
-    return f"{{{', '.join(f'{name!r}: {text}' for name, text in fields.items())}}}"
+def _source(value: object) -> str:
+    """A Python expression for a call, or for one of its arguments."""
+    match value:
+        case Call(maker, arguments):
+            module = "dnnl.post_ops" if maker.__module__ == post_ops.__name__ else "dnnl"
+            listed = ", ".join(f"{name}={_source(each)}" for name, each in arguments.items())
+            return f"{module}.{maker.__name__}({listed})"
+        case Submemory(whole, dims, offsets):
+            return f"{_source(whole)}.submemory{dims, offsets}"
+        case Tensor():
+            return f"desc{value.declared_dims, value.data_type, value.layout}"
+        case list():
+            return f"[{', '.join(map(_source, value))}]"
+        case dict():
+            return f"{{{', '.join(f'{key!r}: {_source(each)}' for key, each in value.items())}}}"
+        case _Variable():
+            return value
+    return repr(value)
