@@ -102,7 +102,7 @@ def test_the_bare_library_is_wrong_on_exactly_the_listed_builds(library, name):
     situation = _defects.Case(problem, "kernel", window, finite=bool(np.isfinite(case.x).all()))
     failed = False
     for route in "operator", "kernel":
-        if not library.refusal(problem, route):
+        if not native.refusal(library, problem, route):
             try:
                 assert_close(case, run_bare(library, case, route, split), reference(case), acl_tolerance(case))
             except AssertionError:
