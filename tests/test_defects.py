@@ -74,7 +74,7 @@ def test_each_guard(library, defect):
         kernel, said = complaints(trigger, library)
     except dnnl.UnimplementedError as error:
         pytest.skip(str(error).partition("\n")[0])
-    expected = defect._since <= library.version < defect._before and (kernel is None or needed in kernel)
+    expected = defect._when.has_build(library.version) and (kernel is None or needed in kernel)
     assert (f"(known defect {defect.id}): {defect.cure}" in said[defect.effect]) == expected
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dnnl_ffi import defects
-from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core import scratch
 from dnnl_ffi._core.arrays import aligned_bytes
 from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
@@ -32,7 +32,7 @@ class Launch:
         threads = library._threads
         self._requested, self._is_dynamic, self._with_threads = threads.requested, threads.is_dynamic, threads.call
         self._execute, self._point = c.dnnl_primitive_execute, c.dnnl_memory_set_data_handle
-        if defects.guarded() and moves_its_stack(desc._problem, desc.kind, desc.implementation):
+        if defects.guarded() and moves_its_stack(desc._problem, desc.implementation):
             self._execute = functools.partial(holding_signals, threads, desc._threads, self._execute)
 
         def unbound(desc: MemoryDesc) -> Any:
@@ -61,7 +61,7 @@ class Launch:
     def keep_scratchpad(self) -> None:
         """Stop borrowing a scratchpad for each run."""
         if self._scratchpad_size:
-            self._kept = _scratch.Scratch(self._scratchpad_size)
+            self._kept = scratch.Scratch(self._scratchpad_size)
             self._point(self._scratchpad, self._kept.pointer)
             self._scratchpad_size = 0
 
@@ -70,17 +70,17 @@ class Launch:
         self._execute = lambda *_: 0
 
     def run(self) -> None:
-        scratch = None
+        borrowed = None
         if self._scratchpad_size:
-            scratch = _scratch.borrow(self._scratchpad_size)
-            self._point(self._scratchpad, scratch.pointer)
+            borrowed = scratch.borrow(self._scratchpad_size)
+            self._point(self._scratchpad, borrowed.pointer)
         # Kernels divide their work and their scratchpad by the thread count at creation. With fewer threads they leave
         # work undone, and with more they overrun the scratchpad.
         if self._requested() == self._threads and not self._is_dynamic():
             status = self._execute(*self._call)
         else:
             status = self._with_threads(self._threads, self._execute, *self._call)
-        if scratch:
-            _scratch.give_back(scratch)
+        if borrowed:
+            scratch.give_back(borrowed)
         if status:
             self._abi.check(status, self._doing)

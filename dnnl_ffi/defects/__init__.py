@@ -7,20 +7,21 @@ Conformance runs turn the guards off, and use the table to label what they find.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
-from dnnl_ffi._core.operation import Problem
+from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.defects import (
     _aarch64,
-    _additions,
+    _any_primitive,
     _convolution,
     _elementwise,
+    _int8,
     _linear,
     _movement,
     _normalization,
-    _others,
     _pooling,
     _recurrent,
 )
@@ -34,8 +35,8 @@ _TABLES = (
     _elementwise,
     _normalization,
     _movement,
-    _others,
-    _additions,
+    _any_primitive,
+    _int8,
     _aarch64,
 )
 DEFECTS: tuple[Defect, ...] = tuple(defect for table in _TABLES for defect in table.DEFECTS)
@@ -46,11 +47,19 @@ _guarded = ContextVar("guarded", default=True)
 
 
 def find(problem: Problem) -> tuple[Defect, ...]:
-    """A layout that the kernel chose for `any` brings on a defect as one that was given does."""
+    """The defects that a problem has. A layout that the kernel chose for `any` counts as if it had been given."""
+    record: type = type(problem)
+    library = problem.library
+    candidates = _candidates(record, problem.name, problem.implementation, library.version, library.isa)
     undecided = [role for role, desc in problem.tensors().items() if desc.format_kind == "any"]
-    decided = {role: desc for role, desc in (problem.chosen or {}).items() if role in undecided}
-    views = [problem, problem.but(**decided)] if decided else [problem]
-    return tuple(defect for defect in DEFECTS if any(map(defect._applies, views)))
+    decided = {role: desc for role, desc in problem.chosen.items() if role in undecided}
+    views = [problem, problem.replace(**decided)] if decided else [problem]
+    return tuple(defect for defect in candidates if any(map(defect._when.condition, views)))
+
+
+@functools.cache
+def _candidates(record: type[Problem], name: str, kernel: str, version: tuple[int, ...], isa: str) -> list[Defect]:
+    return [defect for defect in DEFECTS if defect._when.covers(record, name, kernel, version, isa)]
 
 
 def guarded() -> bool:

@@ -4,21 +4,42 @@ from __future__ import annotations
 
 import math
 
+from dnnl_ffi import post_ops
+from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Problem
+from dnnl_ffi._core.problems import (
+    Convolution,
+)
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
     gapped,
     is_int8,
     is_padded,
+    operands,
     post_ops_of,
-    runs_on_avx512,
+    runs_on,
     runs_on_gemm,
 )
-from dnnl_ffi.defects._defect import Defect, runs_on
+from dnnl_ffi.defects._defect import (
+    AVX512_KERNEL,
+    AVX_OR_LATER,
+    BACKWARD_WEIGHTS,
+    FORWARD,
+    GEMM_KERNEL,
+    Cpus,
+    Defect,
+    When,
+    wrong_values,
+)
+
+# Each pair runs on the same kernels.
+_CORRELATING = "convolution_forward|deconvolution_backward_data"
+_TRANSPOSED = "deconvolution_forward|convolution_backward_data"
+_MIN_L2_BYTES = 256 * 1024  # for one core, on any CPU with AVX2
+_MAX_UNROLLED_PIXELS = 32
 
 
-def convolved(problem: Problem) -> tuple[str, int]:
+def convolved(problem: Convolution) -> tuple[str, int]:
     """The role that a convolution's kernel takes as its src, and the axis of the weights for that tensor's channels.
 
     The backward of a deconvolution runs on such kernels, with src and dst the other way round.
@@ -27,36 +48,33 @@ def convolved(problem: Problem) -> tuple[str, int]:
     return ("src", 1 - rank) if problem.family == "convolution" else ("diff_dst", -rank)
 
 
-def _overreads_channels(problem: Problem) -> bool:
-    if problem.name not in ("convolution_forward", "deconvolution_backward_data") or not runs_on(problem, "jit:avx2"):
-        return False
+def _overreads_channels(problem: Convolution) -> bool:
     role, axis = convolved(problem)
     blocks, tail = divmod(problem.weights.dims[axis], 8)
     return bool(blocks and tail and problem.chosen[role].strides[1] == 1 and problem.weights.dims[-1] >= 5)
 
 
-def _misplaces_post_op(problem: Problem) -> bool:
-    if problem.name != "convolution_forward" or not runs_on_gemm(problem) or problem.src.data_type != "f32":
-        return False
+def varies_beyond_channels(problem: Convolution) -> bool:
+    """Whether a post-op's element cannot be found from its channel and the size of one plane, as GEMM kernels do."""
     right = [set()] if math.prod(problem.dst.dims[2:-2]) > 1 else [set(), {1}]
-    return problem.dst.strides[1:2] == (1,) and any(axes not in right for axes in broadcast_axes(problem))
+    return any(axes not in right for axes in broadcast_axes(problem))
 
 
-def _depthwise_vector(problem: Problem) -> int:
+def _depthwise_vector(problem: Convolution) -> int:
     """How many channels fill a vector, if this is an int8 depthwise convolution without AVX-512. Otherwise 0."""
-    if problem.name != "convolution_forward" or len(problem.weights.dims) == len(problem.src.dims):
+    if len(problem.weights.dims) == len(problem.src.dims):
         return 0
-    isa = str(problem.implementation).partition("uni_int8:")[2]
+    isa = problem.implementation.partition("uni_int8:")[2]
     return {"avx2": 8, "avx2_vnni": 8, "sse41": 4}.get(isa, 0) if problem.weights.dims[1:3] == (1, 1) else 0
 
 
-def depthwise_tail(problem: Problem) -> int:
+def depthwise_tail(problem: Convolution) -> int:
     """How many of its channels come after the last whole vector."""
     vector = _depthwise_vector(problem)
     return vector and int(problem.weights.dims[0] % vector)
 
 
-def _overwrites_zero_point(problem: Problem) -> bool:
+def _overwrites_zero_point(problem: Convolution) -> bool:
     """The factor for the bias goes in the register after the sums, and the zero point is in the tenth."""
     vector = _depthwise_vector(problem)
     if not vector or problem.src.data_type != "s8" or "src" not in problem.attributes.zero_points:
@@ -65,32 +83,33 @@ def _overwrites_zero_point(problem: Problem) -> bool:
     vectors = math.ceil(problem.weights.dims[0] / vector)
     at_once = next(count for count in (4, 3, 2, 1) if vectors % count == 0)
     sums = at_once * min(9 // at_once, problem.dst.dims[-1])
-    return sums == 9 and not keeps_src_in_registers and not problem.library.isa.startswith("avx2_vnni")
+    return sums == 9 and not keeps_src_in_registers
 
 
-def _has_no_register_for_scale(problem: Problem) -> bool:
+def _has_no_register_for_scale(problem: Convolution) -> bool:
     """14 sums leave none. That takes 1 or 2 vectors of channels, which threads make of more if they share a row."""
-    if not runs_on(problem, "brdgmm_dw:avx2") or all(op.scale == 1 for op in post_ops_of(problem, "Sum")):
+    if all(op.scale == 1 for op in post_ops_of(problem, post_ops.Sum)):
         return False
     batch, channels, *rows, width = problem.dst.dims
     narrow = channels <= 16 or batch * math.prod(rows) % problem.library._get_threads()
     return bool(narrow and width >= (7 if channels > 8 else 14))
 
 
-def _outgrows_copy_of_src(problem: Problem) -> bool:
+def _adds_misaligned_dst(problem: Convolution) -> bool:
+    channels, is_blocked = problem.dst.dims[1], problem.chosen["dst"].inner_blocks
+    return bool(post_ops_of(problem, post_ops.Sum) and not is_blocked and channels > 4 and channels % 4)
+
+
+def _outgrows_copy_of_src(problem: Convolution) -> bool:
     """It gathers the pixels that a stride picks, and steps through its copy as if each filled a vector."""
-    if not problem.name.endswith("convolution_backward_weights") or not runs_on(problem, "jit_1x1:avx"):
-        return False
     role, axis = convolved(problem)
     src, narrow = problem.chosen[role], problem.weights.dims[axis] < (16 if runs_on(problem, "avx512") else 8)
     return bool(narrow and len(src.dims) < 5 and not src.inner_blocks and max(problem.strides) > 1)
 
 
-def _skips_rows(problem: Problem, gap: int) -> bool:
+def skips_rows(problem: Convolution, gap: int) -> bool:
     """Whether an int8 deconvolution has a row or plane that lies `gap` or more past the last one that a tap reaches."""
-    if problem.name != "deconvolution_forward" or not is_int8(problem.src):
-        return False
-    if not runs_on(problem, "jit") or runs_on_gemm(problem):
+    if not is_int8(problem.src) or runs_on_gemm(problem):
         return False
     for axis in range(-2, 1 - len(problem.src.dims), -1):
         stride, first = problem.strides[axis], problem.padding_l[axis]
@@ -100,23 +119,21 @@ def _skips_rows(problem: Problem, gap: int) -> bool:
     return False
 
 
-def _is_compensated(problem: Problem) -> bool:
+def _is_compensated(problem: Convolution) -> bool:
     """Whether the kernel shifts src, and makes up for that with sums of the weights."""
     return bool(problem.src.data_type == "s8" or "src" in problem.attributes.zero_points)
 
 
-def _outgrows_copy_of_dst(problem: Problem) -> bool:
+def _outgrows_copy_of_dst(problem: Convolution) -> bool:
     """The kernel that is built on a convolution needs the copy for a bias and for attributes."""
-    if problem.name != "deconvolution_forward" or not runs_on(problem, "any"):
-        return False
     attributes = problem.attributes
     copies = problem.bias or attributes.post_ops or attributes.scales or attributes.zero_points
     return bool(copies) and not problem.chosen["dst"]._is_dense
 
 
-def _ignores_stride_of_batch(problem: Problem) -> bool:
+def _ignores_stride_of_batch(problem: Convolution) -> bool:
     """Of the GEMM kernels for floats, only those for row-major data use it: forward, and backward without groups."""
-    if not problem.family.endswith("convolution") or not (roles := gapped(problem, "src", "dst")):
+    if not (roles := gapped(problem, "src", "dst")):
         return False
     if not runs_on_gemm(problem) or is_int8(problem.chosen[roles[0]]) or runs_on(problem, "s8"):
         return runs_on(problem, "brgconv_strided")
@@ -126,9 +143,7 @@ def _ignores_stride_of_batch(problem: Problem) -> bool:
     return not is_forward and len(problem.weights.dims) > len(problem.src.dims)
 
 
-def _int8_gemm_misreads(problem: Problem) -> bool:
-    if problem.name not in ("deconvolution_forward", "convolution_backward_data") or not runs_on_gemm(problem):
-        return False
+def _int8_gemm_misreads(problem: Convolution) -> bool:
     given = problem.chosen["src" if problem.family == "deconvolution" else "diff_dst"]
     # It shows in the weights, which it then lays out for row-major data, and reads as (*kernel, output, group, input).
     weights, first = problem.chosen["weights"], len(problem.weights.dims) - len(problem.src.dims)
@@ -144,49 +159,37 @@ def _lies_in_order(desc: MemoryDesc, axes: list[int]) -> bool:
     return strides == sorted(strides, reverse=True)
 
 
-def _is_strided_int8(problem: Problem) -> bool:
-    return problem.name == "deconvolution_forward" and runs_on(problem, "brgconv_strided") and is_int8(problem.src)
-
-
-def _strides_past_row(problem: Problem) -> bool:
+def _strides_past_row(problem: Convolution) -> bool:
     """The kernel for fewer than 4 channels loads each row a second time, from one stride further on."""
-    if not problem.name.endswith("convolution_backward_weights") or not runs_on(problem, "jit_bf16:"):
-        return False
     src = problem.chosen[convolved(problem)[0]]
     return bool(src.dims[1] < 4 and not src.inner_blocks and problem.strides[-1] > src.dims[-1])
 
 
-def _widens_weights_only(problem: Problem) -> bool:
+def _widens_weights_only(problem: Convolution) -> bool:
     """Whether a brgemm kernel takes f32 data and 16-bit weights to a 16-bit result."""
-    if not problem.family.endswith("convolution") or problem.name.endswith("weights") or not runs_on(problem, "brg"):
-        return False
     roles = ("src", "weights", "dst") if problem.name.endswith("forward") else ("diff_dst", "weights", "diff_src")
     given, weights, result = (problem.chosen[role].data_type for role in roles)
-    return given == "f32" and weights == result != "f32" and runs_on_avx512(problem)
+    return given == "f32" and weights == result != "f32"
 
 
-def _is_int8_gemm_forward(problem: Problem) -> bool:
-    return problem.name == "convolution_forward" and runs_on_gemm(problem) and is_int8(problem.src)
-
-
-def _gemm_axes(problem: Problem) -> list[int]:
+def _gemm_axes(problem: Convolution) -> list[int]:
     """The order in which the int8 GEMM convolution reads its weights: (*kernel, input, group, output)."""
     first = len(problem.weights.dims) - len(problem.src.dims)
     return [*range(first + 2, len(problem.weights.dims)), first + 1, *range(first), first]
 
 
-def _int8_gemm_takes_row_major(problem: Problem) -> bool:
+def _int8_gemm_takes_row_major(problem: Convolution) -> bool:
     """It checks only src, which passes for channels-last if it has one channel or one pixel."""
-    if not _is_int8_gemm_forward(problem):
+    if not is_int8(problem.src):
         return False
     dst = problem.chosen["dst"]
     is_channels_last = _lies_in_order(dst, [*range(2, len(dst.dims)), 1])
     return not (is_channels_last and _lies_in_order(problem.chosen["weights"], _gemm_axes(problem)))
 
 
-def _packs_weights_in_tiles(problem: Problem) -> bool:
+def _packs_weights_in_tiles(problem: Convolution) -> bool:
     """Whether the reorder from row-major weights may go by tiles of 8 by 8. One that halves them does not."""
-    if not _is_int8_gemm_forward(problem) or not _is_compensated(problem) or not problem.library.isa.startswith("avx"):
+    if not is_int8(problem.src) or not _is_compensated(problem):
         return False
     if problem.src.data_type == "s8" and problem.library.isa in ("avx", "avx2", "avx512_core"):
         return False
@@ -195,186 +198,269 @@ def _packs_weights_in_tiles(problem: Problem) -> bool:
     return steps[-1:] == [8] and math.prod(weights.dims) % 64 == 0
 
 
+def _may_split_window_by_rows(problem: Convolution) -> bool:
+    """It takes one row or plane of the window at a time. One that the stride skips then derails the last step.
+
+    It does so only if a whole window's weights and pixels, for one block of channels, overflow the L2 cache.
+    """
+    role = "src" if problem.name.endswith("forward") else "diff_dst"
+    data, weights = problem.chosen[role], problem.chosen["weights"]
+    # The kernel named conv:any applies a bias and post-ops itself, afterwards.
+    has_extras = (problem.bias and role == "src") or problem.attributes.post_ops
+    if weights.data_type == "f32" and (not has_extras or runs_on(problem, "conv:any")):
+        return False
+    rank = len(data.dims)
+    *rows, columns = weights.dims[2 - rank :]
+    if not any(size > 1 and stride > 1 for size, stride in zip(rows, problem.strides[:-1], strict=True)):
+        return False
+    first = len(weights.dims) - rank
+    produced, summed = (first, first + 1) if role == "src" else (first + 1, first)
+    block = math.prod(size for axis, size in weights.inner_blocks if axis == produced)
+    pixels = min(data.dims[-1], _MAX_UNROLLED_PIXELS * problem.strides[-1] + columns * (problem.dilation[-1] + 1))
+    elements = math.prod(rows) * weights.padded_dims[summed] * (columns * block + pixels)
+    sums = 2 * 4 * _MAX_UNROLLED_PIXELS * block  # in f32, and perhaps in a buffer too
+    return bool(elements * dtype_of(weights.data_type).itemsize + sums >= _MIN_L2_BYTES)
+
+
 DEFECTS = (
     Defect(
         "convolution-backward-halved",
         "wrong",
         "without VNNI, the GEMM kernel for an s8 diff_src halves the weights, and does not double the result",
         "give diff_src another data type",
-        lambda p: (
-            p.name == "convolution_backward_data"
-            and runs_on(p, "x64:gemm")
-            and p.diff_src.data_type == "s8"
-            and not p.library.isa.startswith(("avx512_core_", "avx10"))
+        When(
+            Convolution,
+            lambda p: p.diff_src.data_type == "s8",
+            ops="convolution_backward_data",
+            kernels="x64:gemm",
+            cpus=Cpus("without AVX-512 VNNI", lambda isa: not isa.startswith(("avx512_core_", "avx10"))),
+            since=(2, 6),
         ),
-        _since=(2, 6),
     ),
     Defect(
         "convolution-backward-strided-copy",
         "crash",
         "a strided 1x1 backward for weights overruns its copy of a channels-last src that is narrower than a vector",
         "give src and dst the layout any",
-        _outgrows_copy_of_src,
+        When(Convolution, _outgrows_copy_of_src, ops=BACKWARD_WEIGHTS, kernels="jit_1x1:avx"),
+        _faults=("write out of bounds", "dirty padding"),
     ),
     Defect(
         "convolution-batch-gaps",
         "crash",
         "GEMM and strided backward kernels accept gaps between the images of a batch, and then ignore them",
         "give src and dst dense layouts, or the layout any",
-        _ignores_stride_of_batch,
-        _since=(3, 7),
+        When(Convolution, _ignores_stride_of_batch, kernels=f"{GEMM_KERNEL}|brgconv_strided", since=(3, 7)),
     ),
     Defect(
         "convolution-channel-tail",
         "wrong",
         "for a channels-last src and a kernel 5 or more wide, AVX2 convolution reads too many channels, then too few",
         "use a multiple of 8 input channels, or the layout any",
-        _overreads_channels,
-        _before=(2, 6),
+        When(Convolution, _overreads_channels, ops=_CORRELATING, kernels="jit:avx2", before=(2, 6)),
     ),
     Defect(
         "convolution-depthwise-padding",
         "wrong",
         "depthwise convolution leaves a binary post-op's result for 0 and 0 in the padding of a blocked dst",
         "use a layout without padding",
-        lambda p: (
-            p.name == "convolution_forward"
-            and runs_on(p, "jit_dw:avx")
-            and is_padded(p.chosen["dst"])
-            and any(
-                op.algorithm.removeprefix("binary_") in ("eq", "ge", "le", "div") for op in post_ops_of(p, "Binary")
-            )
+        When(
+            Convolution,
+            lambda p: is_padded(p.chosen["dst"]) and operands(p, ("binary_eq", "binary_ge", "binary_le", "binary_div")),
+            ops="convolution_forward",
+            kernels="jit_dw:avx",
         ),
+        _faults=("dirty padding",),
     ),
     Defect(
         "convolution-depthwise-post-op",
         "wrong",
         "int8 depthwise convolution reads a post-op's tensor for only one channel after the last whole vector",
         "use a multiple of 8 channels",
-        lambda p: depthwise_tail(p) > 1 and broadcast_axes(p),
-        _before=(3, 5),
+        When(
+            Convolution,
+            lambda p: depthwise_tail(p) > 1 and broadcast_axes(p),
+            ops="convolution_forward",
+            kernels="uni_int8:",
+            before=(3, 5),
+        ),
     ),
     Defect(
         "convolution-depthwise-scaled-sum",
         "crash",
         "the AVX2 depthwise convolution runs out of registers for a sum's scale, and takes one of AVX-512",
         "give the sum the scale 1",
-        _has_no_register_for_scale,
-        _since=(3,),
-        _before=(3, 3),
+        When(Convolution, _has_no_register_for_scale, kernels="brdgmm_dw:avx2", since=(3,), before=(3, 3)),
+        _faults=("SIGILL",),
     ),
     Defect(
         "convolution-depthwise-sse41-sum",
         "crash",
         "the SSE4.1 depthwise convolution adds a channels-last dst with an instruction that needs alignment",
         "use a multiple of 4 channels, or the layout any",
-        lambda p: (
-            p.name == "convolution_forward"
-            and runs_on(p, "jit_dw:sse41")
-            and post_ops_of(p, "Sum")
-            and not p.chosen["dst"].inner_blocks
-            and p.dst.dims[1] > 4
-            and p.dst.dims[1] % 4
-        ),
+        When(Convolution, _adds_misaligned_dst, ops="convolution_forward", kernels="jit_dw:sse41"),
+        _faults=("SIGSEGV",),
     ),
     Defect(
         "convolution-depthwise-zero-point",
         "wrong",
         "depthwise convolution of s8 overwrites the register that holds the zero point of src",
         "make src u8",
-        _overwrites_zero_point,
-        _before=(3,),
+        When(
+            Convolution,
+            _overwrites_zero_point,
+            ops="convolution_forward",
+            kernels="uni_int8:",
+            cpus=Cpus("without AVX-VNNI", lambda isa: not isa.startswith("avx2_vnni")),
+            before=(3,),
+        ),
     ),
     Defect(
         "convolution-gemm-post-op",
         "wrong",
         "the channels-last GEMM convolution reads a binary post-op's tensor as if it varied only by channel",
         "run the binary operation as a primitive of its own",
-        _misplaces_post_op,
-        _before=(3, 2),
+        When(
+            Convolution,
+            lambda p: p.src.data_type == "f32" and p.dst.strides[1:2] == (1,) and varies_beyond_channels(p),
+            ops="convolution_forward",
+            kernels=GEMM_KERNEL,
+            before=(3, 2),
+        ),
     ),
     Defect(
         "deconvolution-empty",
         "crash",
         "int8 deconvolution divides by zero, or reads out of bounds, when a tensor is empty",
         "skip the call",
-        lambda p: p.family == "deconvolution" and is_int8(p.src) and 0 in (*p.src.dims, *p.weights.dims, *p.dst.dims),
+        When(
+            Convolution,
+            lambda p: is_int8(p.src) and 0 in (*p.src.dims, *p.weights.dims, *p.dst.dims),
+            ops="deconvolution_.*",
+        ),
+        _faults=("SIGFPE",),
     ),
     Defect(
         "deconvolution-gaps",
         "crash",
         "the reference deconvolution sizes its copy of dst as if dst had no gaps",
         "give dst a dense layout",
-        _outgrows_copy_of_dst,
+        When(Convolution, _outgrows_copy_of_dst, ops="deconvolution_forward", kernels="any"),
+        _faults=("write out of bounds",),
     ),
     Defect(
         "deconvolution-row-compensation",
         "crash",
         "deconvolution of s8, or with a zero point, reads past its weights for adjacent rows that no tap reaches",
         "pad the kernel with zeros to the size of the stride",
-        lambda p: _skips_rows(p, 2) and _is_compensated(p),
+        When(
+            Convolution, lambda p: skips_rows(p, 2) and _is_compensated(p), ops="deconvolution_forward", kernels="jit"
+        ),
+        _faults=("SIGSEGV",),
     ),
     Defect(
         "deconvolution-unreached-rows",
         "crash",
         "int8 deconvolution computes rows that no tap reaches from memory outside its tensors",
         "pad the kernel with zeros to the size of the stride",
-        lambda p: _skips_rows(p, 1) and not _is_compensated(p),
-        _before=(3, 1),
+        When(
+            Convolution,
+            lambda p: skips_rows(p, 1) and not _is_compensated(p),
+            ops="deconvolution_forward",
+            kernels="jit",
+            before=(3, 1),
+        ),
+        _faults=("SIGSEGV",),
     ),
     Defect(
         "int8-gemm-backward-layout",
         "crash",
         "the int8 GEMM kernel of deconvolution, and of convolution's backward, takes row-major data for channels-last",
         "give src and dst the layout 'any'",
-        _int8_gemm_misreads,
-        _since=(3, 7),
+        When(Convolution, _int8_gemm_misreads, ops=_TRANSPOSED, kernels=GEMM_KERNEL, since=(3, 7)),
     ),
     Defect(
         "deconvolution-strided-doubled",
         "wrong",
         "the strided AVX-512 deconvolution of s8 without VNNI doubles its sums, for weights that it never halved",
         "make src u8, or use another implementation",
-        lambda p: _is_strided_int8(p) and p.src.data_type == "s8" and p.implementation.endswith(":avx512_core"),
-        _since=(3, 3),
+        When(
+            Convolution,
+            lambda p: p.src.data_type == "s8",
+            ops="deconvolution_forward",
+            kernels="brgconv_strided.*:avx512_core$",
+            since=(3, 3),
+        ),
+        _faults=wrong_values("dst"),
     ),
     Defect(
         "deconvolution-uneven-width",
         "wrong",
         "deconvolution of s8, or with a zero point, spoils columns if the stride does not divide dst's width",
         "make the width a multiple of the stride, or use another implementation",
-        lambda p: _is_strided_int8(p) and _is_compensated(p) and p.dst.dims[-1] % p.strides[-1],
-        _since=(3, 13),
+        When(
+            Convolution,
+            lambda p: is_int8(p.src) and _is_compensated(p) and p.dst.dims[-1] % p.strides[-1],
+            ops="deconvolution_forward",
+            kernels="brgconv_strided",
+            since=(3, 13),
+        ),
+        _faults=wrong_values("dst"),
     ),
     Defect(
         "convolution-16-bit-weights",
         "wrong",
         "AVX-512 brgemm convolution of f32 data with 16-bit weights gives wrong values in a 16-bit result",
         "make the result f32, or give the data the type of the weights",
-        _widens_weights_only,
-        _since=(3, 8),
+        When(
+            Convolution, _widens_weights_only, ops=".*_(forward|data)", kernels=f"brg.*({AVX512_KERNEL})", since=(3, 8)
+        ),
+        _faults=wrong_values("dst", "diff_src"),
     ),
     Defect(
         "convolution-backward-long-stride",
         "crash",
         "the bf16 backward for weights reads past the end of a src of 1 to 3 channels, narrower than the stride",
         "use f32, or another implementation",
-        _strides_past_row,
+        When(Convolution, _strides_past_row, ops=BACKWARD_WEIGHTS, kernels="jit_bf16:"),
+        _faults=("SIGSEGV", *wrong_values("diff_weights")),
     ),
     Defect(
         "int8-gemm-forward-layout",
         "wrong",
         "the int8 GEMM convolution takes row-major tensors for channels-last if src has one channel or one pixel",
         "give src and dst the layout any",
-        _int8_gemm_takes_row_major,
-        _since=(3, 7),
+        When(Convolution, _int8_gemm_takes_row_major, ops="convolution_forward", kernels=GEMM_KERNEL, since=(3, 7)),
+        _faults=wrong_values("dst"),
     ),
     Defect(
         "int8-gemm-weight-sums",
         "wrong",
         "the reorder into an int8 GEMM convolution's weights leaves out their sums if it transposes in tiles of 8 by 8",
         "use another implementation",
-        _packs_weights_in_tiles,
-        _before=(3, 10),
+        When(
+            Convolution,
+            _packs_weights_in_tiles,
+            ops="convolution_forward",
+            kernels=GEMM_KERNEL,
+            cpus=AVX_OR_LATER,
+            before=(3, 10),
+        ),
+        _faults=wrong_values("dst"),
+    ),
+    Defect(
+        "deconvolution-split-window",
+        "wrong",
+        "with large weights, a strided deconvolution may lose its sums as it applies a bias, post-ops or a conversion",
+        "give src and dst a row-major layout, or use oneDNN 3.3 or later",
+        When(
+            Convolution,
+            _may_split_window_by_rows,
+            ops=f"{FORWARD}|convolution_backward_data",
+            kernels="brgconv_strided",
+            since=(3,),
+            before=(3, 3),
+        ),
+        _faults=("wrong elements in dst", "wrong elements in diff_src"),
     ),
 )

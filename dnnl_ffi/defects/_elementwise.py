@@ -4,47 +4,56 @@ from __future__ import annotations
 
 import math
 
+from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Problem
+from dnnl_ffi._core.problems import (
+    Binary,
+    Eltwise,
+    Prelu,
+)
 from dnnl_ffi.defects._conditions import (
+    COMPARISONS,
     adds_a_row_to_columns,
-    compares,
     compares_in_memory,
-    has_avx512,
     is_int8,
     is_padded,
-    runs_on_jit,
     vector_width,
-    without_avx512,
 )
-from dnnl_ffi.defects._defect import Defect, runs_on
-from dnnl_ffi.post_ops import Binary
+from dnnl_ffi.defects._defect import (
+    AVX2,
+    AVX512,
+    BACKWARD,
+    FORWARD,
+    WITHOUT_AVX512,
+    Defect,
+    When,
+    wrong_values,
+)
 
 
-def _takes_elements_one_by_one(problem: Problem) -> bool:
-    """Whether eltwise runs on the reference kernel's general path."""
-    if not runs_on(problem, "ref"):
-        return False
+def _takes_elements_one_by_one(problem: Eltwise) -> bool:
+    """Whether the reference eltwise kernel takes its general path."""
     descs = list(problem.chosen.values())
     is_mixed = problem.name == "eltwise_backward" and any(desc != descs[0] for desc in descs)
     is_dense = all(desc._is_dense and 0 not in desc.strides for desc in descs)  # even on an axis of size 1
     return bool(problem.attributes.post_ops) or is_mixed or not is_dense
 
 
-def _block(problem: Problem) -> int:
+def _block(problem: Binary) -> int:
     """The size of src0's blocks of channels, or 0."""
     return next((block for axis, block in problem.src0.inner_blocks[:1] if axis == 1), 0)
 
 
-def _spoils_padding(problem: Problem) -> bool:
+def _spoils_padding(problem: Binary) -> bool:
     """Whether a binary operation on blocked channels may make something other than 0 of what follows the last."""
-    if not (runs_on_jit(problem, "binary") and _block(problem)):
+    if not _block(problem):
         return False
-    return bool(compares(problem) or problem.attributes.post_ops or problem.src1.dims[1] != problem.src0.dims[1])
+    repeats_src1 = problem.src1.dims[1] != problem.src0.dims[1]
+    return bool(problem.algorithm in COMPARISONS or problem.attributes.post_ops or repeats_src1)
 
 
-def _needs_tail_kernel(problem: Problem) -> bool:
+def _needs_tail_kernel(problem: Binary) -> bool:
     """Whether such channels end in part of a vector. Only from 2.7 on are vectors as wide as the blocks."""
     if not _spoils_padding(problem):
         return False
@@ -58,19 +67,19 @@ def innermost_run(dst: MemoryDesc) -> int:
     return int(math.prod(dst.dims[2:]) if dst.strides[-1] == 1 else dst.dims[-1])
 
 
-def _is_transposed(problem: Problem) -> bool:
+def _is_transposed(problem: Binary) -> bool:
     """Whether src1 has the size of src0, and another layout."""
     src0, src1 = problem.chosen["src0"], problem.chosen["src1"]
     return bool(src0.dims == src1.dims and src0.strides != src1.strides)
 
 
-def _gathers_floats_for_bytes(problem: Problem) -> bool:
+def _gathers_floats_for_bytes(problem: Binary) -> bool:
     src0, src1, dst = (problem.chosen[role] for role in ("src0", "src1", "dst"))
     fills_a_vector = 4 < vector_width(problem) <= innermost_run(dst)  # SSE4.1 has no instruction that gathers
     return _is_transposed(problem) and fills_a_vector and is_int8(src0) and is_int8(dst) and not is_int8(src1)
 
 
-def row_copies(problem: Problem) -> dict[int, int]:
+def row_copies(problem: Binary) -> dict[int, int]:
     """For each binary post-op whose tensor is a row along the last of 3 or more axes, by its position in the chain,
     the length of the copy in which a binary operation repeats that row."""
     lengths = {}
@@ -86,7 +95,7 @@ def unrolled(vector: int) -> int:
     return vector * (8 if vector == 16 else 4)
 
 
-def _strays_from_its_row(problem: Problem) -> bool:
+def _strays_from_its_row(problem: Binary) -> bool:
     """Whether vectors do not lie along the row, or the loop for an 8-bit dst loses its place in it."""
     dst, turn = problem.chosen["dst"], unrolled(vector_width(problem))
     if not row_copies(problem):
@@ -96,33 +105,40 @@ def _strays_from_its_row(problem: Problem) -> bool:
     return is_int8(dst) and math.prod(dst.dims[2:]) >= 2 * turn and turn % dst.dims[-1] > 0
 
 
-def _overlays_rows(problem: Problem) -> bool:
+def _overlays_rows(problem: Binary) -> bool:
     """The kernel looks up a copy's length by the position among binary post-ops, not among all."""
     lengths, chain = row_copies(problem), problem.attributes.post_ops
-    ranks = {index: sum(isinstance(post_op, Binary) for post_op in chain[:index]) for index in list(lengths)[:-1]}
+    ranks = {
+        index: sum(isinstance(post_op, post_ops.Binary) for post_op in chain[:index]) for index in list(lengths)[:-1]
+    }
     return any(lengths.get(rank) != lengths[index] for index, rank in ranks.items())
 
 
-def _pads_with_numbers(problem: Problem) -> bool:
+def _pads_with_numbers(problem: Eltwise) -> bool:
     clips_zero = problem.algorithm == "eltwise_clip" and not problem.alpha <= 0 <= problem.beta
     return is_padded(problem.src) and (clips_zero or (problem.algorithm == "eltwise_linear" and problem.beta != 0))
 
 
-def _pads_to_part_of_a_vector(problem: Problem) -> bool:
+def _pads_to_part_of_a_vector(problem: Prelu) -> bool:
     src = problem.chosen["src"]
     return problem.weights.dims == src.dims and is_padded(src) and src._padded_elements % vector_width(problem) > 0
 
 
-def _has_no_register_for_weights(problem: Problem) -> bool:
+def _has_no_register_for_weights(problem: Prelu) -> bool:
     """It counts 3 registers a vector and uses 4. That passes the last with 5 vectors at once, and no tail to mask."""
     src, weights, dst = (problem.chosen[role] for role in ("src", "weights", "dst"))
-    if not problem.library.isa.startswith("avx2") or not src.data_type == dst.data_type == "f32" != weights.data_type:
+    if not src.data_type == dst.data_type == "f32" != weights.data_type:
         return False
     in_step_with_src = weights.dims == src.dims or src.strides[1:2] == (1,)
     return bool(in_step_with_src and math.prod(weights.dims) >= 40 and math.prod(weights.dims) % 8 == 0)
 
 
-def _prelu_layouts_differ(problem: Problem) -> bool:
+def _has_a_weight_for_each_row(problem: Prelu) -> bool:
+    dims = problem.src.dims
+    return len(dims) == 4 and dims[2] > 1 and problem.weights.dims == (1, *dims[1:3], 1) != dims
+
+
+def _prelu_layouts_differ(problem: Prelu) -> bool:
     pairs = [(problem.weights, problem.diff_weights), (problem.src, problem.diff_src), (problem.src, problem.diff_dst)]
     return any(first.format_kind == second.format_kind == "blocked" and first != second for first, second in pairs)
 
@@ -133,165 +149,196 @@ DEFECTS = (
         "wrong",
         "the reference eltwise kernel writes nothing for a tensor of one axis with post-ops or gaps",
         "give the tensor a second axis",
-        lambda p: p.name == "eltwise_forward" and _takes_elements_one_by_one(p) and len(p.src.dims) == 1,
-        _before=(3, 2),
+        When(
+            Eltwise,
+            lambda p: _takes_elements_one_by_one(p) and len(p.src.dims) == 1,
+            ops=FORWARD,
+            kernels="ref",
+            before=(3, 2),
+        ),
     ),
     Defect(
         "eltwise-many-dims",
         "crash",
         "the reference eltwise kernel addresses only 5 dims, unless it has one dense layout and no post-ops",
         "reshape the tensors to 5 dims",
-        lambda p: p.family == "eltwise" and _takes_elements_one_by_one(p) and len(p.src.dims) > 5,
+        When(Eltwise, lambda p: len(p.src.dims) > 5 and _takes_elements_one_by_one(p), kernels="ref"),
+        _faults=("write out of bounds", "write between elements"),
     ),
     Defect(
         "eltwise-integer-padding",
         "wrong",
         "the integer eltwise kernel applies linear and clip to the padding of a blocked tensor too",
         "use a layout without padding",
-        lambda p: p.name == "eltwise_forward" and runs_on(p, "jit_int") and _pads_with_numbers(p),
+        When(Eltwise, _pads_with_numbers, ops=FORWARD, kernels="jit_int"),
+        _faults=("dirty padding",),
     ),
     Defect(
         "binary-u8-comparison",
         "wrong",
         "a comparison post-op raises the lower bound of a binary operation's u8 dst from 0 to 1",
         "make dst s8",
-        lambda p: runs_on_jit(p, "binary") and p.dst.data_type == "u8" and without_avx512(p) and compares_in_memory(p),
+        When(Binary, lambda p: p.dst.data_type == "u8" and compares_in_memory(p), kernels="jit", cpus=WITHOUT_AVX512),
     ),
     Defect(
         "binary-division-padding",
         "wrong",
         "binary division leaves 0 / 0 in the padding of a blocked 8-bit dst",
         "use a layout without padding",
-        lambda p: (
-            runs_on_jit(p, "binary") and p.algorithm == "binary_div" and is_int8(p.dst) and is_padded(p.chosen["dst"])
+        When(
+            Binary,
+            lambda p: p.algorithm == "binary_div" and is_int8(p.dst) and is_padded(p.chosen["dst"]),
+            kernels="jit",
         ),
+        _faults=("dirty padding",),
     ),
     Defect(
         "binary-int8-tail",
         "crash",
         "a binary operation with a blocked 8-bit dst calls a kernel for its last channels that it never made",
         "use a layout without blocks",
-        lambda p: _needs_tail_kernel(p) and is_int8(p.dst),
+        When(Binary, lambda p: _needs_tail_kernel(p) and is_int8(p.dst), kernels="jit"),
+        _faults=("SIGSEGV",),
     ),
     Defect(
         "binary-wide-block-padding",
         "crash",
         "a binary operation clears the wrong bytes for the padding of blocks wider than a vector",
         "use a layout without padding",
-        lambda p: _spoils_padding(p) and _block(p) > vector_width(p) and is_padded(p.src0),
-        _before=(2, 7),
+        When(
+            Binary,
+            lambda p: _spoils_padding(p) and _block(p) > vector_width(p) and is_padded(p.src0),
+            kernels="jit",
+            before=(2, 7),
+        ),
+        _faults=("dirty padding", "write out of bounds"),
     ),
     Defect(
         "binary-narrow-block",
         "crash",
         "a comparison, or a binary operation with post-ops, steps by whole vectors through blocks that are narrower",
         "use a layout without blocks",
-        lambda p: _needs_tail_kernel(p) and _block(p) < vector_width(p) and not is_int8(p.dst),
-        _before=(2, 7),
+        When(
+            Binary,
+            lambda p: _needs_tail_kernel(p) and _block(p) < vector_width(p) and not is_int8(p.dst),
+            kernels="jit",
+            before=(2, 7),
+        ),
+        _faults=("dirty padding", "write out of bounds"),
     ),
     Defect(
         "binary-in-place-padding",
         "wrong",
         "in place, a binary operation that has to clear its padding does not store the last block",
         "give dst a buffer of its own",
-        lambda p: p.in_place and _needs_tail_kernel(p) and is_padded(p.src0) and not is_int8(p.dst),
-        _before=(3, 1),
+        When(
+            Binary,
+            lambda p: p.in_place and _needs_tail_kernel(p) and is_padded(p.src0) and not is_int8(p.dst),
+            kernels="jit",
+            before=(3, 1),
+        ),
     ),
     Defect(
         "binary-sse41-tail",
         "wrong",
         "with SSE4.1 alone, a binary operation picks the channels of its last block by a mask that it never set",
         "use a layout without padding",
-        lambda p: _needs_tail_kernel(p) and vector_width(p) == _block(p) == 4 and not is_int8(p.dst),
-        _before=(2, 7),
+        When(
+            Binary,
+            lambda p: _needs_tail_kernel(p) and vector_width(p) == _block(p) == 4 and not is_int8(p.dst),
+            kernels="jit",
+            before=(2, 7),
+        ),
+        _faults=("dirty padding",),
     ),
     Defect(
         "binary-mixed-layouts",
         "wrong",
         "in an 8-bit binary operation, each thread misses its first vector of an f32 src1 that has another layout",
         "give src1 the layout of src0",
-        lambda p: runs_on_jit(p, "binary") and _gathers_floats_for_bytes(p),
+        When(Binary, _gathers_floats_for_bytes, kernels="jit"),
     ),
     Defect(
         "binary-column-major-post-op",
         "wrong",
         "a binary operation writes nothing to a column-major matrix if a post-op's tensor is one row",
         "use the layout ab",
-        lambda p: runs_on_jit(p, "binary") and adds_a_row_to_columns(p),
+        When(Binary, adds_a_row_to_columns, kernels="jit"),
     ),
     Defect(
         "binary-last-axis-post-op",
         "wrong",
         "a binary operation misreads a post-op's row along the last axis, unless dst is row-major and not 8-bit",
         "run the post-op as a primitive of its own",
-        lambda p: runs_on_jit(p, "binary") and _strays_from_its_row(p),
-        _since=(3, 11),
+        When(Binary, _strays_from_its_row, kernels="jit", since=(3, 11)),
     ),
     Defect(
         "binary-mixed-layouts-post-op",
         "crash",
         "a binary operation gathers src1 of another layout by no indices, if a post-op's tensor is a row",
         "give src1 the layout of src0",
-        lambda p: runs_on_jit(p, "binary") and _is_transposed(p) and row_copies(p),
-        _since=(3, 11),
+        When(Binary, lambda p: _is_transposed(p) and row_copies(p), kernels="jit", since=(3, 11)),
+        _faults=("SIGSEGV",),
     ),
     Defect(
         "binary-two-row-post-ops",
         "wrong",
         "a binary operation copies two post-ops' rows over each other, if a post-op of another kind comes first",
         "run the later post-op as a primitive of its own",
-        lambda p: runs_on_jit(p, "binary") and _overlays_rows(p),
-        _since=(3, 11),
+        When(Binary, _overlays_rows, kernels="jit", since=(3, 11)),
     ),
     Defect(
         "prelu-narrow-block",
         "crash",
         "with a weight for each element, PReLU clears the wrong bytes if padded blocks end in part of a vector",
         "use a layout without padding",
-        lambda p: p.family == "prelu" and runs_on(p, "jit") and _pads_to_part_of_a_vector(p),
+        When(Prelu, _pads_to_part_of_a_vector, kernels="jit"),
+        _faults=("dirty padding", "write out of bounds"),
     ),
     Defect(
         "prelu-weights-register",
         "crash",
         "for an f32 src and other weights, the AVX2 PReLU runs out of registers, and takes one of AVX-512",
         "make the weights f32",
-        lambda p: runs_on_jit(p, "prelu_forward") and _has_no_register_for_weights(p),
+        When(Prelu, _has_no_register_for_weights, ops=FORWARD, kernels="jit", cpus=AVX2),
+        _faults=("SIGILL",),
     ),
     Defect(
         "prelu-backward-unwritten",
         "wrong",
         "PReLU's backward writes nothing for weights of dims (1, C, H, 1)",
         "repeat the weights along the last axis",
-        lambda p: (
-            p.name == "prelu_backward"
-            and runs_on(p, "ref")
-            and p.weights.dims == (1, *p.src.dims[1:3], 1) != p.src.dims
-            and len(p.src.dims) == 4
-            and p.src.dims[2] > 1
-        ),
-        _since=(3, 7),
+        When(Prelu, _has_a_weight_for_each_row, ops=BACKWARD, kernels="ref", since=(3, 7)),
     ),
     Defect(
         "prelu-backward-empty",
         "crash",
         "PReLU's backward divides by zero when the weights are empty",
         "skip the call",
-        lambda p: p.name == "prelu_backward" and 0 in p.weights.dims,
+        When(Prelu, lambda p: 0 in p.weights.dims, ops=BACKWARD),
+        _faults=("SIGFPE",),
     ),
     Defect(
         "prelu-backward-layout",
         "crash",
         "PReLU's backward addresses a tensor and its gradient by one layout",
         "give weights and diff_weights one layout, and src, diff_src and diff_dst one",
-        lambda p: p.name == "prelu_backward" and _prelu_layouts_differ(p),
+        When(Prelu, _prelu_layouts_differ, ops=BACKWARD),
+        _faults=("write out of bounds", "write between elements"),
     ),
     Defect(
         "binary-16-bit-blocks-of-4",
         "crash",
         "a binary operation on blocks of 4 channels stores 8 elements of a bf16 or f16 dst where it computed 4",
         "use another layout",
-        lambda p: runs_on_jit(p, "binary") and _block(p) == 4 and p.dst.data_type in ("bf16", "f16") and has_avx512(p),
-        _since=(2, 7),
-        _before=(3, 8),
+        When(
+            Binary,
+            lambda p: _block(p) == 4 and p.dst.data_type in ("bf16", "f16"),
+            kernels="jit",
+            cpus=AVX512,
+            since=(2, 7),
+            before=(3, 8),
+        ),
+        _faults=("write out of bounds", "dirty padding", *wrong_values("dst")),
     ),
 )

@@ -5,28 +5,40 @@ from __future__ import annotations
 import itertools
 import math
 
+from dnnl_ffi import post_ops
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Problem
+from dnnl_ffi._core.problems import (
+    InnerProduct,
+    Matmul,
+    Weighted,
+)
 from dnnl_ffi.defects._conditions import (
     compares_in_memory,
     is_int8,
     post_ops_of,
-    runs_on_avx512,
+    runs_on,
     runs_on_gemm,
 )
-from dnnl_ffi.defects._defect import Defect, runs_on
+from dnnl_ffi.defects._defect import (
+    AVX2,
+    AVX512_KERNEL,
+    BACKWARD,
+    FORWARD,
+    GEMM_KERNEL,
+    Defect,
+    When,
+    wrong_values,
+)
 
 
-def _has_column_major_src(problem: Problem) -> bool:
-    """Whether a GEMM inner product has src, or its gradient, with the batch innermost."""
-    if problem.family != "inner_product" or not runs_on_gemm(problem):
-        return False
+def _has_column_major_src(problem: InnerProduct) -> bool:
+    """Whether src, or its gradient, has the batch innermost."""
     src = problem.chosen["diff_src" if problem.name.endswith("data") else "src"]
     return bool(src.strides[:1] == (1,) and math.prod(src.dims[1:]) > 1)
 
 
-def _transposes_gradient_wrongly(problem: Problem) -> bool:
-    if problem.prop_kind != "backward" or not _has_column_major_src(problem):
+def _transposes_gradient_wrongly(problem: InnerProduct) -> bool:
+    if not _has_column_major_src(problem):
         return False
     if runs_on(problem, "f32"):  # that name is of the kernel built on matmul
         return False
@@ -36,15 +48,13 @@ def _transposes_gradient_wrongly(problem: Problem) -> bool:
     return bool(problem.chosen["weights"].strides[0] != 1 or rows != outputs)
 
 
-def _mixes_feature_orders(problem: Problem) -> bool:
-    if problem.name != "inner_product_forward" or not str(problem.implementation).startswith(("gemm:", "brg_matmul")):
-        return False
+def _mixes_feature_orders(problem: InnerProduct) -> bool:
     weights = problem.chosen["weights"]
     letters = "bcde"[: len(weights.dims) - 1]
     return min(weights.dims[1], math.prod(weights.dims[2:])) > 1 and weights == weights._like(f"{letters}a")
 
 
-def assumed_strides(problem: Problem, operand: MemoryDesc) -> list[int]:
+def assumed_strides(problem: Matmul, operand: MemoryDesc) -> list[int]:
     """Matmul's strides for a post-op's tensor: dst's, less its broadcast axes. If it has rows, they get dst's gaps."""
     dst = problem.chosen["dst"]
     keeps_gaps = operand.dims[-1] > 1 and problem.library.version >= (2, 6)
@@ -56,35 +66,48 @@ def assumed_strides(problem: Problem, operand: MemoryDesc) -> list[int]:
     return strides
 
 
-def _misreads_operand(problem: Problem) -> bool:
-    if problem.name != "matmul" or not (runs_on_gemm(problem) or runs_on(problem, "brg")):
-        return False
+def _misreads_operand(problem: Matmul) -> bool:
     if not all(problem.chosen["dst"].dims):  # empty, or sized at run time
         return False
-    operands = (desc for role, desc in problem.chosen.items() if role.startswith("post_op_"))
-    axes = (zip(desc.dims, desc.strides, assumed_strides(problem, desc), strict=True) for desc in operands)
+    tensors = (desc for role, desc in problem.chosen.items() if role.startswith("post_op_"))
+    axes = (zip(desc.dims, desc.strides, assumed_strides(problem, desc), strict=True) for desc in tensors)
     return any(size > 1 and true != assumed for size, true, assumed in itertools.chain(*axes))
 
 
-def _divides_by_stride_0(problem: Problem) -> bool:
-    if problem.family != "inner_product":
+def _divides_by_stride_0(problem: InnerProduct) -> bool:
+    sources = [desc for role, desc in problem.tensors().items() if role in ("src", "diff_src")]
+    return any(0 in desc.strides[1:] and 0 not in desc.dims for desc in sources)
+
+
+def _has_gaps_in_one_column(problem: Matmul) -> bool:
+    dims = problem.dst.dims
+    return is_int8(problem.src) and dims[1:] == (1,) and None not in dims and not problem.chosen["dst"]._is_dense
+
+
+def _divides_by_empty_result(problem: Matmul) -> bool:
+    has_extras = problem.src.data_type != "f32" or problem.bias or problem.attributes._given()
+    return 0 in problem.dst.dims and bool(len(problem.dst.dims) > 2 or has_extras)
+
+
+def _outgrows_buffer_of_sums(problem: Matmul) -> bool:
+    """It has such a buffer if it cannot add up in dst."""
+    if None not in problem.chosen["src"].dims or None in problem.chosen["dst"].dims:
         return False
-    return any(desc and 0 in desc.strides[1:] and 0 not in desc.dims for desc in (problem.src, problem.diff_src))
+    shares_weights = math.prod(problem.dst.dims[:-2]) > 1 and math.prod(problem.weights.dims[:-2]) == 1
+    return shares_weights and bool(problem.dst.data_type not in ("f32", "s32") or post_ops_of(problem, post_ops.Sum))
 
 
-def _sums_src_as_signed(problem: Problem) -> bool:
+def _sums_src_as_signed(problem: Matmul) -> bool:
     """It sums src itself, for the zero point of the weights, only if a zero point does not fit its tensor's type."""
-    if problem.name != "matmul" or not runs_on_gemm(problem) or problem.src.data_type != "u8":
+    if problem.src.data_type != "u8":
         return False
     src, weights = (problem.attributes.zero_points.get(role, 0) for role in ("src", "weights"))
     return weights != 0 and not (src in range(256) and weights in range(-128, 128))
 
 
-def _loses_tail_mask(problem: Problem) -> bool:
+def _loses_tail_mask(problem: Weighted) -> bool:
     """Register 0 holds the mask. Binary post-ops take it for their own once a row's vectors fill all the others."""
-    if problem.name not in ("matmul", "inner_product_forward") or not runs_on_gemm(problem):
-        return False
-    if not problem.library.isa.startswith("avx2") or problem.bias or post_ops_of(problem, "Sum"):
+    if problem.bias or post_ops_of(problem, post_ops.Sum):
         return False
     dst, scales, old = problem.dst, problem.attributes.scales, problem.library.version < (3,)
     constants = [
@@ -98,24 +121,22 @@ def _loses_tail_mask(problem: Problem) -> bool:
     if free > 13 or columns % 8 == 0 or set(dst.dims[:-1]) == {1}:  # at most 13 vectors are taken at once
         return False
     if old:  # only a row that just fits takes so many, and bytes are stored without the mask
-        return bool(post_ops_of(problem, "Binary")) and math.ceil(columns / 8) == free and not is_int8(dst)
+        return bool(post_ops_of(problem, post_ops.Binary)) and math.ceil(columns / 8) == free and not is_int8(dst)
     return columns > 8 * free and compares_in_memory(problem)
 
 
-def _has_threads_to_spare(problem: Problem) -> bool:
+def _has_threads_to_spare(problem: Matmul) -> bool:
     """Whether an AVX-512 matmul has a batch, and more threads than blocks of 64 columns in all its matrices.
 
     It may then give each thread a part of K, and it adds up the parts as if there were only one matrix.
     """
-    if problem.name != "matmul" or not runs_on(problem, "brg") or not runs_on_avx512(problem):
-        return False
     if runs_on(problem, "amx") or None in (*problem.src.dims, *problem.dst.dims):
         return False
     *batch, _, columns = problem.dst.dims
     return bool(math.prod(batch) > 1 and problem.threads > math.prod(batch) * math.ceil(columns / 64))
 
 
-def _splits_transposed_sum(problem: Problem) -> bool:
+def _splits_transposed_sum(problem: Matmul) -> bool:
     if not _has_threads_to_spare(problem):
         return False
     src = problem.chosen["src"]
@@ -124,10 +145,10 @@ def _splits_transposed_sum(problem: Problem) -> bool:
     return bool(is_split and (src.strides[-1] != 1 or src.strides[-2] == 1))
 
 
-def _splits_long_sum(problem: Problem) -> bool:
+def _splits_long_sum(problem: Matmul) -> bool:
     if not _has_threads_to_spare(problem) or problem.src.data_type != "f32":
         return False
-    shares_weights = math.prod(problem.weights.dims[:-2]) == 1 and not post_ops_of(problem, "Binary")
+    shares_weights = math.prod(problem.weights.dims[:-2]) == 1 and not post_ops_of(problem, post_ops.Binary)
     if shares_weights and problem.chosen["src"]._is_row_major and problem.chosen["dst"]._is_row_major:
         return False  # it stacks the batch into one matrix
     return bool(problem.src.dims[-1] >= 20000 and max(problem.dst.dims[-2:]) <= 512)
@@ -139,76 +160,64 @@ DEFECTS = (
         "wrong",
         "after a wide GEMM, a binary post-op may lose the columns after the last whole vector",
         "use a multiple of 8 columns",
-        _loses_tail_mask,
+        When(Weighted, _loses_tail_mask, ops="matmul|inner_product_forward", kernels=GEMM_KERNEL, cpus=AVX2),
     ),
     Defect(
         "inner-product-backward-column-major",
         "crash",
         "the backward GEMM inner product mixes up its sizes if src is column-major, and fails or reads out of bounds",
         "give src the layout ab",
-        _transposes_gradient_wrongly,
-        _since=(2, 5),
+        When(InnerProduct, _transposes_gradient_wrongly, ops=BACKWARD, kernels=GEMM_KERNEL, since=(2, 5)),
+        _faults=("error",),
     ),
     Defect(
         "inner-product-broadcast",
         "crash",
         "an inner product divides by the strides of src's features, which may be 0",
         "pass a dense copy",
-        _divides_by_stride_0,
+        When(InnerProduct, _divides_by_stride_0),
+        _faults=("SIGFPE",),
     ),
     Defect(
         "inner-product-column-major",
         "wrong",
         "the GEMM inner product takes a column-major src, or its gradient, for a row-major one",
         "give src the layout ab",
-        lambda p: _has_column_major_src(p) and p.src.dims[0] > 1,
-        _before=(2, 5),
+        When(
+            InnerProduct, lambda p: _has_column_major_src(p) and p.src.dims[0] > 1, kernels=GEMM_KERNEL, before=(2, 5)
+        ),
     ),
     Defect(
         "inner-product-feature-order",
         "wrong",
         "an inner product on matmul pairs a channels-last src with channels-first weights",
         "give the weights the channels-last layout of src",
-        _mixes_feature_orders,
-        _since=(3, 12),
+        When(InnerProduct, _mixes_feature_orders, ops=FORWARD, kernels="^gemm:|^brg_matmul", since=(3, 12)),
     ),
     Defect(
         "matmul-column-gaps",
         "wrong",
         "int8 GEMM matmul writes a dst of one column densely, whatever the stride of its rows",
         "give dst a dense layout",
-        lambda p: (
-            p.name == "matmul"
-            and p.implementation == "gemm:jit"
-            and is_int8(p.src)
-            and p.dst.dims[1:] == (1,)
-            and None not in p.dst.dims
-            and not p.chosen["dst"]._is_dense
-        ),
-        _since=(3, 7),
+        When(Matmul, _has_gaps_in_one_column, kernels="^gemm:jit$", since=(3, 7)),
+        _faults=("write between elements",),
     ),
     Defect(
         "matmul-empty-batch",
         "crash",
         "a matmul with a batch, int8, a bias or attributes divides by zero when its result is empty",
         "skip the call",
-        lambda p: (
-            p.name == "matmul"
-            and 0 in p.dst.dims
-            and (len(p.dst.dims) > 2 or p.src.data_type != "f32" or p.bias or (p.attributes and p.attributes._given()))
-        ),
-        _before=(3,),
+        When(Matmul, _divides_by_empty_result, before=(3,)),
+        _faults=("SIGFPE",),
     ),
     Defect(
         "matmul-empty-sum",
         "wrong",
         "matmul leaves dst as it was when K is 0",
         "skip the call, and fill dst with the bias or with 0",
-        lambda p: (
-            p.name == "matmul"
-            and p.src.dims[-1] == 0
-            and 0 not in p.dst.dims
-            and (runs_on_gemm(p) or p.library.version >= (3,))
+        When(
+            Matmul,
+            lambda p: p.src.dims[-1] == 0 and 0 not in p.dst.dims and (runs_on_gemm(p) or p.library.version >= (3,)),
         ),
     ),
     Defect(
@@ -216,48 +225,37 @@ DEFECTS = (
         "wrong",
         "matmul's fast kernels may read a post-op's tensor as if it had the layout of dst, gaps included",
         "give dst and the tensor dense layouts with one order of axes",
-        _misreads_operand,
+        When(Matmul, _misreads_operand, kernels=f"{GEMM_KERNEL}|brg"),
     ),
     Defect(
         "matmul-run-time-depth",
         "crash",
         "a batched GEMM matmul sizes its sums for one matrix, then adds up all, if only K is left to run time",
         "give K, or leave M to run time too",
-        lambda p: (
-            p.name == "matmul"
-            and runs_on_gemm(p)
-            and None in p.chosen["src"].dims
-            and None not in p.chosen["dst"].dims
-            and math.prod(p.dst.dims[:-2]) > 1
-            and math.prod(p.weights.dims[:-2]) == 1
-            and (p.dst.data_type not in ("f32", "s32") or post_ops_of(p, "Sum"))
-        ),
-        _before=(2, 7, 3),
+        When(Matmul, _outgrows_buffer_of_sums, kernels=GEMM_KERNEL, before=(2, 7, 3)),
+        _faults=("write out of bounds",),
     ),
     Defect(
         "matmul-zero-point-range",
         "wrong",
         "GEMM matmul takes a u8 src for s8 where the weights' zero point meets it, if a zero point is out of range",
         "keep each zero point within its tensor's data type",
-        _sums_src_as_signed,
-        _since=(2, 5),
-        _before=(3, 2),
+        When(Matmul, _sums_src_as_signed, kernels=GEMM_KERNEL, since=(2, 5), before=(3, 2)),
     ),
     Defect(
         "matmul-batch-long-sum",
         "wrong",
         "AVX-512 matmul mixes up the matrices of a batch when its spare threads share a K of 20,000 or more",
         "multiply one matrix at a time, or use no more threads than there are matrices",
-        _splits_long_sum,
-        _since=(3, 4),
+        When(Matmul, _splits_long_sum, kernels=f"brg.*({AVX512_KERNEL})", since=(3, 4)),
+        _faults=wrong_values("dst"),
     ),
     Defect(
         "matmul-batch-transposed-sum",
         "wrong",
         "AVX-512 matmul mixes up the matrices of a batch when its spare threads share a transposed src's long K",
         "make src row-major, or use no more threads than there are matrices",
-        _splits_transposed_sum,
-        _since=(2, 5),
-        _before=(3, 2, 1),
+        When(Matmul, _splits_transposed_sum, kernels=f"brg.*({AVX512_KERNEL})", since=(2, 5), before=(3, 2, 1)),
+        _faults=wrong_values("dst"),
     ),
 )

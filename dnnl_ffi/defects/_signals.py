@@ -9,24 +9,24 @@ from __future__ import annotations
 import math
 import platform
 
-from dnnl_ffi._core.operation import Problem
+from dnnl_ffi._core.problems import Matmul, Problem, Recurrent
 
 _LONGEST_SUM_ON_THE_STACK = 84  # with AVX-512; with AVX2 it is 252
 
 
-def moves_its_stack(problem: Problem, kind: str, implementation: str) -> bool:
+def moves_its_stack(problem: Problem, implementation: str) -> bool:
     if problem.library.version >= (3, 12) or platform.machine() != "x86_64":
         return False
-    calls_gemm = "brg" not in implementation and ("gemm" in implementation or kind == "rnn")
-    return calls_gemm and _longest_sum(problem, kind) > _LONGEST_SUM_ON_THE_STACK
+    calls_gemm = "brg" not in implementation and ("gemm" in implementation or isinstance(problem, Recurrent))
+    return calls_gemm and _longest_sum(problem) > _LONGEST_SUM_ON_THE_STACK
 
 
-def _longest_sum(problem: Problem, kind: str) -> float:
+def _longest_sum(problem: Problem) -> float:
     """An upper bound. It spares small and thin products the microseconds that holding signals costs."""
-    if kind == "matmul" and None not in (*problem.src.dims, *problem.weights.dims):
+    if isinstance(problem, Matmul) and None not in (*problem.src.dims, *problem.weights.dims):
         *batch, inner, columns = problem.weights.dims
         rows = problem.src.dims[-2] if math.prod(batch) == math.prod(problem.src.dims[:-2]) else math.inf
         return 0 if 1 in (rows, columns) else int(inner)  # a product with a vector has another kernel
-    if kind == "rnn" and problem.name.endswith("forward"):
+    if isinstance(problem, Recurrent) and problem.name.endswith("forward"):
         return int(max(problem.weights_layer.dims[2], *problem.weights_iter.dims[2:]))
     return math.inf

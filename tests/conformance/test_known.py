@@ -32,7 +32,7 @@ def test_every_defect_has_an_effect_and_a_witness():
 
 
 def has(library, name):
-    return DEFECTS[name]._since <= library.version < DEFECTS[name]._before
+    return DEFECTS[name]._when.has_build(library.version)
 
 
 def condition_holds(library, name):
