@@ -98,6 +98,20 @@ def test_fpmath_mode_reaches_the_library(library, mode):
     np.testing.assert_array_equal(multiply(library, desc.attributes, ["f4"] * 3), X @ W)  # bf16 holds these exactly
 
 
+def test_deterministic_reaches_the_library_or_is_refused(library):
+    op = ops.Matmul(src=dnnl.MemoryDesc((3, 4), library=library), weights=W.astype("f4"))
+    plain = dnnl.PrimitiveDesc(op, Attributes(deterministic=False))
+    assert dnnl.PrimitiveDesc.from_handle(plain.handle, ops.Matmul, library=library).attributes == Attributes()
+    if library.version < (3, 4):
+        with pytest.raises(dnnl.UnimplementedError, match=r"deterministic needs oneDNN 3\.4 or later"):
+            dnnl.PrimitiveDesc(op, Attributes(deterministic=True))
+        return
+    desc = dnnl.PrimitiveDesc(op, Attributes(deterministic=True))
+    wrapped = dnnl.PrimitiveDesc.from_handle(desc.handle, ops.Matmul, library=library)
+    assert repr(wrapped.attributes) == "Attributes(deterministic=True)"
+    np.testing.assert_array_equal(dnnl.Primitive(wrapped)(src=X.astype("f4"), weights=W.astype("f4"))["dst"], X @ W)
+
+
 @pytest.mark.parametrize(("kind", "gates"), [("LstmForward", 4), ("GruForward", 3)])
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_int8_recurrent_cells(library, kind, gates, per_channel):
@@ -146,6 +160,7 @@ def test_int8_recurrent_cells(library, kind, gates, per_channel):
         (lambda: {"scales": {"weights": PerAxis([1, 2], 1)}}, "need 5 values"),
         (lambda: {"zero_points": {"src": 0.5}}, "32-bit integers"),
         (lambda: {"fpmath_mode": "fast"}, "fpmath_mode cannot be"),
+        (lambda: {"deterministic": "yes"}, "deterministic must be"),
         (lambda: {"rnn_data_qparams": [1]}, r"\(scale, shift\)"),
     ],
 )

@@ -15,7 +15,7 @@ from dnnl_ffi._cases.masks import axes_of, mask_of, read_mask
 from dnnl_ffi._cases.post_op_syntax import ReadTag, read_post_ops, write_post_ops
 from dnnl_ffi._cases.values import UnsupportedError, entries, integer, number, write_number
 from dnnl_ffi._common.checks import brief
-from dnnl_ffi._core.attributes import KINDS, Kind, Mode, PostOpChain, RnnWeights, Scales, ZeroPoints
+from dnnl_ffi._core.attributes import KINDS, Kind, Mode, PostOpChain, RnnWeights, Scales, Switch, ZeroPoints
 
 _ROLES = {"wei": "weights", "src0": "src", "src": "src0"}
 _MAX_FACTORS = 2**20
@@ -61,6 +61,12 @@ def channel_mask(case: Case) -> int:
     if case.op == "Matmul":
         return 1 << rank - 1
     return 3 if rank > len(case.tensors["src"].dims) else 1
+
+
+def _read_switch(given: _Text) -> bool:
+    if given.text.lower() not in ("true", "1", "false", "0"):
+        raise UnsupportedError(f"{given.name} must be true or false, not {brief(given.text)}")
+    return given.text.lower() in ("true", "1")
 
 
 def _read_mode(given: _Text) -> str:
@@ -128,6 +134,7 @@ class _Syntax(NamedTuple):
 
 # The quantization of recurrent cells has no row, because benchdnn derives it from `--cfg`.
 _BY_KIND: dict[type[Kind], _Syntax] = {
+    Switch: _Syntax(_read_switch, lambda _: "true"),
     Mode: _Syntax(_read_mode, str),
     PostOpChain: _Syntax(_read_post_ops, write_post_ops, forward_only=True),
     Scales: _Syntax(functools.partial(_read_factors, number, "f32"), _write_factors, forward_only=True),

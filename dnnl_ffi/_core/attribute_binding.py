@@ -14,6 +14,7 @@ from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import argument_number
 from dnnl_ffi._core.problems import Problem, WithDst
+from dnnl_ffi._native.locate import HOW_TO_GET_A_NEWER_BUILD
 from dnnl_ffi.errors import ArgumentError, MissingSymbolError, UnimplementedError
 
 
@@ -64,8 +65,8 @@ def bind_attributes(attributes: Attributes, problem: Problem) -> Binding:
     for name, kind in KINDS.items():
         if value := getattr(attributes, name) or kind.default:
             if version < kind.since:
-                needed = "{}.{}".format(*kind.since)
-                raise MissingSymbolError(f"the attribute {name} needs oneDNN {needed} or later; this is {version}")
+                needs = "the attribute {} needs oneDNN {}.{} or later".format(name, *kind.since)
+                raise MissingSymbolError(f"{needs}; this is {version}. {HOW_TO_GET_A_NEWER_BUILD}")
             kind.bind(name, value, binding)
     binding.set("post_ops", binding.chain)  # last, because on 2.x the scales may have added one
     return binding

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
-from dnnl_ffi._common.checks import FLOAT32_MAX, INT_MAX, as_float, as_instance, as_ints, as_sequence, brief
+from dnnl_ffi._common.checks import FLOAT32_MAX, INT_MAX, as_bool, as_float, as_instance, as_ints, as_sequence, brief
 from dnnl_ffi._common.symbol import Symbol, as_symbol
 from dnnl_ffi._core.fields import Ints
 from dnnl_ffi._core.library import Library
@@ -111,6 +111,19 @@ class Kind(abc.ABC):
     def read(self, name: str, library: Library, attr: Any) -> object:
         """Its value in a handle that someone else made, or None if it is not read back."""
         return None
+
+
+class Switch(Kind):
+    """On or off. It is off by default."""
+
+    def check(self, name: str, value: Any) -> bool:
+        return as_bool(name, value)
+
+    def bind(self, name: str, value: bool, binding: Binding) -> None:
+        binding.set(name, value)
+
+    def read(self, name: str, library: Library, attr: Any) -> bool:
+        return bool(library._abi.get("int", getattr(library.c, f"dnnl_primitive_attr_get_{name}"), attr))
 
 
 @dataclass
@@ -234,6 +247,9 @@ class Attributes:
         default=None, metadata={"kind": RnnWeights("weights_projection", (3,))}
     )
     """The same for an LSTM's projection: one, or one along axis 3."""
+    deterministic: bool = field(default=False, metadata={"kind": Switch(since=(3, 4))})
+    """Whether to take only kernels that give the same bits on every run, with the same build, CPU and threads. It
+    needs oneDNN 3.4 or later."""
 
     def __post_init__(self) -> None:
         for each in dataclasses.fields(self):

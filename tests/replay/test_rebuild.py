@@ -13,6 +13,7 @@ from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import Draw
+from dnnl_ffi.replay.benchdnn import from_command
 from dnnl_ffi.replay.measure import bind, describe
 from dnnl_ffi.replay.rebuild import rebuild
 
@@ -63,6 +64,15 @@ def test_a_rebuilt_line_prints_itself(kind, library):
         assert again.tensors == first.tensors or (library.version < (3,) and "dhc1d" in first.problem)
         compared += 1
     assert compared or (library.version < (3, 5) and kind in ("augru", "lbr_augru", "group_normalization"))
+
+
+@pytest.mark.parametrize("direction", ["FWD_I", "BWD_W"])
+def test_deterministic_goes_from_benchdnn_through_the_log_and_back(build, direction):
+    line = f"--conv --dir={direction} --attr-deterministic=true,false ic4oc8iw5kw1"
+    (on, off), _ = from_command(line)
+    again = [rebuild(logged(case, build("3.13"))) for case in (on, off)]
+    assert [case.attributes for case in again] == [{"deterministic": True}, {}]
+    assert ["--attr-deterministic=true" in benchdnn_line(case) for case in again] == [True, False]
 
 
 def test_old_attributes_and_derived_padding():
@@ -121,6 +131,7 @@ def test_layouts(printed, layout):
         (CONV.format("").replace("direct", "direct fast:1"), "setting 'fast'"),
         (CONV.format("").replace("_direct", "_fft"), "convolution_fft"),
         (CONV.format("").replace("src_u8", "src_u3"), "'u3'"),
+        (CONV.format("attr-deterministic:2"), "true or false"),
         (CONV.format("attr-dropout:any"), "dropout"),
         (CONV.format("attr-fpmath:bf16:true"), "fpmath"),
         (CONV.format("attr-scales:wei:3:f16:32x1"), "groups"),
