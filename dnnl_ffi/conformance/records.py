@@ -8,6 +8,22 @@ Build: TypeAlias = dict[str, Any]
 Result: TypeAlias = dict[str, Any]
 
 
+class Fault(TypedDict, total=False):
+    """One thing that a kernel did wrong."""
+
+    fault: str
+    """Its kind, such as `wrong elements`, `changed input` or `SIGSEGV`. It is always present."""
+    tensor: str
+    reason: str
+    # For wrong elements: how many out of how many, and the worst one. A number that JSON cannot hold is a string.
+    count: int
+    of: int
+    index: list[int]
+    expected: float | str
+    got: float | str
+    tolerance: float | str
+
+
 class Job(TypedDict, total=False):
     """One case for a worker to run."""
 

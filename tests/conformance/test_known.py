@@ -16,7 +16,8 @@ from dnnl_ffi.conformance.families.known import MODELS, SIGNALS, WITNESSES
 from dnnl_ffi.conformance.runner.compare import compare, prefill
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors import acl as _check_acl
-from dnnl_ffi.conformance.vendors.onednn import _Trial
+from dnnl_ffi.conformance.vendors.onednn.execution import fill
+from dnnl_ffi.conformance.vendors.onednn.kernels import Kernel, named_implementations
 from tests.conformance.conftest import labels
 from tests.cpus import is_surveyed
 
@@ -38,22 +39,23 @@ def has(library, name):
 def condition_holds(library, name):
     """Whether the defect applies to its own witness, on any kernel that this CPU gets."""
     case = WITNESSES[name]
-    trial = _Trial(case, library, {})
+    attributes = _build.attributes(case, library)
     try:
         with dnnl.defects.unguarded():
             op = _build.forward_op(case, library)
-            if DEFECTS[name]._applies(op._problem().but(attributes=trial.attributes)):
+            if DEFECTS[name]._applies(op._problem().but(attributes=attributes)):
                 return True
-            descs = list(trial._kernels(op).values())
+            descs = list(named_implementations(op, attributes).values())
             if case.backward:
                 backwards = [_build.backward_op(case, forward) for forward in descs]
                 if any(DEFECTS[name]._applies(each._problem()) for each in backwards):
                     return True
-                descs = [desc for each in backwards for desc in trial._kernels(each).values()]
+                descs = [desc for each in backwards for desc in named_implementations(each, attributes).values()]
     except dnnl.UnimplementedError:
         return False
-    problems = [trial._problem(desc).but(threads=max(THREADS)) for desc in descs]
-    problems += [packing._problem() for desc in descs for packing in trial._packings(desc).values()]
+    kernels = [Kernel(case, desc, desc) for desc in descs]
+    problems = [kernel.problem.but(threads=max(THREADS)) for kernel in kernels]
+    problems += [packing._problem() for kernel in kernels for packing in kernel.packings.values()]
     return any(DEFECTS[name] in dnnl.defects.find(problem) for problem in problems)
 
 
@@ -101,22 +103,21 @@ def test_a_model_holds_most_elements_to_a_value(build, name):
     """Else a new fault under the same condition would take its label. No kernel runs: the outputs are noise."""
     defect, case = DEFECTS[name], WITNESSES[name]
     library = next((each for each in map(build, BUILDS) if has(each, name)), build(BUILDS[0]))
-    trial, rng = _Trial(case, library, {}), np.random.default_rng(0)
+    family, rng = FAMILIES[case.primitive], np.random.default_rng(0)
     with dnnl.defects.unguarded(), np.errstate(all="ignore"):
-        forward = dnnl.PrimitiveDesc(_build.forward_op(case, library), trial.attributes)
+        forward = dnnl.PrimitiveDesc(_build.forward_op(case, library), _build.attributes(case, library))
         first = dnnl.PrimitiveDesc(_build.backward_op(case, forward)) if case.backward else forward
-        kernels = [each for each in first.implementations() if defect._applies(trial._problem(each))]
-        kernels.append(first)  # for a build or a CPU whose kernels do not have the defect
-        problem = trial._problem(kernels[0])
-        outputs = {role: trial._sized(role, desc) for role, desc in kernels[0].outputs.items() if role != "workspace"}
-        inputs = trial._fill(problem, forward, kernels[0])
-        if "dst" in kernels[0].inputs:  # which the forward would have written
+        kernels = [Kernel(case, desc, forward) for desc in first.implementations()]
+        # The first will do for a build or a CPU whose kernels do not have the defect.
+        kernel = next((each for each in kernels if defect._applies(each.problem)), kernels[0])
+        problem, outputs, inputs = kernel.problem, kernel.sized(kernel.outputs), fill(family, kernel)
+        if "dst" in kernel.desc.inputs:  # which the forward would have written
             inputs["dst"] = rng.random(problem.dst.dims)
         got, before = (
             {role: rng.uniform(0, 127, desc.dims).astype(dtype_of(desc.data_type)) for role, desc in outputs.items()}
             for _ in range(2)
         )
-        model = MODELS[name](trial.kind.reference, problem.but(got=got, before=before, defects=[name]), inputs)
+        model = MODELS[name](family.reference, problem.but(got=got, before=before, defects=[name]), inputs)
         assert share_refused(got, model) >= 0.5
 
 

@@ -14,7 +14,8 @@ from dnnl_ffi.conformance.runner import judge
 from dnnl_ffi.conformance.runner import pool as _pool
 from dnnl_ffi.conformance.runner import pytest_parameters as _pytest
 from dnnl_ffi.conformance.runner import run as _run
-from dnnl_ffi.conformance.vendors import Target, onednn
+from dnnl_ffi.conformance.vendors import Target
+from dnnl_ffi.conformance.vendors.onednn import vendor as onednn
 from dnnl_ffi.replay import benchdnn
 from tests.conformance import unforked
 

@@ -1,7 +1,7 @@
 """Opens oneDNN as a build that cannot be forked, like a build of ACL with OpenMP."""
 
-from dnnl_ffi.conformance.vendors import onednn_loading
+from dnnl_ffi.conformance.vendors.onednn import loading
 
 
 def open_build(target):
-    return onednn_loading.open_build(target)._replace(can_fork=False)
+    return loading.open_build(target)._replace(can_fork=False)

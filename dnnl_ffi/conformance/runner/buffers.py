@@ -1,22 +1,23 @@
-"""Memory with a fence on each side, which shows what a kernel did besides its job."""
+"""Memory with a fence of known bytes on each side, which shows where a kernel wrote outside its outputs."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._core import scratch as _scratch
+from dnnl_ffi._core import scratch
 from dnnl_ffi._core.arrays import Array, aligned_bytes, dtype_of, pointer
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Primitive, in_layout
+from dnnl_ffi.conformance.records import Fault
 from dnnl_ffi.ops import Reorder
 
 _PAGE = _FENCE = 4096
@@ -25,11 +26,11 @@ _POISON = 0xFF  # NaN in every float type, so that a read out of bounds shows to
 
 
 class Fence:
-    """Bytes between two fences. All start as poison."""
+    """Bytes between two fences. All of them start as the poison value."""
 
     def __init__(self, size: int, after: int = _FENCE) -> None:
-        # A scratchpad's parts are aligned to as much as a page. Just past a page's start, that leaves them the least
-        # slack to hide an overrun in, and the same in every run.
+        # oneDNN aligns the parts of a scratchpad to as much as a page. Starting just after a page boundary uses up
+        # the most alignment slack, which could hide an overrun, and does so equally in every run.
         whole = aligned_bytes(_FENCE + size + after + _PAGE)
         whole = whole[(64 - whole.ctypes.data) % _PAGE :][: _FENCE + size + after]
         whole[:] = _POISON
@@ -37,7 +38,7 @@ class Fence:
         self._checksum: int | None = None
 
     def seal(self) -> None:
-        """From now on it must not change."""
+        """Make any later change of the bytes a fault."""
         self._checksum = zlib.crc32(self.bytes.data)
 
     def fault(self) -> str | None:
@@ -49,7 +50,7 @@ class Fence:
 
 
 class Fenced(Fence):
-    """A tensor in them. The gaps between its strides stay poisoned."""
+    """A tensor between two fences. Any gaps between its elements keep the poison value."""
 
     def __init__(self, desc: MemoryDesc) -> None:
         super().__init__(desc.size, min(max(desc.size, _FENCE), _LONG_FENCE))  # larger tensors are overrun by more
@@ -73,7 +74,7 @@ class Fenced(Fence):
         primitive.execute(src=src, dst=self.memory)
 
     def write_output(self, values: Array) -> None:
-        """Set the elements and leave the padding dirty: a primitive has to zero it."""
+        """Set the elements, and fill the padding with ones, since a primitive has to zero it."""
         desc = self.memory.desc
         padded = np.ones(desc.padded_dims, dtype_of(desc.data_type))
         padded[tuple(map(slice, desc.dims))] = values
@@ -94,16 +95,20 @@ class Fenced(Fence):
         return None if np.array_equal(clean.bytes, self.bytes) else "write between elements"
 
 
+def damage(fences: Mapping[str, Fence]) -> list[Fault]:
+    return [{"fault": fault, "tensor": role} for role, fence in fences.items() if (fault := fence.fault())]
+
+
 @contextlib.contextmanager
 def fenced_scratchpad(desc: MemoryDesc | None) -> Iterator[Fence]:
-    """Make the next execution borrow this one."""
+    """Make the next execution use a scratchpad that has fences."""
     fence = Fence(desc.size if desc else 0, _LONG_FENCE)
-    scratch: Any = SimpleNamespace(size=fence.bytes.size, pointer=pointer(fence.bytes))
-    _scratch._idle[:] = [scratch]
+    lent: Any = SimpleNamespace(size=fence.bytes.size, pointer=pointer(fence.bytes))
+    scratch._idle[:] = [lent]
     try:
         yield fence
     finally:
-        _scratch._idle.clear()
+        scratch._idle.clear()
 
 
 def given_dtype(role: str, desc: MemoryDesc, attributes: Attributes) -> np.dtype[np.generic]:
@@ -113,7 +118,7 @@ def given_dtype(role: str, desc: MemoryDesc, attributes: Attributes) -> np.dtype
 
 
 def _only_the_library_can_write(desc: MemoryDesc) -> bool:
-    """Packed weights, and 8-bit ones that are followed by sums of their own."""
+    """True for packed weights, and for 8-bit weights that are followed by their compensation sums."""
     if desc.format_kind != "blocked":
         return True
     return desc.data_type == "s8" and desc._is_dense and desc.size > math.prod(desc.padded_dims)

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.conformance.families.family import Expected
+from dnnl_ffi.conformance.records import Fault
 
 _FLOAT_MARK = -24576.0  # exact in every 16-bit type, and not a value that cases compute
 
 
 class Verdict(NamedTuple):
-    faults: list[dict[str, Any]]
-    """Each has a `fault`, its `tensor`, and for elements the worst one."""
+    faults: list[Fault]
     differences: list[str]
+    """Where the result differs from NumPy's in a way that the vendor allows."""
+
+
+def generator_for(case: Case) -> np.random.Generator:
+    """The source of a case's data, which is the same in every run."""
+    return np.random.default_rng(zlib.crc32(case.id.encode()))
 
 
 def stored(values: Any, dtype: np.dtype[Any]) -> Array:
@@ -61,9 +70,9 @@ def compare(role: str, got: Array, expected: Expected, before: Array | None = No
     right = stored(expected.values, dtype)
     distance = np.where(wrong, np.nan_to_num(np.abs(got - right), nan=np.inf), -1)
     worst = np.unravel_index(np.argmax(distance), got.shape)
-    # A NaN that was computed looks like the NaN that was there before.
+    # A NaN that the kernel computed cannot be told from the NaN of the prefill.
     left = "unwritten" if dtype.kind in "iu" else "unwritten or NaN"
-    fault = {
+    fault: Fault = {
         "fault": f"{left} elements" if unwritten[worst] else "wrong elements",
         "tensor": role,
         "count": int(wrong.sum()),
@@ -75,6 +84,12 @@ def compare(role: str, got: Array, expected: Expected, before: Array | None = No
         "reason": expected.reason,
     }
     return Verdict([fault], differences)
+
+
+def compare_outputs(got: Mapping[str, Array], expected: Mapping[str, Expected], before: Mapping[str, Array]) -> Verdict:
+    verdicts = [compare(role, got[role], expected[role], before.get(role)) for role in got]
+    differences = {difference for verdict in verdicts for difference in verdict.differences}
+    return Verdict([fault for verdict in verdicts for fault in verdict.faults], sorted(differences))
 
 
 def agrees(got: dict[str, Array], model: dict[str, Expected]) -> bool:
@@ -97,9 +112,9 @@ def _number(value: Any) -> float | str:
 
 
 def listing(inputs: dict[str, tuple[Array, np.dtype[Any]]], detailed: bool, known: bool) -> dict[str, str] | None:
-    """Each input, with its type, as a NumPy expression for a script. None if they would swell the report."""
-    most = 10**6 if detailed else 500 if known else 5000
-    if sum(values.size for values, _ in inputs.values()) > most:
+    """Each input, with its type, as a NumPy expression for a script. None if they are too large for a report."""
+    max_elements = 10**6 if detailed else 500 if known else 5000
+    if sum(values.size for values, _ in inputs.values()) > max_elements:
         return None
     expressions = {}
     for role, (values, dtype) in inputs.items():

@@ -1,11 +1,10 @@
-"""Run one case on the bare ACL, with every workaround off. This is what a worker does. It needs no oneDNN."""
+"""The Arm Compute Library as a `Vendor`. It needs no oneDNN."""
 
 from __future__ import annotations
 
 import ctypes
 import math
 import platform
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,8 +23,8 @@ from dnnl_ffi.conformance.families.acl_pooling import witnesses as known_acl
 from dnnl_ffi.conformance.families.family import Source
 from dnnl_ffi.conformance.records import Build, Job, Result
 from dnnl_ffi.conformance.report.script import acl_program
-from dnnl_ffi.conformance.runner.buffers import Fence
-from dnnl_ffi.conformance.runner.compare import compare, listing, prefill
+from dnnl_ffi.conformance.runner.buffers import Fence, damage
+from dnnl_ffi.conformance.runner.compare import compare_outputs, generator_for, listing, prefill
 from dnnl_ffi.conformance.vendors import OpenBuild, Target
 from dnnl_ffi.errors import LoadError
 
@@ -105,9 +104,9 @@ def _windows(problem: Problem, case: Case) -> list[acl.Window]:
 
 def _judge(
     pooling: native.Pooling, case: Case, windows: Sequence[acl.Window], known: Sequence[str], detailed: bool
-) -> dict[str, Any]:
+) -> Result:
     problem, dtype = pooling.problem, dtype_of(case.tensors["src"].data_type)
-    src = acl_pooling.fill(problem, case.fill, np.random.default_rng(zlib.crc32(case.id.encode())))
+    src = acl_pooling.fill(problem, case.fill, generator_for(case))
     expected = acl_pooling.reference(problem, src)
     dtypes = {"src": dtype, "dst": dtype, "indices": np.dtype(np.uint32)}
     before = {role: prefill(each, dtypes[role]) for role, each in expected.items()}
@@ -121,22 +120,22 @@ def _judge(
     for window in windows:
         pooling.run(arrays["src"], arrays["dst"], arrays.get("indices"), window if len(windows) > 1 else None)
 
-    damage = [{"fault": harm, "tensor": role} for role, fence in fences.items() if (harm := fence.fault())]
+    harm = damage(fences)
     got = {role: problem.as_nchw(arrays[role]) for role in expected}
-    verdicts = [compare(role, got[role], expected[role], before[role]) for role in got]
-    wrong = [fault for verdict in verdicts for fault in verdict.faults]
-    if not damage and not wrong:
-        return {"status": "passed", "differences": sorted({each for v in verdicts for each in v.differences})}
+    wrong, differences = compare_outputs(got, expected, before)
+    if not harm and not wrong:
+        return {"status": "passed", "differences": differences}
     for fault in wrong:  # say where it is in the array that ACL was given
         if "index" in fault and problem.layout == "NHWC":
             fault["index"] = [fault["index"][axis] for axis in (0, 2, 3, 1)]
     failure = known_acl.Failure(problem, src, before, _origins(problem, windows), not pooling.library.zero_copy)
-    defect = None if damage else known_acl.explanation(failure, got, expected, known)
+    defect = None if harm else known_acl.explanation(failure, got, expected, known)
     inputs = listing({"src": (arrays["src"].astype(np.float64), dtype)}, detailed, known=bool(defect))
-    return {"status": "failed", "faults": damage + wrong, "defect": defect, "inputs": inputs}
+    return {"status": "failed", "faults": harm + wrong, "defect": defect, "inputs": inputs}
 
 
 def _origins(problem: Problem, windows: Sequence[acl.Window]) -> tuple[Array, Array]:
+    """For each output row and column, where the window that holds it starts."""
     rows, columns = np.zeros(problem.height.outputs, int), np.zeros(problem.width.outputs, int)
     for window in windows:
         for origins, letter in ((rows, "H"), (columns, "W")):

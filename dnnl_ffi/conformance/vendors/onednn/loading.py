@@ -1,4 +1,7 @@
-"""Open a oneDNN build in a worker, before NumPy is imported: conda's builds need a newer libstdc++ than NumPy loads."""
+"""Open a oneDNN build in a worker.
+
+This happens before NumPy is imported, so that a build which needs a newer libstdc++ than the system's can load its own.
+"""
 
 from __future__ import annotations
 

@@ -1,0 +1,71 @@
+"""Run a kernel, and judge what it did against the reference."""
+
+from __future__ import annotations
+
+from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi.conformance.families.family import Arrays, Expected, Family
+from dnnl_ffi.conformance.records import Result
+from dnnl_ffi.conformance.runner.buffers import given_dtype
+from dnnl_ffi.conformance.runner.compare import compare_outputs, listing, prefill
+from dnnl_ffi.conformance.vendors.onednn import execution, labels
+from dnnl_ffi.conformance.vendors.onednn.kernels import Kernel
+from dnnl_ffi.errors import ArgumentError, Error, UnimplementedError
+
+
+class Trial:
+    """Judges the kernels of one case, which share its inputs and, where they can, its reference's results."""
+
+    def __init__(self, family: Family, detailed: bool) -> None:
+        self._family, self._detailed = family, detailed
+        self._inputs: Arrays = {}
+        self._expected: dict[str, Expected] = {}
+
+    def judge(self, kernel: Kernel) -> Result:
+        self._inputs = self._inputs or execution.fill(self._family, kernel)
+        try:
+            inputs, before, run = self._run(kernel)
+        except MemoryError:
+            raise
+        except Error as error:
+            return _result_of_error(kernel, error)
+        return self._compare(kernel, inputs, before, run)
+
+    def _run(self, kernel: Kernel) -> tuple[Arrays, Arrays, execution.Run]:
+        """All that the kernel read, what its outputs held beforehand, and the memory that it ran on."""
+        from_forward, workspace = execution.run_forward(kernel, self._inputs)
+        inputs, in_place = self._inputs | from_forward, kernel.case.in_place
+        if from_forward or not self._expected:  # each forward kernel may give slightly different values
+            self._expected = self._family.reference(kernel.problem, inputs)
+        before = {
+            role: prefill(self._expected[role], dtype_of(tensor.data_type))
+            for role, tensor in kernel.outputs.items()
+            if role not in inputs and role not in in_place
+        }
+        return inputs, before, execution.execute(kernel, inputs, before, workspace, in_place)
+
+    def _compare(self, kernel: Kernel, inputs: Arrays, before: Arrays, run: execution.Run) -> Result:
+        damage = run.damage(kernel.outputs)
+        got = {role: run.buffers[role].memory.numpy() for role in kernel.outputs}
+        wrong, differences = compare_outputs(got, self._expected, before)
+        if not damage and not wrong:
+            return {"status": "passed", "differences": differences}
+        defect = labels.explanation(self._family, kernel.problem.but(got=got, before=before), inputs, damage, wrong)
+        if defect and defect.id in self._family.documented:
+            return {"status": "passed", "differences": [*differences, f"{defect.summary} ({defect.id})"]}
+        listed = self._listed_inputs(kernel, known=bool(defect))
+        return {"status": "failed", "faults": damage + wrong, "defect": defect.id if defect else None, "inputs": listed}
+
+    def _listed_inputs(self, kernel: Kernel, known: bool) -> dict[str, str] | None:
+        desc = kernel.desc
+        tensors = kernel.forward.inputs | desc.inputs | desc.outputs
+        typed = {role: (each, given_dtype(role, tensors[role], desc.attributes)) for role, each in self._inputs.items()}
+        return listing(typed, self._detailed, known)
+
+
+def _result_of_error(kernel: Kernel, error: Error) -> Result:
+    if isinstance(error, UnimplementedError):
+        return {"status": "unimplemented", "reason": str(error), "error": True}
+    if isinstance(error, ArgumentError) and any(0 in tensor.dims for tensor in kernel.desc.inputs.values()):
+        return {"status": "unimplemented", "reason": "the build refuses to run on an empty tensor", "error": True}
+    defect = labels.signals(kernel.problem).get("error")
+    return {"status": "failed", "faults": [{"fault": "error", "reason": str(error)}], "defect": defect}

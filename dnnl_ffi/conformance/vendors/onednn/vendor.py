@@ -1,0 +1,66 @@
+"""oneDNN as a `Vendor`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dnnl_ffi import defects
+from dnnl_ffi._cases.case import Case
+from dnnl_ffi._core.library import Library
+from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.family import Skip, Source
+from dnnl_ffi.conformance.records import Build, Job, Result
+from dnnl_ffi.conformance.report.script import onednn_program
+from dnnl_ffi.conformance.vendors.onednn import labels, loading
+from dnnl_ffi.conformance.vendors.onednn.kernels import list_kernels
+from dnnl_ffi.conformance.vendors.onednn.trial import Trial
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
+
+open_build = loading.open_build
+program = onednn_program
+
+
+def sources(primitives: Sequence[str]) -> list[Source]:
+    return [FAMILIES[name] for name in primitives]
+
+
+def options(build: Build) -> list[str]:
+    return ["--library", build["path"]]
+
+
+def defect_summaries() -> dict[str, str]:
+    return {defect.id: defect.summary for defect in defects.DEFECTS}
+
+
+def check(library: Library, job: Job) -> Iterator[Result]:
+    with defects.unguarded(), np.errstate(all="ignore"):
+        try:
+            yield from _check_kernels(Case.from_json(job["case"]), library, job)
+        except UnimplementedError as error:
+            yield {"status": "unimplemented", "reason": str(error).replace(str(library.path), "the build")}
+        except (Skip, ArgumentError, ArgumentTypeError, MemoryError) as error:
+            yield {"status": "skipped", "reason": str(error), "error": isinstance(error, MemoryError)}
+
+
+def _check_kernels(case: Case, library: Library, job: Job) -> Iterator[Result]:
+    if case.primitive not in FAMILIES:
+        raise Skip(f"there is no reference for {case.primitive}")
+    kernels = yield from list_kernels(case, library, job.get("first_only", False))
+    trial = Trial(FAMILIES[case.primitive], job.get("detailed", False))
+    for name, kernel in kernels.items():
+        if name in job.get("done", ()) or name not in job.get("only", kernels):
+            continue
+        if any(part in name for part in case.skipped_kernels):
+            yield {"implementation": name, "status": "skipped", "reason": "the case leaves this kernel out"}
+            continue
+        names = Result(implementation=name, forward=kernel.forward_name)
+        signals = labels.signals(kernel.problem)
+        for reorder in kernel.packings.values():
+            signals |= labels.signals(reorder._problem())
+        yield names | {"signals": signals}
+        if faults := kernel.descriptor_faults():
+            yield names | {"status": "failed", "faults": faults, "defect": signals.get(faults[0]["fault"])}
+        else:
+            yield names | trial.judge(kernel)
