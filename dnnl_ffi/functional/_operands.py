@@ -20,10 +20,10 @@ def operand(name: str, value: Any, types: tuple[str, ...] = FLOATS) -> Array:
     """A view of the argument, whose type is one of `types`. It may still have any strides and byte order."""
     array = value if type(value) is np.ndarray else as_array(name, value)
     if array.dtype is not F32 and _name(array.dtype) not in types:
-        cure = "uint8" if array.dtype.kind == "b" else "int32" if array.dtype.kind in "iu" else "float32"
+        nearest = "uint8" if array.dtype.kind == "b" else "int32" if array.dtype.kind in "iu" else "float32"
         raise ArgumentTypeError(
             f"{name} is {array.dtype}, but oneDNN takes {', '.join(types)} here: convert it with "
-            f"{name}.astype(np.{cure if cure in types else 'float32'})"
+            f"{name}.astype(np.{nearest if nearest in types else 'float32'})"
         )
     return array
 

@@ -47,8 +47,8 @@ def torch_layers(state_dict: Any, prefix: Any) -> list[list[Arrays]]:
     first = "" if "weight_ih" in unread else "_l0"  # a GRUCell's and an LSTMCell's names have no layer
     if f"weight_ih{first}" not in unread:
         found = [match[1] for key in keys if (match := re.fullmatch("(.*)weight_ih(_l0)?", key))]
-        cure = f"pass prefix={found[0]!r}" if found else "pass that of a torch.nn.GRU or LSTM"
-        raise ArgumentError(f"state_dict has no {brief(prefix + 'weight_ih_l0')}: {cure}")
+        nearest = f"pass prefix={found[0]!r}" if found else "pass that of a torch.nn.GRU or LSTM"
+        raise ArgumentError(f"state_dict has no {brief(prefix + 'weight_ih_l0')}: {nearest}")
     sides = ["", "_reverse"] if "weight_ih_l0_reverse" in unread else [""]
     biased, projected = (any(name.startswith(start) for name in unread) for start in ("bias_", "weight_hr"))
     rows, width = take(f"weight_hh{first}", "(G·H, H)", None, None).shape

@@ -11,10 +11,10 @@ from dnnl_ffi._common.checks import as_choice, as_int, per_axis
 from dnnl_ffi._core.arrays import Array, new_array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._check.plans import cached
-from dnnl_ffi.functional._convolution_plan import ConvolutionPlan, Geometry, Shape
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
-from dnnl_ffi.functional._pieces import pieces, stretch_of_sum
+from dnnl_ffi.functional._plans.checked import cached
+from dnnl_ffi.functional._plans.convolution import ConvolutionPlan, Geometry, Shape
+from dnnl_ffi.functional._plans.pieces import pieces, stretch_of_sum
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops._windows import MAX_PADDING
 

@@ -10,10 +10,10 @@ import numpy as np
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._check.plans import cached
-from dnnl_ffi.functional._kernel import MOST_PLANS
-from dnnl_ffi.functional._matmul_plan import MatmulPlan, Shape, batch_pairs
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
+from dnnl_ffi.functional._plans.checked import cached
+from dnnl_ffi.functional._plans.kernels import MAX_PLANS
+from dnnl_ffi.functional._plans.matmul import MatmulPlan, Shape, batch_pairs
 
 _plan = cached(MatmulPlan)
 
@@ -44,7 +44,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, library: Library | None = None) -
     return deliver(result, out, dtype)
 
 
-@functools.lru_cache(MOST_PLANS)
+@functools.lru_cache(MAX_PLANS)
 def _result_shape(a: Shape, b: Shape) -> Shape:
     if not (a and b):
         raise ArgumentError(f"{'b' if a else 'a'} is a scalar, which is no matrix: multiply with * instead")

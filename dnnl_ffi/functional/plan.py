@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
@@ -87,7 +88,20 @@ def untraced(function: Callable[..., Any], *arguments: Any) -> None:
     context.run(function, *arguments)
 
 
+@contextlib.contextmanager
+def traced_unless_it_fails() -> Iterator[None]:
+    """A kernel whose result was thrown away does not belong in `explain` either."""
+    calls = trace.get()
+    before = Counter(calls)
+    try:
+        yield
+    except Exception:
+        if calls:
+            calls &= before
+        raise
+
+
 def note_numpy(job: str, detail: str) -> None:
-    """Own up to work that NumPy did: a `copy`, a `convert` or a `repair`."""
+    """Tell `explain` of work that NumPy did: a `copy`, a `convert` or a `repair`."""
     if (calls := trace.get()) is not None:
         calls[job, "numpy", detail] += 1

@@ -10,7 +10,7 @@ from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.fields import Ints
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.functional._operands import NUMBERS, operand
-from dnnl_ffi.functional._pooler import pooler_for
+from dnnl_ffi.functional._plans.pooling.pooler import pooler_for
 
 _Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 

@@ -8,7 +8,7 @@ from typing import Any
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.functional._operands import NUMBERS, operand
-from dnnl_ffi.functional._reducer import reducer_for
+from dnnl_ffi.functional._plans.reduction.reducer import reducer_for
 
 
 def reduce(

@@ -9,7 +9,7 @@ import numpy as np
 
 from dnnl_ffi._common.checks import as_bool, as_choice, as_int, as_sequence, brief
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
-from dnnl_ffi.functional._cell import Cell
+from dnnl_ffi.functional._plans.cell import Cell
 from dnnl_ffi.functional._rnn_import import Arrays, onnx_layer, shaped, torch_layers
 
 _PICKLE_FORMAT = 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional import _kernel
+from dnnl_ffi.functional._plans import kernels
 from tests.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
 
 SHAPE = (2, 5, 30, 31)
@@ -107,9 +107,9 @@ def test_what_cannot_be_allocated_raises_at_once():
 
 
 def test_a_large_problem_on_a_reference_kernel_warns_once(monkeypatch):
-    monkeypatch.setattr(_kernel, "_warned", set())
+    monkeypatch.setattr(kernels, "_warned", set())
     op = dnnl.ops.Reduction(algorithm="norm_lp_sum", src=dnnl.MemoryDesc((1024, 1024)), dst=dnnl.MemoryDesc((1, 1024)))
-    slow = _kernel.Kernel(dnnl.PrimitiveDesc(op).implementations()[-1], {})
+    slow = kernels.Kernel(dnnl.PrimitiveDesc(op).implementations()[-1], {})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         slow.warn_if_slow()

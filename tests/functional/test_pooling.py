@@ -8,7 +8,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional import _pooler, _pooling_indices, _pooling_plan, _shifting_plan
+from dnnl_ffi.functional._plans.pooling import pooler
+from dnnl_ffi.functional._plans.tuning import TUNING
 
 NAN, INF, LOWEST = np.nan, np.inf, np.finfo(np.float32).min
 
@@ -82,19 +83,18 @@ def spoil(x, rng):
 def tiling(request, monkeypatch):
     """Small arrays cut as large ones are, so that every seam is crossed."""
     if request.param == "shifted":
-        monkeypatch.setattr(_shifting_plan, "_LEAST_WORK", 0)
-        monkeypatch.setattr(_shifting_plan, "_TILE", 400)
+        monkeypatch.setattr(TUNING, "shifted_taps", 0)
+        monkeypatch.setattr(TUNING, "shifted_elements", 400)
     if request.param != "whole":
-        monkeypatch.setattr(_pooling_indices, "_AT_ONCE", 50)
-        monkeypatch.setattr(_pooling_plan, "STAGED_BYTES", 4096)
-        monkeypatch.setattr(_pooling_plan, "DIRECT_BYTES", 2048)
-        monkeypatch.setattr(_pooling_plan, "PROBED_BYTES", 256)
-        monkeypatch.setattr(_pooler, "PROBED_BYTES", 8192)
-        monkeypatch.setattr(_pooling_plan, "_SMALL_WORK", 0)
-        monkeypatch.setattr("dnnl_ffi.functional._program._FEW_ELEMENTS", 0)
-    _pooler._cached_pooler.cache_clear()
+        monkeypatch.setattr(TUNING, "index_elements", 50)
+        monkeypatch.setattr(TUNING, "staged_bytes", 4096)
+        monkeypatch.setattr(TUNING, "direct_bytes", 2048)
+        monkeypatch.setattr(TUNING, "probed_bytes", 256)
+        monkeypatch.setattr(TUNING, "unstaged_taps", 0)
+        monkeypatch.setattr(TUNING, "serial_elements", 0)
+    pooler._cached_pooler.cache_clear()
     yield
-    _pooler._cached_pooler.cache_clear()
+    pooler._cached_pooler.cache_clear()
 
 
 @settings(max_examples=40)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional import _cell
+from dnnl_ffi.functional._plans import cell as _cell
 from tests import references
 from tests.conftest import build_names
 from tests.forms import FORMS, assert_threads_agree, normal

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional import _folds, _reducer, _reduction_plan
+from dnnl_ffi.functional._plans.reduction import plan, reducer
+from dnnl_ffi.functional._plans.tuning import TUNING
 
 NAN, INF = np.nan, np.inf
 NUMPY = {"max": np.max, "min": np.min, "sum": np.sum, "mul": np.prod, "mean": np.mean}
@@ -37,15 +38,14 @@ def problems(draw):
 def piecing(request, monkeypatch):
     """Small arrays cut as large ones are, so that every seam is crossed."""
     if request.param == "pieces":
-        monkeypatch.setattr(_reduction_plan, "STAGED_BYTES", 1 << 14)
-        monkeypatch.setattr(_reduction_plan, "DIRECT_BYTES", 1 << 16)
-        monkeypatch.setattr(_reduction_plan, "PROBED_BYTES", 1 << 13)
-        monkeypatch.setattr(_reducer, "PROBED_BYTES", 1 << 13)
-        monkeypatch.setattr(_folds, "_LARGE", 1 << 11)
-        monkeypatch.setattr(_reduction_plan, "_EXACT_COUNT", 1000)
-    _reducer._cached_reducer.cache_clear()
+        monkeypatch.setattr(TUNING, "staged_bytes", 1 << 14)
+        monkeypatch.setattr(TUNING, "direct_bytes", 1 << 16)
+        monkeypatch.setattr(TUNING, "probed_bytes", 1 << 13)
+        monkeypatch.setattr(TUNING, "large_slice", 1 << 11)
+        monkeypatch.setattr(plan, "_EXACT_COUNT", 1000)
+    reducer._cached_reducer.cache_clear()
     yield
-    _reducer._cached_reducer.cache_clear()
+    reducer._cached_reducer.cache_clear()
 
 
 @settings(max_examples=80)

@@ -26,8 +26,8 @@ from dnnl_ffi.functional._check.samples import (
     sample_points,
     summed,
 )
-from dnnl_ffi.functional._kernel import Kernel
-from dnnl_ffi.functional._pooling_geometry import Axis
+from dnnl_ffi.functional._plans.kernels import Kernel
+from dnnl_ffi.functional._plans.pooling.geometry import Axis
 
 _POW_ERROR = 2.0**-13  # pow is exp(p · log x), which magnifies the error of its f32 logarithm by up to 88
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.functional._check.samples import LARGEST, Points, Sample, extreme, gather, sample_points, spread, summed
-from dnnl_ffi.functional._pooling_geometry import Axis
+from dnnl_ffi.functional._plans.pooling.geometry import Axis
 
 
 def pooling(x: Array, axes: Sequence[Axis], algorithm: str, with_taps: bool = False) -> list[Sample]:

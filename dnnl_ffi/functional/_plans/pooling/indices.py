@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array
-from dnnl_ffi.functional._pieces import pieces
-from dnnl_ffi.functional._pooling_geometry import Axis
+from dnnl_ffi.functional._plans.pieces import pieces
+from dnnl_ffi.functional._plans.pooling.geometry import Axis
+from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.functional.plan import note_numpy
-
-_AT_ONCE = 1 << 16
 
 
 def write_indices(indices: Array, taps: Array, axes: Sequence[Axis]) -> None:
@@ -26,16 +25,16 @@ def write_indices(indices: Array, taps: Array, axes: Sequence[Axis]) -> None:
     for axis in axes:
         along = np.arange(axis.outputs) * axis.stride - axis.before
         starts = np.add.outer(starts * axis.size, along.astype(dtype))
-    for row, height in pieces(windows, _AT_ONCE // width):
+    for row, height in pieces(windows, TUNING.index_elements // width):
         # NumPy broadcasts slowly along a short last axis.
         these = starts.reshape(-1, 1)[row : row + height].repeat(width, axis=1)
-        for first, count in pieces(units, _AT_ONCE // these.size):
+        for first, count in pieces(units, TUNING.index_elements // these.size):
             part = slice(first, first + count), slice(row, row + height)
             indices[part] = _distances(taps[part], axes, dtype) + these
 
 
 def _distances(taps: Array, axes: Sequence[Axis], dtype: Any) -> Array:
-    """Working them out is twice as fast as looking them up."""
+    """The distance of each tap from the start of its window. Computing it is twice as fast as looking it up."""
     distances: Array = np.multiply(taps, axes[-1].dilation, dtype=dtype)
     step = 1
     for outer, inner in reversed(list(itertools.pairwise(axes))):

@@ -12,34 +12,33 @@ import numpy as np
 
 from dnnl_ffi import post_ops
 from dnnl_ffi._common.checks import FLOAT32_MAX
-from dnnl_ffi._core import scratch as _scratch
 from dnnl_ffi._core.arrays import ALIGNMENT, Array, ffi
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Reorder
-from dnnl_ffi.functional._check.plans import DensePlan
+from dnnl_ffi._core.scratch import borrow, give_back
 from dnnl_ffi.functional._check.steps import run_checked
-from dnnl_ffi.functional._kernel import Kernel, Kernels
-from dnnl_ffi.functional._pieces import divisor
+from dnnl_ffi.functional._plans.checked import DensePlan
+from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
+from dnnl_ffi.functional._plans.pieces import divisor
+from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.ops.elementwise import Binary, EltwiseForward
 from dnnl_ffi.ops.linear import Matmul
 
-# The sizes of pieces: those that pass through scratch, those that a probe reads first, and those read only once.
-STAGED_BYTES = 4 << 20
-PROBED_BYTES = 8 << 20
-DIRECT_BYTES = 64 << 20
 ITEM_BYTES = {"f32": 4, "s32": 4, "s8": 1, "u8": 1}
 LONGEST_DOT = 1024
-MOST_STREAMS = 16  # runs of memory that a kernel can read side by side
+ACCUMULATE = Attributes(post_ops=[post_ops.Sum()])
 
 _HARMLESS = ("reorder-s32-overflow",)  # integer results that large are refused, whichever sign they get
-_FEW_ELEMENTS = 1 << 14  # for so few, waking a thread or calling a kernel to probe them costs more than it saves
-# Times four, the lowest float overflows too. The kernels take it for "no value yet", so it needs the same repair.
+# Ones for sums, and fours for probes. The kernels take the lowest float for "no value yet", so a probe has to find it
+# as it finds an infinity: multiplied by four, it becomes one.
 _CONSTANTS = ffi.from_buffer(np.repeat(np.array([1, 4], np.float32), LONGEST_DOT))
 
 
 class Place(NamedTuple):
+    """An address in one of the buffers that `Program.run` has."""
+
     buffer: int
     offset: int = 0  # in bytes
 
@@ -62,9 +61,9 @@ Call = Callable[[Kernel, tuple[Place, ...], list[Any]], None]
 
 class Program(DensePlan):
     def __init__(self, kernels: Kernels, work: int, probes_for_min: bool = False) -> None:
-        """`work` counts the elements read. A minimum is troubled by the highest floats, not the lowest."""
+        """`work` counts the elements that are read. For a minimum, probes look for the highest floats too."""
         self.kernels, self.library = kernels, kernels.library
-        self._is_small, self._probes_for_min = work < _FEW_ELEMENTS, probes_for_min
+        self._is_small, self._probes_for_min = work < TUNING.serial_elements, probes_for_min
         self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
@@ -99,9 +98,13 @@ class Program(DensePlan):
         if key not in self._kernels:
             elements = max(math.prod(desc.dims) for desc in op._problem().tensors().values())
             operands = 1 + len(attributes.post_ops if attributes else ())
-            serial = serial and elements * operands < _FEW_ELEMENTS
+            serial = serial and elements * operands < TUNING.serial_elements
             self._kernels[key] = self.kernels.find(op, attributes, serial=serial, harmless=_HARMLESS)
         return self._kernels[key]
+
+    def require(self, op: Operation, attributes: Attributes | None = None, serial: bool = True) -> Kernel:
+        """As `find`, but where there is no kernel it raises an error that says why."""
+        return self.find(op, attributes, serial) or self.kernels.require(op, attributes, harmless=_HARMLESS)
 
     def is_jit(self, op: Operation) -> bool:
         found = self.find(op)
@@ -115,8 +118,8 @@ class Program(DensePlan):
         purpose: str = "",
         serial: bool = True,
     ) -> Kernel:
-        # Where there is no kernel, `require` says why.
-        chosen = self.find(op, attributes, serial) or self.kernels.require(op, attributes, harmless=_HARMLESS)
+        """Append a call of `op`, with a place for each of its inputs and then each of its outputs."""
+        chosen = self.require(op, attributes, serial)
         chosen.purpose = purpose
         chosen.warn_if_slow()
         self._steps.append((chosen, places))
@@ -137,8 +140,8 @@ class Program(DensePlan):
                 size *= axes.pop()[0]
             axes += [(size, *steps)] * (size > 1)
         (*outer, length), *strides = zip(*axes or [(1, 1, 1)], strict=True)
-        # The kernel's vectors have to divide the last axis, so an odd end goes apart, with some elements again.
-        odd = length % 16 if length % 8 and length > 32 and math.prod(dims) >= _FEW_ELEMENTS else 0
+        # The fast kernel needs whole vectors along the last axis, so a second call copies the last 16 elements.
+        odd = length % 16 if length % 8 and length > 32 and math.prod(dims) >= TUNING.serial_elements else 0
         ends = list(zip((source, target), strides, strict=True))
         for start, count in [(0, length - odd), (length - 16, 16)][: 1 + bool(odd)]:
             src, dst = (self.strided((*outer, count), steps, end.data_type) for end, steps in ends)
@@ -206,7 +209,7 @@ class Program(DensePlan):
 
     def run(self, source: Array, result: Array, extra: Array | None = None, call: Call | None = None) -> bool:
         """Run on dense arrays. Returns False if a probe met what may be NaN, an infinity or the lowest float."""
-        scratch = _scratch.borrow(self._scratch_size) if self._scratch_size else None
+        scratch = borrow(self._scratch_size) if self._scratch_size else None
         probes = np.empty(self._probes, np.float32) if self._probes else None
         buffers: list[Any] = [
             scratch and scratch.pointer,
@@ -220,7 +223,7 @@ class Program(DensePlan):
             pointers = [buffers[buffer] + offset for buffer, offset in places]
             call(step, places, pointers) if call else step(*pointers)
         if scratch:
-            _scratch.give_back(scratch)
-        if self._probe_with_numpy:  # both stop at a NaN
+            give_back(scratch)
+        if self._probe_with_numpy:  # argmax and argmin both give the position of a NaN, if there is one
             return bool(abs(source.item(source.argmax() if self._probes_for_min else source.argmin())) < FLOAT32_MAX)
         return probes is None or np.count_nonzero(np.isfinite(probes)) == self._probes

@@ -6,23 +6,15 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from dnnl_ffi.functional._folds import Fold, Max, Min, Product, Sum, SumOfSquares
-from dnnl_ffi.functional._kernel import Kernels
-from dnnl_ffi.functional._pieces import pieces
-from dnnl_ffi.functional._program import (
-    DIRECT_BYTES,
-    PROBED_BYTES,
-    RESULT,
-    SOURCE,
-    STAGED_BYTES,
-    Place,
-    Program,
-    Strided,
-)
+from dnnl_ffi.functional._plans.kernels import Kernels
+from dnnl_ffi.functional._plans.pieces import pieces
+from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Place, Program, Strided
+from dnnl_ffi.functional._plans.reduction.folds import Fold, Max, Min, Product, Sum, SumOfSquares
+from dnnl_ffi.functional._plans.tuning import TUNING
 
 _FOLDS = {"sum": Sum, "max": Max, "min": Min, "mul": Product}
 _EXACT_COUNT = 2**16  # so many 8-bit values add up exactly in f32
-_MOST_PARTIAL_BYTES = 16 << 20
+_MAX_PARTIAL_BYTES = 16 << 20
 
 
 class ReductionPlan(Program):
@@ -77,13 +69,17 @@ class ReductionPlan(Program):
         is_input, data_type = source.buffer == SOURCE.buffer, self._type_at(source)
         probe = is_input and self._probe
         staged = (is_input and self._power) or data_type != self.data_type or self._fold.copies(length, inner)
-        most = (STAGED_BYTES if staged else PROBED_BYTES if probe else DIRECT_BYTES) // self._fold.item
+        limit = (
+            TUNING.staged_bytes if staged else TUNING.probed_bytes if probe else TUNING.direct_bytes
+        ) // self._fold.item
         # Each piece of a slice leaves a row of partial results.
-        fewest = max(16, outer * length * inner * self._fold.item // _MOST_PARTIAL_BYTES)
-        rows = pieces(length, max(most // inner, fewest), 16 if inner >= 64 else 1024) if length * inner > most else []
+        fewest = max(16, outer * length * inner * self._fold.item // _MAX_PARTIAL_BYTES)
+        rows = (
+            pieces(length, max(limit // inner, fewest), 16 if inner >= 64 else 1024) if length * inner > limit else []
+        )
         rows = rows or [(0, length)]
-        columns = pieces(inner, most // rows[0][1], 64) if staged and rows[0][1] * inner > 8 * most else [(0, inner)]
-        slices = pieces(outer, most // (length * inner) if len(rows) == len(columns) == 1 else 1)
+        columns = pieces(inner, limit // rows[0][1], 64) if staged and rows[0][1] * inner > 8 * limit else [(0, inner)]
+        slices = pieces(outer, limit // (length * inner) if len(rows) == len(columns) == 1 else 1)
         partial = result if len(rows) == 1 else self._fold.room(outer * len(rows) * inner)
         for (first, count), (index, (row, height)) in itertools.product(slices, enumerate(rows)):
             piece = source.after((first * length + row) * inner, data_type)

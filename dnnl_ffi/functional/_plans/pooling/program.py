@@ -7,15 +7,15 @@ import numpy as np
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.functional._check import windows
 from dnnl_ffi.functional._check.samples import mark_unwritten
-from dnnl_ffi.functional._kernel import Kernels
-from dnnl_ffi.functional._pooling_geometry import Pooling
-from dnnl_ffi.functional._program import PROBES, Place, Program
+from dnnl_ffi.functional._plans.kernels import Kernels
+from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
+from dnnl_ffi.functional._plans.program import PROBES, Place, Program
 
 
 class PoolingProgram(Program):
     """Runs on (x, y), on (x, y, taps) for the job `taps`, and on (x, x's gradient, y's gradient) for `backward`."""
 
-    def __init__(self, kernels: Kernels, problem: Pooling, job: str, work: int) -> None:
+    def __init__(self, kernels: Kernels, problem: Pooling, job: Job, work: int) -> None:
         super().__init__(kernels, work)
         self._problem, self._job = problem, job
 

@@ -14,8 +14,8 @@ from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import DefectError, DefectWarning, LibraryFailure, UnimplementedError
 from dnnl_ffi.functional._check.samples import Mismatch
-from dnnl_ffi.functional._kernel import MOST_PLANS, KernelName, Kernels
-from dnnl_ffi.functional.plan import untraced
+from dnnl_ffi.functional._plans.kernels import MAX_PLANS, KernelName, Kernels
+from dnnl_ffi.functional.plan import traced_unless_it_fails, untraced
 
 VARIABLE = "DNNL_FFI_CHECK"
 _MAX_ATTEMPTS = 32
@@ -84,7 +84,7 @@ class CheckedPlan:
                 if number:
                     kernels = Kernels(kernels.library, avoided)
                     plan = self._kind(kernels, *self._settings)
-                with np.errstate(all="ignore"):
+                with np.errstate(all="ignore"), traced_unless_it_fails():
                     outcome = plan.check(*arguments)
             except (Mismatch, LibraryFailure) as error:
                 fault = fault or error
@@ -114,4 +114,4 @@ class CheckedPlan:
 
 def cached(kind: Callable[..., DensePlan]) -> Any:
     """A function from `(library, threads, *settings)` to their `CheckedPlan`. It keeps the recently used ones."""
-    return functools.lru_cache(MOST_PLANS)(lambda library, threads, *settings: CheckedPlan(kind, library, *settings))
+    return functools.lru_cache(MAX_PLANS)(lambda library, threads, *settings: CheckedPlan(kind, library, *settings))

@@ -9,18 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dnnl_ffi._core import scratch as _scratch
 from dnnl_ffi._core.arrays import ALIGNMENT, Array, pointer
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi._core.primitive import Reorder
+from dnnl_ffi._core.scratch import borrow, give_back
 from dnnl_ffi.functional._check import windows
-from dnnl_ffi.functional._check.plans import DensePlan
 from dnnl_ffi.functional._check.samples import mark_unwritten
-from dnnl_ffi.functional._kernel import Kernel, Kernels
-from dnnl_ffi.functional._pooling_geometry import Axis
+from dnnl_ffi.functional._plans.checked import DensePlan
+from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
+from dnnl_ffi.functional._plans.pooling.geometry import Axis
+from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.ops.convolution import ConvolutionForward
-
-_PIECE_BYTES = 1 << 22  # of input and output in one call, so that they stay in cache between the reorders
 
 Shape = tuple[int, ...]
 
@@ -52,8 +51,8 @@ class ConvolutionPlan(DensePlan):
         describe = functools.partial(MemoryDesc, data_type="f32", library=kernels.library)
         images, outputs, groups = geometry.src[0], geometry.weight[0], geometry.groups
         src_bytes, dst_bytes = (4 * math.prod(shape[1:]) for shape in (geometry.src, geometry.dst))
-        most = max(max(_PIECE_BYTES, 4 * math.prod(geometry.weight)) // (src_bytes + dst_bytes), 1)
-        count = math.ceil(images / math.ceil(images / most))
+        limit = max(max(TUNING.staged_bytes, 4 * math.prod(geometry.weight)) // (src_bytes + dst_bytes), 1)
+        count = math.ceil(images / math.ceil(images / limit))
         starts = [min(start, images - count) for start in range(0, images, count)]
         self._pieces = [(start * src_bytes, start * dst_bytes) for start in starts]
 
@@ -94,7 +93,7 @@ class ConvolutionPlan(DensePlan):
         return None, sample.check(y)
 
     def run(self, result: Array, x: Array, weight: Array, *bias: Array) -> None:
-        scratch = _scratch.borrow(self._offsets[-1])
+        scratch = borrow(self._offsets[-1])
         inner_src, inner_weights, inner_dst = (scratch.pointer + offset for offset in self._offsets[:3])
         first_src, weights, first_dst = pointer(x), pointer(weight), pointer(result)
         if self._pack:
@@ -108,7 +107,7 @@ class ConvolutionPlan(DensePlan):
             self._convolve(src, weights, *map(pointer, bias), inner_dst if self._leave else dst)
             if self._leave:
                 self._leave(inner_dst, dst)
-        _scratch.give_back(scratch)
+        give_back(scratch)
 
 
 def _kernel_for_channels_first(kernels: Kernels, op: ConvolutionForward, src: MemoryDesc) -> Kernel:

@@ -25,7 +25,7 @@ from dnnl_ffi.functional.plan import trace
 
 T = TypeVar("T")
 
-MOST_PLANS = 128  # of each kind; the least recently used goes first
+MAX_PLANS = 128  # of each kind; the least recently used goes first
 LARGE_ELEMENTS = 1 << 18
 
 _warned: set[tuple[object, ...]] = set()

@@ -13,16 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._core import scratch as _scratch
 from dnnl_ffi._core.arrays import Array, aligned_bytes, new_array, pointer
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Reorder
+from dnnl_ffi._core.scratch import borrow, give_back
 from dnnl_ffi.functional._check import cells
-from dnnl_ffi.functional._check.plans import DensePlan, cached, varied
 from dnnl_ffi.functional._check.samples import mark_unwritten, sample_points
-from dnnl_ffi.functional._kernel import KernelName, Kernels
 from dnnl_ffi.functional._operands import F32
+from dnnl_ffi.functional._plans.checked import DensePlan, cached, varied
+from dnnl_ffi.functional._plans.kernels import KernelName, Kernels
+from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops.recurrent import AugruForward, GruForward, LbrAugruForward, LbrGruForward, LstmForward
 
@@ -35,11 +36,7 @@ _OPERATIONS: dict[str, Any] = {
 }
 _MATRICES = ("weights_layer", "weights_iter", "weights_projection")
 _STATES = ("src_iter", "dst_iter"), ("src_iter_c", "dst_iter_c")
-_MOST_PACKINGS = 4  # for each cell: one for each build and kernel that it is used with
-_PIECE_BYTES = 1 << 23  # of gates in one call, which bounds the kernel's scratchpad
-_SHORT_STEPS = 64  # up to which a sequence has a kernel of its own, as more calls would cost a noticeable share
-_VECTOR = 8  # floats. Kernels finish a last part of a vector one unit at a time, each as slow as a whole vector
-_SERIAL_PRODUCTS = 1 << 19  # in a step that is over before other threads can help
+_MAX_PACKINGS = 4  # for each cell: one for each build and kernel that it is used with
 
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 _Descs = tuple[tuple[str, MemoryDesc], ...]
@@ -53,8 +50,10 @@ class Cell:
         self.channels, self.gates, self.hidden = arrays["weights_layer"].shape
         self.width = len(arrays["weights_iter"])  # of h, which a projection makes differ from `hidden`
 
-        # What the kernel sees has whole vectors of units, and at least one channel: it skips an empty problem.
-        spare = 0 if "weights_projection" in arrays or self.hidden % _VECTOR < 2 else -self.hidden % _VECTOR
+        # Kernels finish a partial vector one unit at a time, each as slow as a whole vector, so spare units fill it.
+        # They also get at least one channel, because they skip an empty problem.
+        lanes = TUNING.vector_bytes // 4
+        spare = 0 if "weights_projection" in arrays or self.hidden % lanes < 2 else -self.hidden % lanes
         self._units, self._width = self.hidden + spare, self.width + spare
         inputs = {"weights_layer": max(self.channels, 1), "weights_iter": self._width}
         self._shapes = tuple(
@@ -72,7 +71,7 @@ class Cell:
         key = descs, kernels.avoided
         if (pointers := self._packings.get(key)) is None:
             pointers = _pack(kernels, self.arrays, descs)
-            self._packings = dict([*self._packings.items(), (key, pointers)][-_MOST_PACKINGS:])
+            self._packings = dict([*self._packings.items(), (key, pointers)][-_MAX_PACKINGS:])
         return pointers
 
     def run(
@@ -89,12 +88,12 @@ class Cell:
         for state, pair in zip(states, pairs, strict=True):
             pair[0, :, : state.shape[1]] = state
 
-        threads, most = library._get_threads(), _PIECE_BYTES // (4 * rows * self.gates * self._units)
-        whole = lengths is None and steps <= min(most, _SHORT_STEPS)
+        threads, limit = library._get_threads(), TUNING.gate_bytes // (4 * rows * self.gates * self._units)
+        whole = lengths is None and steps <= min(limit, TUNING.short_steps)
         done = turn = 0
         stops = [steps] if lengths is None else np.unique(lengths[lengths > 0]).tolist()
         for stop in stops if kind == "lstm" else stops[-1:]:  # only c cannot be read from y afterwards
-            for count in [steps] if whole else _pieces(stop - done, most):
+            for count in [steps] if whole else _pieces(stop - done, limit):
                 plan = _plan(library, threads, kind, self._shapes, count, rows, self.width)
                 piece = slice(done, done + count)
                 plan.run(self, x[piece], None if attention is None else attention[piece], y[piece], turn, *pairs)
@@ -122,7 +121,7 @@ class _Plan(DensePlan):
         if kind == "lstm":
             tensors["src_iter_c"] = tensors["dst_iter_c"] = describe((1, 1, rows, units))
         free = {role: desc._like("any") for role, desc in weights.items() if role in _MATRICES}
-        serial = rows * (channels + padded) * gates * units <= _SERIAL_PRODUCTS
+        serial = rows * (channels + padded) * gates * units <= TUNING.serial_products
         # Only JIT kernels gain from a layout of their own. The other one's changes with N, and is no faster.
         best = kernels.find(_OPERATIONS[kind](**tensors | free), serial=serial)
         self._advance = best if best and best.is_jit else kernels.require(_OPERATIONS[kind](**tensors), serial=serial)
@@ -159,19 +158,19 @@ class _Plan(DensePlan):
         if self._cut is None:
             self._advance(*self._arguments(pointers))
             return
-        scratch = _scratch.borrow(self._padded_bytes)
+        scratch = borrow(self._padded_bytes)
         self._advance(*self._arguments(pointers | {"dst_layer": scratch.pointer}))
         self._cut(scratch.pointer, pointers["dst_layer"])
-        _scratch.give_back(scratch)
+        give_back(scratch)
 
 
 _plan = cached(_Plan)
 
 
-def _pieces(steps: int, most: int) -> Iterator[int]:
+def _pieces(steps: int, limit: int) -> Iterator[int]:
     """Powers of two that add up to `steps`, so that a few kernels serve sequences of every length."""
     while steps:
-        count = 1 << (max(min(steps, most), 1).bit_length() - 1)
+        count = 1 << (max(min(steps, limit), 1).bit_length() - 1)
         yield count
         steps -= count
 

@@ -12,26 +12,15 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from dnnl_ffi._core.primitive import Reorder
-from dnnl_ffi.functional._pieces import divisor, pieces
-from dnnl_ffi.functional._program import (
-    ITEM_BYTES,
-    LONGEST_DOT,
-    MOST_STREAMS,
-    ONES,
-    Place,
-    Program,
-    Strided,
-)
+from dnnl_ffi.functional._plans.pieces import divisor, pieces
+from dnnl_ffi.functional._plans.program import ITEM_BYTES, LONGEST_DOT, ONES, Place, Program, Strided
+from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.ops.convolution import ConvolutionForward
 from dnnl_ffi.ops.linear import Matmul
 from dnnl_ffi.ops.pooling import PoolingForward
 from dnnl_ffi.ops.reduction import Reduction
 
-THIN = 256  # a slice with fewer elements costs a kernel more to reach than to fold
-_LARGE = 1 << 16  # a slice with so many elements is worth calls of its own
-_FEW_ROWS = 16  # for oneDNN's reduction, which spends as long on starting a row as on a thousand of its elements
 _LONGEST_CHAIN = 128  # additions in a row, which lose at most 4e-6 of their sum
-_VECTOR = 32  # bytes. Kernels are slow on a last part of one
 
 
 class Step(NamedTuple):
@@ -53,7 +42,7 @@ class Fold:
         if length == 1:
             self._keep(1, outer * inner, source, 0, result, 0)
             return
-        is_last = inner == 1 and outer <= _FEW_ROWS and length <= self._longest_last_row
+        is_last = inner == 1 and outer <= TUNING.few_rows and length <= self._longest_last_row
         step = (is_last and self._by_reduction(outer, length)) or self._step(outer, length, inner)
         partial = result if step.rows == 1 else self.room(outer * step.rows * inner)
         step.add(source, partial)
@@ -62,7 +51,7 @@ class Fold:
 
     def copies(self, length: int, inner: int) -> bool:
         """Whether it may need scratch as large as its source."""
-        return length * inner < THIN
+        return length * inner < TUNING.thin_slice
 
     def room(self, count: int) -> Place:
         return self.program.temporary(count * self.item)
@@ -103,14 +92,14 @@ class Fold:
     def _joined(self, outer: int, length: int, inner: int, wide: int) -> Step | None:
         """Read several short rows as one of at most `wide` bytes, so that they fill vectors."""
         width = inner * self.item
-        if width >= 64 or length * inner < THIN:
+        if width >= 64 or length * inner < TUNING.thin_slice:
             return None
         groups = [n for n in range(2, min(wide // width, length // 4) + 1) if n * width >= 28]
         # Odd rows need calls for each slice. oneDNN's reduction is nearly as fast on long rows of floats.
-        if outer > 1 and (length * inner < _LARGE or (inner == 1 and self.data_type == "f32")):
+        if outer > 1 and (length * inner < TUNING.large_slice or (inner == 1 and self.data_type == "f32")):
             groups = [n for n in groups if length % n == 0]
-        group = max(groups, key=lambda n: (n * width % _VECTOR == 0, length % n == 0, n), default=0)
-        if not group or (group * width % _VECTOR and inner == 1 and length >= 4 * THIN):
+        group = max(groups, key=lambda n: (n * width % TUNING.vector_bytes == 0, length % n == 0, n), default=0)
+        if not group or (group * width % TUNING.vector_bytes and inner == 1 and length >= 4 * TUNING.thin_slice):
             return None
         even = length % group == 0
         step = self._step(outer if even else 1, length // group, group * inner)
@@ -129,9 +118,11 @@ class Fold:
         return Step(1, add)
 
     def _turned_if_thin(self, outer: int, length: int, inner: int) -> Step | None:
-        if outer == 1 or length * inner >= THIN:
+        if outer == 1 or length * inner >= TUNING.thin_slice:
             return None
-        return self._turned(outer, length, inner, divisor(outer, THIN // 2, 2 * THIN) or outer)
+        return self._turned(
+            outer, length, inner, divisor(outer, TUNING.thin_slice // 2, 2 * TUNING.thin_slice) or outer
+        )
 
 
 class Sum(Fold):
@@ -197,12 +188,12 @@ class SumOfSquares(Fold):
             self.program.map("square", count, source.after(row * pitch), target.after(row * target_pitch))
 
     def _step(self, outer: int, length: int, inner: int) -> Step:
-        for lanes in (16, 8) if inner == 1 and length >= 2 * THIN else ():
+        for lanes in (16, 8) if inner == 1 and length >= 2 * TUNING.thin_slice else ():
             chain = divisor(length // lanes, _LONGEST_CHAIN // 4, _LONGEST_CHAIN) if length % lanes == 0 else 0
             if chain and (step := self._convolved(outer, length, lanes, chain)):
                 return step
             odd = length % (lanes * _LONGEST_CHAIN)
-            if length >= _LARGE and (step := self._convolved(1, length - odd, lanes, _LONGEST_CHAIN)):
+            if length >= TUNING.large_slice and (step := self._convolved(1, length - odd, lanes, _LONGEST_CHAIN)):
                 return self._by_slices(outer, length, 1, odd, step)
         return Step(length, lambda source, target: self._keep(1, outer * length * inner, source, 0, target, 0))
 
@@ -228,16 +219,23 @@ class Max(Fold):
 
     def _step(self, outer: int, length: int, inner: int) -> Step:
         is_bytes = self.item == 1
-        if is_bytes and inner == 1 and _VECTOR <= length < THIN and (step := self._by_reduction(outer, length)):
+        if (
+            is_bytes
+            and inner == 1
+            and TUNING.vector_bytes <= length < TUNING.thin_slice
+            and (step := self._by_reduction(outer, length))
+        ):
             return step  # bytes are slow to transpose
         wide = 128 if length * inner * self.item >= 1 << 14 else 64
-        wide = min(wide, math.lcm(inner, _VECTOR)) if is_bytes else wide  # their kernel takes one vector at a time
+        wide = (
+            min(wide, math.lcm(inner, TUNING.vector_bytes)) if is_bytes else wide
+        )  # their kernel takes one vector at a time
         step = self._turned_if_thin(outer, length, inner) or self._joined(outer, length, inner, wide)
         if step := step or (self._by_reduction(outer, length) if inner == 1 else None):
             return step
         # The kernel walks down a narrow strip of all its rows, so wide rows are streams of their own.
         is_wide = inner * self.item > 1024
-        rows = pieces(length, MOST_STREAMS if is_wide else 512)
+        rows = pieces(length, TUNING.streams if is_wide else 512)
         # The last axis is the kernel's tightest loop. For floats it is unrolled, so a long window goes before it.
         more = () if is_bytes and not is_wide else (1,)
         window, padding = (rows[0][1], *more), (rows[0][1] - rows[-1][1], *[0] * len(more))
@@ -253,13 +251,13 @@ class _Pairwise(Fold):
         return True
 
     def _step(self, outer: int, length: int, inner: int) -> Step:
-        if inner == 1 and length >= THIN:
-            parts = _FEW_ROWS if outer == 1 else 1  # threads share out only whole rows
+        if inner == 1 and length >= TUNING.thin_slice:
+            parts = TUNING.few_rows if outer == 1 else 1  # threads share out only whole rows
             if step := self._by_reduction(outer * parts, length // parts):
                 return step if outer > 1 else self._by_slices(1, length, 1, length % parts, Step(parts, step.add))
-        if outer > 1 and length * inner < _LARGE:
+        if outer > 1 and length * inner < TUNING.large_slice:
             return self._many_slices(outer, length, inner)
-        parts = length if length <= MOST_STREAMS else divisor(length, 6, MOST_STREAMS) or MOST_STREAMS
+        parts = length if length <= TUNING.streams else divisor(length, 6, TUNING.streams) or TUNING.streams
         rows, odd = divmod(length, parts)
 
         def add(source: Place, target: Place) -> None:

@@ -7,19 +7,16 @@ import math
 import string
 from typing import Any
 
-from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import Array, pointer
-from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._check.plans import DensePlan
-from dnnl_ffi.functional._kernel import Kernels
-from dnnl_ffi.functional._pieces import pieces, stretch_of_sum
-from dnnl_ffi.functional._program import EXTRA, RESULT, SOURCE, Program
+from dnnl_ffi.functional._plans.checked import DensePlan
+from dnnl_ffi.functional._plans.kernels import Kernels
+from dnnl_ffi.functional._plans.pieces import pieces, stretch_of_sum
+from dnnl_ffi.functional._plans.program import ACCUMULATE, EXTRA, RESULT, SOURCE, Program
 from dnnl_ffi.ops.linear import Matmul
 
 _MAX_BATCH_AXES = 10
-_ACCUMULATE = Attributes(post_ops=[post_ops.Sum()])
 
 Shape = tuple[int, ...]
 
@@ -54,7 +51,7 @@ class MatmulPlan(DensePlan):
         for start, length in stretches:
             op = Matmul(src=_stretch(src, -1, length), weights=_stretch(weights, -2, length))
             places = SOURCE.after(start * src.strides[-1]), EXTRA.after(start * weights.strides[-2]), RESULT
-            self._kernel = program.add(op, *places, attributes=_ACCUMULATE if start else None, serial=False)
+            self._kernel = program.add(op, *places, attributes=ACCUMULATE if start else None, serial=False)
         self.run, self.check = program.run if len(stretches) > 1 else self._run_one, program.check
 
     def _run_one(self, a: Array, result: Array, b: Array) -> Any:

@@ -1,39 +1,21 @@
-"""PyTorch's pooling geometry, and how to cut it into dense, cache-sized parts that oneDNN's fast kernels take."""
+"""The geometry of a pooling, by PyTorch's rules."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from dnnl_ffi._common.checks import as_bool, as_int, as_ints, as_sequence, is_sequence, per_axis
+from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._pieces import pieces
 from dnnl_ffi.ops._windows import MAX_PADDING
 
-
-class Run(NamedTuple):
-    """Evenly spaced positions on one axis."""
-
-    start: int
-    length: int
-    step: int
-
-
-class Segment(NamedTuple):
-    """Some outputs of an axis, as an undilated pooling of some inputs. It may recur in `lanes` equal copies."""
-
-    inputs: Run
-    outputs: Run
-    kernel: int
-    stride: int
-    before: int
-    after: int
-    lanes: int = 1
-    lane_outputs: int = 0  # from one lane to the next
+Job: TypeAlias = Literal["forward", "taps", "backward"]  # `taps` is forward, and also tells where each maximum was
 
 
 class Axis(NamedTuple):
+    """One spatial axis. `before` and `after` are its padding. A tap is one of the positions that a window reads."""
+
     size: int
     kernel: int
     stride: int
@@ -50,55 +32,6 @@ class Axis(NamedTuple):
     def overhangs(self) -> bool:
         """Whether ceil mode's last window passes the end of the padding."""
         return (self.outputs - 1) * self.stride + self.span > self.before + self.size + self.after
-
-    def segments(self, most_inputs: int, clip: bool, lanes: int = 1) -> list[Segment]:
-        """Cover the outputs. With `clip`, an overhanging window loses the taps that an average must not count."""
-        clipped = clip and self.overhangs
-        outputs = self.outputs - clipped
-        # Outputs that lie `phases` apart read the same subsample of the input, in which their taps are adjacent.
-        phases = self.dilation // math.gcd(self.stride, self.dilation)
-        most = max((most_inputs - self.kernel) * self.dilation // (self.stride * phases) + 1, 1)
-        segments = [
-            segment
-            for first in range(min(phases, outputs))
-            for segment in self._split(Run(first, len(range(first, outputs, phases)), phases), most, lanes)
-        ]
-        if clipped:
-            taps = math.ceil((self.before + self.size + self.after - outputs * self.stride) / self.dilation)
-            segments.append(self._replace(kernel=taps)._segment(Run(outputs, 1, 1)))
-        if len(segments) == 1 and self.dilation == 1:  # take in any inputs after the last window, to stay dense
-            stride = min(self.stride, self.before + self.size + self.after)
-            return [segments[0]._replace(inputs=Run(0, self.size, 1), stride=stride)]
-        return segments
-
-    def _split(self, run: Run, most: int, lanes: int) -> Iterator[Segment]:
-        def part(first: int, count: int) -> Segment:
-            return self._segment(Run(run.start + first * run.step, count, run.step))
-
-        rest, pitch, origin = [(0, run.length)], run.step * self.stride, run.start * self.stride - self.before
-        # The windows that need no padding all look alike, so strips of them can stand in for channels. The strips of
-        # one segment lie at least one strip apart, because oneDNN refuses a descriptor whose elements overlap.
-        first = max(math.ceil(-origin / pitch), 0)
-        inside = min((self.size - self.span - origin) // pitch + 1, run.length) - first
-        rounds = max(math.ceil(inside / (most * lanes)), 2)
-        strip = inside // (rounds * lanes)
-        if lanes > 1 and strip * pitch >= self.span + self.dilation:
-            for index in range(rounds):
-                yield part(first + index * strip, strip)._replace(lanes=lanes, lane_outputs=rounds * strip * run.step)
-            end = first + rounds * strip * lanes
-            rest = [(0, first), (end, run.length - end)]
-        for start, count in rest:
-            if count:
-                yield from (part(start + offset, length) for offset, length in pieces(count, most))
-
-    def _segment(self, outputs: Run) -> Segment:
-        step, first_tap = self.dilation, outputs.start * self.stride - self.before
-        stride = self.stride * outputs.step // step if outputs.length > 1 else 1
-        taps = (outputs.length - 1) * stride + self.kernel
-        before = max(math.ceil(-first_tap / step), 0)
-        start = first_tap + before * step
-        length = min(taps - before, len(range(start, self.size, step)))
-        return Segment(Run(start, length, step), outputs, self.kernel, stride, before, taps - before - length)
 
 
 class Pooling(NamedTuple):
@@ -121,7 +54,7 @@ class Pooling(NamedTuple):
 
     @property
     def tap_type(self) -> str:
-        """That of the kernels' workspace."""
+        """The data type in which the kernels' workspace holds a tap."""
         return "u8" if self.taps < 256 else "s32"
 
     @property
@@ -136,12 +69,16 @@ class Pooling(NamedTuple):
 
     @property
     def units(self) -> int:
-        """The array is a row of units: images if the channels are last, else planes, which all serve as channels."""
+        """How many parts lie one after another in memory: images if the channels are last, and otherwise planes."""
         return self.batch if self.channels_last else self.batch * self.channels
 
+    def by_unit(self, array: Array) -> Array:
+        """A dense input or output as (units, positions in a plane, width)."""
+        return array.reshape(self.units, -1, self.width)
 
-def frozen(name: str, value: Any) -> Any:
-    """A geometry argument as integers and tuples, fit for a cache key."""
+
+def as_cache_key(name: str, value: Any) -> Any:
+    """A geometry argument as plain integers and tuples."""
     if type(value) is int or value is None:
         return value
     if name in ("ceil_mode", "channels_last"):

@@ -10,27 +10,29 @@ import math
 from collections.abc import Sequence
 
 from dnnl_ffi import post_ops
-from dnnl_ffi.functional._kernel import Kernels
-from dnnl_ffi.functional._pieces import pieces
-from dnnl_ffi.functional._pooling_geometry import Pooling
-from dnnl_ffi.functional._pooling_program import PoolingProgram
-from dnnl_ffi.functional._program import MOST_STREAMS, RESULT, SOURCE, Place, Strided
+from dnnl_ffi.functional._plans.kernels import Kernels
+from dnnl_ffi.functional._plans.pieces import pieces
+from dnnl_ffi.functional._plans.pooling.geometry import Pooling
+from dnnl_ffi.functional._plans.pooling.program import PoolingProgram
+from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Place, Strided
+from dnnl_ffi.functional._plans.tuning import TUNING
 
-_TILE = 1 << 20  # elements
-_LEAST_WORK = 1 << 16
-_MINUS_INFINITY = -(2**23)  # its bits
+_MINUS_INFINITY = -(2**23)  # the bits of this float, as an s32
 
 
 def shifts_are_faster(problem: Pooling) -> bool:
-    """Whether `ShiftingPlan` can do the problem, and sooner than the pooling kernels."""
+    """Whether `ShiftedPlan` can do the problem, and sooner than the pooling kernels."""
     axes, is_max = problem.axes, problem.algorithm == "max"
     divides_evenly = problem.algorithm == "avg_include_padding" and not any(axis.overhangs for axis in axes)
-    if not (is_max or (divides_evenly and problem.data_type == "f32")) or problem.work < _LEAST_WORK:
+    if not (is_max or (divides_evenly and problem.data_type == "f32")) or problem.work < TUNING.shifted_taps:
         return False
-    if not all(axis.stride <= axis.span and axis.kernel <= MOST_STREAMS for axis in axes) or problem.taps == 1:
+    if not all(axis.stride <= axis.span and axis.kernel <= TUNING.streams for axis in axes) or problem.taps == 1:
         return False
     extents = _extents(problem)
-    if axes[0].span * problem.width * math.prod(extents[1:]) > _TILE or math.prod(extents) > 4 * problem.plane:
+    if (
+        axes[0].span * problem.width * math.prod(extents[1:]) > TUNING.shifted_elements
+        or math.prod(extents) > 4 * problem.plane
+    ):
         return False
     # Each phase would be gathered and pooled apart, which is fast only with many channels last.
     has_phases = problem.width < 32 and any(axis.stride % axis.dilation for axis in axes)
@@ -39,15 +41,15 @@ def shifts_are_faster(problem: Pooling) -> bool:
     return has_phases or is_row or (lacks_channels and all(axis.stride == 1 for axis in axes))
 
 
-class ShiftingPlan(PoolingProgram):
+class ShiftedPlan(PoolingProgram):
     def __init__(self, kernels: Kernels, problem: Pooling, probe: bool) -> None:
         super().__init__(kernels, problem, "forward", problem.work)
         self._probe = probe
         lead, (height, *others) = problem.axes[0], _extents(problem)
         row = problem.width * math.prod(others)
         # Each cut reads a window's worth twice, so stay well above that.
-        bands = pieces(lead.outputs, max(_TILE // row, 2 * lead.span) // lead.stride)
-        units = pieces(problem.units, _TILE // (row * height) if len(bands) == 1 else 1)
+        bands = pieces(lead.outputs, max(TUNING.shifted_elements // row, 2 * lead.span) // lead.stride)
+        units = pieces(problem.units, TUNING.shifted_elements // (row * height) if len(bands) == 1 else 1)
         heights = [height if len(bands) == 1 else (outputs - 1) * lead.stride + lead.span for _, outputs in bands]
         self._padded, *self._spares = (self.temporary(4 * units[0][1] * heights[0] * row) for _ in range(3))
         self._filled: tuple[int, ...] = ()

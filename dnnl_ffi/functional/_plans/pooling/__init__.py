@@ -1,0 +1,1 @@
+"""Plans for pooling and its gradient. `pooler.py` is the way in."""

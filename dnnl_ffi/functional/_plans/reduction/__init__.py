@@ -1,0 +1,1 @@
+"""Plans for `reduce`. `reducer.py` is the way in."""

@@ -1,0 +1,102 @@
+"""From the arguments and arrays of `reduce` to a dense problem, and from its result back."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from dnnl_ffi._core.arrays import Array, new_array
+from dnnl_ffi._core.library import Library
+from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native
+from dnnl_ffi.functional._plans.kernels import MAX_PLANS
+from dnnl_ffi.functional._plans.memory_order import MemoryOrder
+from dnnl_ffi.functional._plans.reduction.dense import DenseReduction
+from dnnl_ffi.functional._plans.reduction.settings import as_axes, as_settings
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})  # these are cache keys as they are
+_INT = frozenset({int})
+
+
+def reducer_for(
+    x: Array,
+    library: Library,
+    op: Any,
+    axis: Any,
+    keepdims: Any = True,
+    assume_finite: Any = False,
+    p: Any = 2.0,
+    eps: Any = 0.0,
+) -> Reducer:
+    settings: tuple[Any, ...] = op, keepdims, assume_finite, p, eps
+    if not _SCALARS.issuperset(map(type, settings)):
+        settings = as_settings(*settings)
+    if type(axis) not in _SCALARS and not (type(axis) is tuple and _INT.issuperset(map(type, axis))):
+        axis = as_axes(axis, x.ndim)
+    return _cached_reducer(library, library._get_threads(), x.shape, x.strides, x.dtype, axis, *settings)
+
+
+class Reducer:
+    """One reduction of arrays that have one shape, type and memory order."""
+
+    def __init__(
+        self,
+        library: Library,
+        threads: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: np.dtype[Any],
+        axis: Any,
+        *arguments: Any,
+    ) -> None:
+        settings, axes = as_settings(*arguments), as_axes(axis, len(shape))
+        if settings.op in ("max", "min") and any(shape[index] == 0 for index in axes):
+            raise ArgumentError(f"x has shape {shape}, and an empty axis has no {settings.op}: reduce along other axes")
+        kept = [1 if index in axes else size for index, size in enumerate(shape)]
+        self._result_shape = tuple(size for index, size in enumerate(kept) if settings.keepdims or index not in axes)
+        self._result_type = settings.result_type(native(dtype))
+        self._settings, self._needs_finish = settings, settings.op != settings.fold
+
+        is_integer = dtype.kind in "iu"
+        self._is_exact, self._plan_type = is_integer and not settings.power, native(dtype) if is_integer else F32
+        order = self._order = _memory_order(shape, strides)
+        probe = settings.fold in ("max", "min") and not (settings.assume_finite or is_integer)
+        reduced = tuple(map(order.axes.index, axes))
+        self._dense = DenseReduction(
+            library, order.arrange(shape), reduced, self._plan_type, settings.fold, settings.power, probe
+        )
+
+    def __call__(self, x: Array, out: Any = None) -> Array:
+        out = check_out(out, self._result_shape, self._result_type)
+        if x.size == 0:
+            result = new_array(self._result_shape, F32)
+            result[...] = self._settings.op == "mul"
+        elif self._order.is_row_major:
+            result = self._total(x, out)
+        else:
+            result = self._order.for_caller(self._total(self._order.for_plan(x), None))
+        if result.shape != self._result_shape:
+            result = result.reshape(self._result_shape)
+        if self._needs_finish:
+            total = result.astype(np.float64 if self._result_type == np.float64 else F32, copy=False)
+            result = self._settings.finish(total, self._dense.count)
+        return deliver(result, out, self._result_type)
+
+    def _total(self, x: Array, out: Array | None) -> Array:
+        x = dense(x, self._plan_type)
+        if self._is_exact:  # it may yet be refused, and then `out` has to be as it was
+            return self._dense.exact(x)
+        result = destination(out, self._dense.result_shape, F32, x)
+        self._dense.run(x, result)
+        return result
+
+
+def _memory_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> MemoryOrder:
+    order = sorted(range(len(shape)), key=lambda index: -abs(strides[index]))
+    long_axes = [index for index in order if shape[index] > 1]  # the stride of any other axis means nothing
+    return MemoryOrder(sorted(order) if long_axes == sorted(long_axes) else order)
+
+
+_cached_reducer = functools.lru_cache(MAX_PLANS, typed=True)(Reducer)
