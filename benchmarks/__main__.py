@@ -14,7 +14,7 @@ library = dnnl.load()  # before NumPy, so that DNNL_FFI_LIBRARY may name a conda
 from benchmarks.harness import Case, Group, Target, measure  # noqa: E402
 
 SIDE_BY_SIDE = ("core", "models", "sweep")
-ON_THEIR_OWN = ("scaling", "acl_fallback", "conformance")
+ON_THEIR_OWN = ("first_call", "scaling", "acl_fallback", "conformance")
 
 
 def run_group(group: Group, rounds: int, only: str) -> list[tuple[str, list[float]]]:

@@ -45,9 +45,9 @@ class LibraryFailure(Error):
 
 
 class DefectError(Error):
-    """The build is known to crash on this valid request, or to have no right kernel for an array function.
+    """The build is known to crash on this valid request, or has no right kernel for an array function.
 
-    The request was not sent. The message names the defect.
+    The message names the defect, or says how to report a new one.
 
     >>> issubclass(dnnl.DefectError, dnnl.Error)
     True
@@ -71,7 +71,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class DefectWarning(UserWarning):
-    """The build is known to give wrong results for this primitive.
+    """The build is known to give wrong results for this primitive, or an array function replaced a wrong kernel.
 
     >>> import warnings
     >>> with warnings.catch_warnings():

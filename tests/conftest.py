@@ -3,6 +3,9 @@
 import importlib.util
 import os
 import platform
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -57,6 +60,21 @@ def library(request):
 def build():
     """A function from a name in `vendor_builds.BUILDS`, or "torch", to that build."""
     return open_build
+
+
+@pytest.fixture(scope="session")
+def spoiler(build, tmp_path_factory):
+    """The path of a library that forwards to oneDNN 3.2, and spoils what the variable SPOIL names."""
+    folder = tmp_path_factory.mktemp("spoiler")
+    real, path = folder / "libreal.so.3", folder / "libspoiler.so"
+    # Under its usual name, the loader would take whichever 3.x this process opened first.
+    real.write_bytes(build("3.2").path.read_bytes().replace(b"libdnnl.so.3\0", b"libreal.so.3\0"))
+    if not shutil.which("cc") and not IN_CI:
+        pytest.skip("needs a C compiler")
+    source = Path(__file__).with_name("spoiler.c")
+    flags = ["-shared", "-fPIC", f'-DREAL_PATH="{real}"', f"-Wl,-rpath,{real.parent}"]
+    subprocess.run(["cc", *flags, source, real, "-ldl", "-o", path], check=True)
+    return str(path)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,10 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from hypothesis import strategies as st
+
+# Kernels divide their work in other ways when there are more threads than batches, or an odd number.
+THREAD_COUNTS = st.sampled_from([2, 1, 3, 4, 7, 16])
 
 
 def _misaligned(array):

@@ -84,9 +84,9 @@ def max_pool(
 
     `x` is (N, C, *spatial) with 1 to 3 spatial axes, or (N, *spatial, C) with `channels_last`, in any memory order,
     which the result keeps. `kernel_size`, `stride` (by default the kernel's size) and `dilation` (1 is dense) are one
-    integer or one an axis. `padding` may also be a (before, after) pair an axis. `ceil_mode` keeps a last, partial
-    window. `return_indices` adds each maximum's int64 position in its flattened spatial plane. `assume_finite` skips
-    the search for NaN and infinities, and leaves their results to oneDNN.
+    integer, or one for each axis. `padding` may also be a (before, after) pair for each axis. `ceil_mode` keeps a last,
+    partial window. `return_indices` adds each maximum's int64 position in its flattened spatial plane. `assume_finite`
+    skips the search for NaN and infinities, and leaves their results to oneDNN.
 
     >>> x = np.array([[[1, 5, 2, 0, 3]]], np.float32)
     >>> y, indices = dnnl.max_pool(x, 2, ceil_mode=True, return_indices=True)

@@ -1,9 +1,7 @@
 import os
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,18 +11,6 @@ from tests.processes import ROOT
 def labels(result):
     """The defects behind a result, be it a failure or a difference."""
     return {result["defect"], *re.findall(r"\(([a-z0-9-]+)\)", " ".join(result.get("differences", ())))}
-
-
-@pytest.fixture(scope="session")
-def spoiler(build, tmp_path_factory):
-    """The path of a library that forwards to oneDNN 3.2, and spoils what the variable SPOIL names."""
-    real, path = build("3.2").path, tmp_path_factory.mktemp("spoiler") / "libspoiler.so"
-    if not shutil.which("cc") and os.environ.get("CI") != "true":
-        pytest.skip("needs a C compiler")
-    source = Path(__file__).with_name("spoiler.c")
-    flags = ["-shared", "-fPIC", f'-DREAL_PATH="{real}"', f"-Wl,-rpath,{real.parent}"]
-    subprocess.run(["cc", *flags, source, real, "-ldl", "-o", path], check=True)
-    return str(path)
 
 
 @pytest.fixture

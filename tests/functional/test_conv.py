@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from tests.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
+from tests.forms import FORMS, THREAD_COUNTS, WRITABLE_FORMS, assert_threads_agree, normal
 
 assert_close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-4)
 X, WEIGHT, BIAS = normal(0, 2, 6, 7, 5), normal(1, 6, 6, 3, 3), normal(2, 6)
@@ -47,8 +47,9 @@ def problems(draw):
 
 
 @settings(max_examples=50)
-@given(problems())
-def test_matches_the_loop(library, problem):
+@given(threads=THREAD_COUNTS, problem=problems())
+def test_matches_the_loop(library, problem, use_threads, threads):
+    use_threads(threads)
     assert_close(dnnl.conv(*problem, library=library), reference(*problem))
 
 
@@ -156,3 +157,22 @@ def test_bad_calls_are_refused(change, error, message):
     with pytest.raises(error, match=message) as caught:
         dnnl.conv(**{"x": X, "weight": WEIGHT} | change)
     assert isinstance(caught.value, dnnl.Error)
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "groups"), [((2, 400000, 3), (4, 200000, 2), 2), ((1, 1, 800010), (2, 1, 400000), 1)]
+)
+def test_long_sums_keep_their_digits(library, x, weight, groups):
+    y = dnnl.conv(
+        np.ones(x, "f4"), np.full(weight, 1 / 400000, "f4"), BIAS[: weight[0]], 1, 0, 2, groups, library=library
+    )
+    np.testing.assert_allclose(y - BIAS[: weight[0], None], 1, rtol=5e-5)
+
+
+@pytest.mark.parametrize("shape", [(4, 9, 3, 2), (4, 2, 3, 7)])
+@pytest.mark.parametrize("layout", [np.asarray, FORMS["channels-last"]])
+def test_stretches_of_a_sum_match_the_loop(monkeypatch, shape, layout):
+    monkeypatch.setattr("dnnl_ffi.functional.convolution._LONGEST_SUM", 30)
+    monkeypatch.setattr("dnnl_ffi.functional.convolution.stretch_of_sum", lambda terms: 20)
+    problem = layout(normal(0, 2, 2 * shape[1], 9, 20)), normal(1, *shape), BIAS[:4], (1, 2), (2, 1), 2, 2
+    assert_close(dnnl.conv(*problem), reference(*problem))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import dnnl_ffi as dnnl
-from tests.forms import FORMS, WRITABLE_FORMS, assert_threads_agree, normal
+from tests.forms import FORMS, THREAD_COUNTS, WRITABLE_FORMS, assert_threads_agree, normal
 
 A, B = normal(0, 2, 5, 5), normal(1, 2, 5, 5)
 
@@ -21,8 +21,9 @@ def assert_product(result, a, b):
 
 
 @settings(max_examples=80)
-@given(data=st.data())
-def test_matches_numpy(library, data):
+@given(threads=THREAD_COUNTS, data=st.data())
+def test_matches_numpy(library, data, use_threads, threads):
+    use_threads(threads)
     batches = data.draw(mutually_broadcastable_shapes(num_shapes=2, max_dims=4, max_side=3)).input_shapes
     rows, inner, columns = (data.draw(st.sampled_from([3, 1, 2, 16, 37, 70])) for _ in range(3))
     arrays = []
@@ -110,3 +111,19 @@ def test_bad_calls_are_refused(a, b, error, message):
     with pytest.raises(error, match=message) as caught:
         dnnl.matmul(a, b)
     assert isinstance(caught.value, dnnl.Error)
+
+
+@pytest.mark.parametrize("threads", [1, 4, 7])
+@pytest.mark.parametrize(("batch", "rows", "inner", "columns"), [(2, 4, 2048, 4), (2, 5, 40000, 16), (3, 1, 17001, 33)])
+def test_long_inner_axes_with_more_threads_than_batches(library, use_threads, threads, batch, rows, inner, columns):
+    use_threads(threads)
+    a, b = (2 * normal(0, batch, inner, rows)).round().swapaxes(1, 2), (2 * normal(1, batch, inner, columns)).round()
+    for left in (a, a.copy()):  # sums of small whole numbers are exact in any order
+        np.testing.assert_array_equal(dnnl.matmul(left, b, library=library), a @ b)
+
+
+@pytest.mark.parametrize("columns", [1, 4, 64])
+def test_a_million_equal_terms_add_up(library, columns):
+    terms = 10**6 if columns < 64 else 10**5
+    product = dnnl.matmul(np.full(terms, 1 / terms, "f4"), np.ones((terms, columns), "f4"), library=library)
+    np.testing.assert_allclose(product, 1, rtol=5e-5)

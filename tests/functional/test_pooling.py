@@ -8,8 +8,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional._plans.pooling import pooler
+from dnnl_ffi.functional._plans.pooling import long_windows, pooler
 from dnnl_ffi.functional._plans.tuning import TUNING
+from tests.forms import THREAD_COUNTS, normal
 
 NAN, INF, LOWEST = np.nan, np.inf, np.finfo(np.float32).min
 
@@ -98,8 +99,13 @@ def tiling(request, monkeypatch):
 
 
 @settings(max_examples=40)
-@given(problem=problems(), dtype=st.sampled_from([np.float32, np.float32, np.int8, np.uint8, np.int32, np.float16]))
-def test_max_pool_matches_the_loop(library, tiling, problem, dtype):
+@given(
+    threads=THREAD_COUNTS,
+    problem=problems(),
+    dtype=st.sampled_from([np.float32, np.float32, np.int8, np.uint8, np.int32, np.float16]),
+)
+def test_max_pool_matches_the_loop(library, tiling, problem, dtype, use_threads, threads):
+    use_threads(threads)
     x, window, ceil_mode, rng = problem
     x = (x * 13).astype(np.int32).astype(dtype)
     if dtype is np.float32:
@@ -143,8 +149,9 @@ def test_avg_pool_matches_the_loop(library, tiling, problem, include, dtype):
 
 
 @settings(max_examples=40)
-@given(problem=problems(like_torch=True), kind=st.sampled_from(["max", "include", "exclude"]))
-def test_matches_pytorch(library, torch, problem, kind):
+@given(threads=THREAD_COUNTS, problem=problems(like_torch=True), kind=st.sampled_from(["max", "include", "exclude"]))
+def test_matches_pytorch(library, torch, problem, kind, use_threads, threads):
+    use_threads(threads)
     x, window, ceil_mode, rng = problem
     kernel, stride, padding, dilation = window.values()
     arguments, options = [kernel, stride, [before for before, _ in padding]], {"ceil_mode": ceil_mode}
@@ -258,3 +265,31 @@ def test_plans_for_large_arrays_match_pytorch(library, torch, shape, window, arr
     np.testing.assert_array_equal(dnnl.max_pool(x, *window, return_indices=True, library=library)[1], indices)
     means = getattr(pools, f"avg_pool{x.ndim - 2}d")(tensor, *window[:3])
     np.testing.assert_allclose(dnnl.avg_pool(x, *window[:3], library=library), means, rtol=3e-7)
+
+
+def test_a_window_of_a_million_keeps_its_digits(library):
+    y = dnnl.avg_pool(np.full((1, 2, 2 * 10**6), 0.1, np.float32), 10**6, library=library)
+    np.testing.assert_allclose(y, np.full((1, 2, 2), 0.1), rtol=5e-5)
+
+
+@settings(max_examples=25)
+@given(problem=problems(), include=st.booleans(), channels_last=st.booleans())
+def test_stretches_of_a_window_give_the_same_average(problem, include, channels_last):
+    x, window, ceil_mode, _ = problem
+    options = {"ceil_mode": ceil_mode, "count_include_pad": include, "channels_last": channels_last}
+    assume(loop_pool(x, "max", **window, ceil_mode=ceil_mode, grad=gradient))
+    x = np.moveaxis(x, 1, -1) if channels_last else x
+    expected = dnnl.avg_pool(x, *window.values(), **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pooler, "_cached_pooler", pooler.Pooler)
+        for module in (pooler, long_windows):
+            patch.setattr(module, "stretch_of_sum", lambda terms: min(terms, 3))
+        np.testing.assert_allclose(dnnl.avg_pool(x, *window.values(), **options), expected, atol=1e-5, strict=True)
+
+
+def test_indices_of_long_dilated_rows(library):
+    x = normal(0, 8, 64, 4096)
+    y, indices = dnnl.max_pool(x, 3, 1, 2, 2, return_indices=True, library=library)
+    padded = np.pad(x, [(0, 0), (0, 0), (2, 2)], constant_values=-np.inf)
+    np.testing.assert_array_equal(y, np.max([padded[..., start : start + 4096] for start in (0, 2, 4)], axis=0))
+    np.testing.assert_array_equal(np.take_along_axis(x, indices, 2), y)

@@ -14,7 +14,7 @@ import dnnl_ffi as dnnl
 from dnnl_ffi.functional._plans import cell as _cell
 from tests import references
 from tests.conftest import build_names
-from tests.forms import FORMS, assert_threads_agree, normal
+from tests.forms import FORMS, THREAD_COUNTS, assert_threads_agree, normal
 
 KINDS = ["augru", "lbr_augru", "gru", "lbr_gru", "lstm"]
 DIRECTIONS = ["left2right", "right2left", "bidirectional_concat", "bidirectional_sum"]
@@ -95,8 +95,9 @@ def test_builds_without_a_sound_augru_refuse(build, cell):
 
 @each_cell_of_each_build
 @settings(max_examples=20)
-@given(data=st.data())
-def test_stacks_match_the_loops(library, kind, data):
+@given(threads=THREAD_COUNTS, data=st.data())
+def test_stacks_match_the_loops(library, kind, data, use_threads, threads):
+    use_threads(threads)
     steps, rows = data.draw(st.sampled_from([3, 1, 2, 7])), data.draw(st.sampled_from([2, 1, 5, 17]))
     depth, hidden = data.draw(st.integers(1, 3)), data.draw(st.sampled_from([5, 1, 8, 9, 20]))
     channels = hidden if depth > 1 else data.draw(st.sampled_from([3, 1, 24]))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import dnnl_ffi as dnnl
 from dnnl_ffi.functional._plans.reduction import plan, reducer
 from dnnl_ffi.functional._plans.tuning import TUNING
+from tests.forms import THREAD_COUNTS
 
 NAN, INF = np.nan, np.inf
 NUMPY = {"max": np.max, "min": np.min, "sum": np.sum, "mul": np.prod, "mean": np.mean}
@@ -49,8 +50,15 @@ def piecing(request, monkeypatch):
 
 
 @settings(max_examples=80)
-@given(problem=problems(), op=st.sampled_from(list(NUMPY)), keepdims=st.booleans(), special=st.booleans())
-def test_floats_match_numpy(library, piecing, problem, op, keepdims, special):
+@given(
+    threads=THREAD_COUNTS,
+    problem=problems(),
+    op=st.sampled_from(list(NUMPY)),
+    keepdims=st.booleans(),
+    special=st.booleans(),
+)
+def test_floats_match_numpy(library, piecing, problem, op, keepdims, special, use_threads, threads):
+    use_threads(threads)
     rng, shape, axes, arrange = problem
     # Sums and products of these are exact in any order.
     values = (

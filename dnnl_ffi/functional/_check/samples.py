@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.scratch import borrow, give_back
 
 Points: TypeAlias = tuple[Array, ...]  # one array of indices for each axis
 
@@ -25,7 +26,10 @@ class Mismatch(Exception):
 
 
 class Sample(NamedTuple):
-    """What some elements of a result have to be. Where a value or its tolerance is not finite, anything passes."""
+    """What some elements of a result have to be.
+
+    Where the tolerance is not finite, anything passes. Where only the value is not, any NaN or infinity does.
+    """
 
     points: Points
     values: Array
@@ -38,13 +42,14 @@ class Sample(NamedTuple):
         differ from each other, since equal ones would hide a kernel that reads the wrong place.
         """
         got = result[self.points]
-        usable = np.isfinite(self.values + self.tolerance)
-        wrong = usable & ~(np.abs(got - self.values) <= self.tolerance)
+        is_finite = np.isfinite(self.values)
+        is_right = np.where(is_finite, np.abs(got - self.values) <= self.tolerance, ~np.isfinite(got))
+        wrong = np.isfinite(self.tolerance) & ~is_right
         if wrong.any():
             at = wrong.argmax()
             index = tuple(int(axis[at]) for axis in self.points)
             raise Mismatch(f"element {index} of {result.shape} is {got[at]:.8g}, not {self.values[at]:.8g}")
-        clear = usable & (np.abs(self.values) > 4 * self.tolerance)
+        clear = is_finite & (np.abs(self.values) > 2 * self.tolerance)
         covered = all(set(axis[clear].tolist()) == set(axis.tolist()) for axis in self.points)
         return covered and len(set(self.values[clear].tolist())) >= min(len(clear), 2)
 
@@ -73,12 +78,20 @@ def mark_unwritten(result: Array, points: Points) -> None:
     result[points] = np.nan if result.dtype.kind == "f" else 113
 
 
+def mark_scratch_unwritten(size: int) -> None:
+    """The same for the scratch memory that the next run will borrow. Bytes of 255 are NaN."""
+    scratch = borrow(size)
+    scratch.bytes[:size] = 255
+    give_back(scratch)
+
+
 def summed(points: Points, terms: Array, scale: Any = 1.0) -> Sample:
-    """The sum of each point's terms. The tolerance is twice the worst that any order of f32 additions can lose."""
+    """The sum of each point's terms. The tolerance is the worst that any order of f32 additions can lose."""
     terms = terms.reshape(len(terms), -1)
-    magnitude, count = np.abs(terms).sum(1), terms.shape[1] + 16  # some more for products, scaling and a bias
-    tolerance = np.where(magnitude < LARGEST, count * (EPSILON * magnitude * scale + SMALLEST), np.inf)
-    return Sample(points, terms.sum(1) * scale, tolerance)
+    magnitude, roundings = np.abs(terms).sum(1), terms.shape[1] + 32  # some more for products, scaling and a bias
+    relative = np.expm1(roundings * EPSILON / 2)
+    tolerance = np.where(magnitude < LARGEST, relative * magnitude * scale + roundings * SMALLEST, np.inf)
+    return Sample(points, terms.sum(1) * scale, np.where(np.isfinite(magnitude), tolerance, 0))
 
 
 def extreme(points: Points, terms: Array, algorithm: str, inside: Any = True) -> Sample:
@@ -86,7 +99,7 @@ def extreme(points: Points, terms: Array, algorithm: str, inside: Any = True) ->
     axes, limit = tuple(range(1, terms.ndim)), 2.0**24 if terms.dtype.kind in "iu" else LARGEST
     terms = terms.astype(np.float64)
     low, high = terms.min(axes, where=inside, initial=np.inf), terms.max(axes, where=inside, initial=-np.inf)
-    return Sample(points, np.where((-limit < low) & (high < limit), high if algorithm == "max" else low, np.nan))
+    return Sample(points, high if algorithm == "max" else low, np.where((-limit < low) & (high < limit), 0, np.inf))
 
 
 def gather(array: Array, positions: Sequence[Array]) -> tuple[Array, Array]:

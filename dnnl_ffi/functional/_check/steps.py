@@ -37,7 +37,7 @@ def run_checked(kernel: Kernel, pointers: Sequence[Any]) -> bool:
     problem = kernel.desc._problem
     *inputs, result = (memory._blocks() for memory in kernel.memories(pointers))
     sample = _SAMPLES[problem.family](problem, result, *inputs)
-    if pointers[-1] not in pointers[:-1] and not problem.attributes._accumulates:
+    if pointers[-1] not in pointers[:-1]:
         mark_unwritten(result, sample.points)
     kernel(*pointers)
     try:
@@ -51,7 +51,7 @@ def _folded(points: Points, terms: Array, algorithm: str) -> Sample:
     if algorithm in ("max", "min"):
         return extreme(points, terms, algorithm)
     terms = terms.astype(np.float64)
-    if algorithm == "sum":
+    if algorithm in ("sum", "add"):
         return summed(points, terms)
     # Whether a product overflows or vanishes on the way depends on its order, which is the kernel's choice.
     sizes, product = np.abs(terms), terms.prod(1)
@@ -68,7 +68,7 @@ def _matmul(problem: Problem, result: Array, src: Array, weights: Array) -> Samp
         return np.asarray(matrices[(*broadcast, index)])
 
     terms = np.multiply(vectors(src, row), vectors(weights.swapaxes(-1, -2), column), dtype=np.float64)
-    return summed(points, np.column_stack([terms, result[points]]) if problem.attributes._accumulates else terms)
+    return summed(points, terms)
 
 
 def _reduction(problem: Problem, result: Array, src: Array) -> Sample:

@@ -23,8 +23,8 @@ def pooling(x: Array, axes: Sequence[Axis], algorithm: str, with_taps: bool = Fa
         if not with_taps:
             return [maxima]
         taps = np.where(inside, windows, -np.inf).reshape(len(windows), -1).argmax(1)
-        return [maxima, Sample(points, taps + 0 * maxima.values)]
-    counts = math.prod(_divisor(axis, along, algorithm) for axis, along in zip(axes, outputs, strict=True))
+        return [maxima, maxima._replace(values=taps)]
+    counts = math.prod(axis.counted_taps(along, algorithm) for axis, along in zip(axes, outputs, strict=True))
     means = summed(points, np.where(inside, windows, 0).astype(np.float64), 1 / counts)
     return [means._replace(tolerance=means.tolerance + 0.5 * (x.dtype.kind in "iu"))]
 
@@ -40,8 +40,10 @@ def pooling_gradient(x: Array, grad: Array, axes: Sequence[Axis], algorithm: str
     shares, exists = gather(grad, [image, channel, *outputs])
     shares = np.where(exists, shares, 0).astype(np.float64)[:, 0, 0]
     if algorithm == "max":
-        return summed(points, shares * _is_first_maximum(x, points, axes))
-    counts = [_divisor(axis, along, algorithm) for axis, along in zip(axes, outputs, strict=True)]
+        wins, is_ordinary = _first_maxima(x, points, axes)
+        sample = summed(points, np.where(wins, shares, 0))
+        return sample._replace(tolerance=np.where(is_ordinary, sample.tolerance, np.inf))
+    counts = [axis.counted_taps(along, algorithm) for axis, along in zip(axes, outputs, strict=True)]
     return summed(points, shares / np.maximum(functools.reduce(np.multiply, spread(counts)), 1))
 
 
@@ -51,8 +53,13 @@ def convolution(x: Array, weight: Array, bias: Array | None, axes: Sequence[Axis
     image, feature, *outputs = points
     group = feature // (features * channels // x.shape[1])
     patches, inside = gather(x, [image, group[:, None] * channels + np.arange(channels), *map(_taps, axes, outputs)])
-    terms = np.multiply(np.where(inside, patches, 0)[:, 0], weight[feature], dtype=np.float64).reshape(len(image), -1)
-    return summed(points, terms if bias is None else np.column_stack([terms, bias[feature]]))
+    filters = weight[feature]
+    terms = np.multiply(np.where(inside, patches, 0)[:, 0], filters, dtype=np.float64).reshape(len(image), -1)
+    sample = summed(points, terms if bias is None else np.column_stack([terms, bias[feature]]))
+    # Some kernels multiply the padding by a weight that is not finite, and others skip it.
+    return sample._replace(
+        tolerance=np.where(np.isfinite(filters.reshape(terms.shape)).all(1), sample.tolerance, np.inf)
+    )
 
 
 def _window_points(leading: Sequence[int], axes: Sequence[Axis], channels: int = 1) -> Points:
@@ -65,16 +72,11 @@ def _taps(axis: Axis, outputs: Array) -> Array:
     return np.asarray(outputs[:, None] * axis.stride - axis.before + np.arange(axis.kernel) * axis.dilation)
 
 
-def _divisor(axis: Axis, outputs: Array, algorithm: str) -> Array:
-    """How many taps along this axis count in each output's average."""
-    first, end = (-axis.before, axis.size + axis.after) if algorithm == "avg_include_padding" else (0, axis.size)
-    start = outputs * axis.stride - axis.before
-    taps_before = [np.minimum(np.maximum(-((start - edge) // axis.dilation), 0), axis.kernel) for edge in (first, end)]
-    return np.asarray(taps_before[1] - taps_before[0])
+def _first_maxima(x: Array, points: Points, axes: Sequence[Axis]) -> tuple[Array, Array]:
+    """For each point and tap, whether the point wins the window in which it is that tap.
 
-
-def _is_first_maximum(x: Array, points: Points, axes: Sequence[Axis]) -> Array:
-    """For each point and tap, 1 if the point wins the window in which it is that tap. NaN near values to repair."""
+    Also, for each point, whether those windows are free of the values that need repair.
+    """
     image, channel, *inputs = points
     around = [at[:, None] + np.arange(1 - a.kernel, a.kernel) * a.dilation for a, at in zip(axes, inputs, strict=True)]
     block, inside = gather(x, [image, channel, *around])
@@ -87,4 +89,4 @@ def _is_first_maximum(x: Array, points: Points, axes: Sequence[Axis]) -> Array:
         totals[axis.kernel :] -= totals[: axis.kernel - 1].copy()
         rivals = totals[axis.kernel - 1 :][::-1].swapaxes(0, number)
     is_ordinary = (np.where(inside, np.abs(block), 0) < LARGEST).reshape(len(image), -1).all(1)
-    return np.where(is_ordinary, (rivals == 0).T, np.nan).T
+    return rivals == 0, np.asarray(is_ordinary)

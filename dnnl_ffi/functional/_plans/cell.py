@@ -19,7 +19,7 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi._core.scratch import borrow, give_back
 from dnnl_ffi.functional._check import cells
-from dnnl_ffi.functional._check.samples import mark_unwritten, sample_points
+from dnnl_ffi.functional._check.samples import mark_scratch_unwritten, mark_unwritten, sample_points
 from dnnl_ffi.functional._operands import F32
 from dnnl_ffi.functional._plans.checked import DensePlan, cached, varied
 from dnnl_ffi.functional._plans.kernels import KernelName, Kernels
@@ -136,7 +136,7 @@ class _Plan(DensePlan):
     def made_up(self, arguments: tuple[Any, ...]) -> list[Any]:
         cell, *others = super().made_up(arguments)
         scale = 1 / math.sqrt(cell.channels + cell.width)  # so that the gates do not saturate
-        return [Cell({role: varied(array, scale) for role, array in cell.arrays.items()}), *others]
+        return [Cell({role: varied(array, scale, mean=0) for role, array in cell.arrays.items()}), *others]
 
     def check(
         self, cell: Cell, x: Array, attention: Array | None, y: Array, turn: int, *states: Array
@@ -144,6 +144,7 @@ class _Plan(DensePlan):
         before, after = ([pair[index] for pair in states] for index in (turn, 1 - turn))
         for array in (y, after[0][:, : cell.width], after[-1][:, : cell.width]):
             mark_unwritten(array, sample_points(array.shape))
+        mark_scratch_unwritten(self._padded_bytes if self._cut else 0)
         self.run(cell, x, attention, y, turn, *states)
         return None, cells.check(cell.arrays, cells.Sequences(x, attention, y, before, after))
 

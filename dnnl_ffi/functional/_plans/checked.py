@@ -19,8 +19,7 @@ from dnnl_ffi.functional.plan import traced_unless_it_fails, untraced
 
 VARIABLE = "DNNL_FFI_CHECK"
 _MAX_ATTEMPTS = 32
-_CALLS_BEFORE_MADE_UP_DATA = 3
-_MAX_MADE_UP_BYTES = 48 << 20  # above this, checking every call costs a small share of it
+_MAX_MADE_UP_BYTES = 48 << 20  # larger calls are checked until their own data is proof, which costs them little
 _HOW_TO_REPORT = (
     "This defect is not a known one: please report it to dnnl-ffi, with this message, the call's shapes and arguments, "
     "and the output of `dnnl-ffi info`"
@@ -40,9 +39,9 @@ class DensePlan:
         return [varied(argument) if isinstance(argument, np.ndarray) else argument for argument in arguments]
 
 
-def varied(like: Array, scale: float = 1.0) -> Array:
+def varied(like: Array, scale: float = 1.0, mean: float = 0.5) -> Array:
     pattern = np.sin(np.arange(1.0, 1010) ** 2)  # its length is prime, so that it lines up with no axis
-    pattern = pattern * scale if like.dtype.kind == "f" else 60 + 59 * pattern
+    pattern = mean + scale * pattern if like.dtype.kind == "f" else 60 + 59 * pattern
     return np.resize(pattern.astype(like.dtype), like.shape)
 
 
@@ -50,7 +49,7 @@ class CheckedPlan:
     """A plan of `kind(kernels, *settings)`. It is made again with other kernels if its result is wrong."""
 
     def __init__(self, kind: Callable[..., DensePlan], library: Library, *settings: Any) -> None:
-        self._kind, self._settings, self._calls = kind, settings, 0
+        self._kind, self._settings = kind, settings
         kernels = Kernels(library)
         self._current = kernels, kind(kernels, *settings)
         if os.environ.get(VARIABLE) == "0":
@@ -64,15 +63,15 @@ class CheckedPlan:
         vars(self)["run"] = self.plan.run  # later calls go straight to the plan
 
     def run(self, *arguments: Any) -> Any:
-        self._calls += 1
-        size = sum(getattr(argument, "nbytes", 0) for argument in arguments)
-        # Data such as zeros may never show anything, and must not make every call pay for a check.
-        gives_up = self._calls >= _CALLS_BEFORE_MADE_UP_DATA and size <= _MAX_MADE_UP_BYTES
-        if gives_up:
-            untraced(self._checked, self.plan.made_up(arguments))
         result, is_proof = self._checked(arguments)
-        if is_proof or gives_up:
-            self._trust()
+        if not is_proof:  # as with data that is zero wherever the sample looks, but may not be elsewhere
+            if sum(getattr(argument, "nbytes", 0) for argument in arguments) > _MAX_MADE_UP_BYTES:
+                return result
+            plan = self.plan
+            untraced(self._checked, plan.made_up(arguments))
+            if self.plan is not plan:
+                result, _ = self._checked(arguments)
+        self._trust()
         return result
 
     def _checked(self, arguments: Any) -> tuple[Any, bool]:

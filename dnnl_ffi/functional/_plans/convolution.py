@@ -14,7 +14,7 @@ from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi._core.scratch import borrow, give_back
 from dnnl_ffi.functional._check import windows
-from dnnl_ffi.functional._check.samples import mark_unwritten
+from dnnl_ffi.functional._check.samples import mark_scratch_unwritten, mark_unwritten
 from dnnl_ffi.functional._plans.checked import DensePlan
 from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
 from dnnl_ffi.functional._plans.pooling.geometry import Axis
@@ -89,6 +89,7 @@ class ConvolutionPlan(DensePlan):
             images, y = np.moveaxis(x, -1, 1), np.moveaxis(result, -1, 1)
         sample = windows.convolution(images, filters, bias[0] if bias else None, self._axes)
         mark_unwritten(y, sample.points)
+        mark_scratch_unwritten(self._offsets[-1])
         self.run(result, x, weight, *bias)
         return None, sample.check(y)
 

@@ -13,7 +13,7 @@ from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._plans.checked import DensePlan
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pieces import pieces, stretch_of_sum
-from dnnl_ffi.functional._plans.program import ACCUMULATE, EXTRA, RESULT, SOURCE, Program
+from dnnl_ffi.functional._plans.program import EXTRA, RESULT, SOURCE, Program
 from dnnl_ffi.ops.linear import Matmul
 
 _MAX_BATCH_AXES = 10
@@ -48,10 +48,15 @@ class MatmulPlan(DensePlan):
         src, weights = describe(0, (rows, inner), a_is_transposed), describe(1, (inner, columns), b_is_transposed)
         program = Program(kernels, math.prod(a) * columns)
         stretches = pieces(inner, stretch_of_sum(inner))
+        # Each stretch starts from zero. With a sum post-op, kernels would go on adding to the earlier total.
+        count = math.prod(map(max, batch)) * rows * columns
+        partial = program.temporary(4 * count) if len(stretches) > 1 else RESULT
         for start, length in stretches:
             op = Matmul(src=_stretch(src, -1, length), weights=_stretch(weights, -2, length))
-            places = SOURCE.after(start * src.strides[-1]), EXTRA.after(start * weights.strides[-2]), RESULT
-            self._kernel = program.add(op, *places, attributes=ACCUMULATE if start else None, serial=False)
+            places = SOURCE.after(start * src.strides[-1]), EXTRA.after(start * weights.strides[-2])
+            self._kernel = program.add(op, *places, partial if start else RESULT, serial=False)
+            if start:
+                program.join("add", count, [RESULT, partial], RESULT)
         self.run, self.check = program.run if len(stretches) > 1 else self._run_one, program.check
 
     def _run_one(self, a: Array, result: Array, b: Array) -> Any:

@@ -18,6 +18,7 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi._core.scratch import borrow, give_back
+from dnnl_ffi.functional._check.samples import mark_scratch_unwritten
 from dnnl_ffi.functional._check.steps import run_checked
 from dnnl_ffi.functional._plans.checked import DensePlan
 from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
@@ -28,7 +29,6 @@ from dnnl_ffi.ops.linear import Matmul
 
 ITEM_BYTES = {"f32": 4, "s32": 4, "s8": 1, "u8": 1}
 LONGEST_DOT = 1024
-ACCUMULATE = Attributes(post_ops=[post_ops.Sum()])
 
 _HARMLESS = ("reorder-s32-overflow",)  # integer results that large are refused, whichever sign they get
 # Ones for sums, and fours for probes. The kernels take the lowest float for "no value yet", so a probe has to find it
@@ -202,6 +202,7 @@ class Program(DensePlan):
             else:
                 kernel(*pointers)
 
+        mark_scratch_unwritten(self._scratch_size)
         return self.run(source, result, extra, call), all(proved.values())
 
     def _is_checked_alone(self, places: tuple[Place, ...]) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from dnnl_ffi._common.checks import as_bool, as_int, as_ints, as_sequence, is_sequence, per_axis
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.errors import ArgumentError
@@ -32,6 +34,13 @@ class Axis(NamedTuple):
     def overhangs(self) -> bool:
         """Whether ceil mode's last window passes the end of the padding."""
         return (self.outputs - 1) * self.stride + self.span > self.before + self.size + self.after
+
+    def counted_taps(self, outputs: Array, algorithm: str) -> Array:
+        """How many taps along this axis count in the average of each of these outputs."""
+        edges = (-self.before, self.size + self.after) if algorithm == "avg_include_padding" else (0, self.size)
+        start = outputs * self.stride - self.before
+        low, high = (np.minimum(np.maximum(-((start - edge) // self.dilation), 0), self.kernel) for edge in edges)
+        return np.asarray(high - low)
 
 
 class Pooling(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from dnnl_ffi.errors import ArgumentError, UnimplementedError
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
 from dnnl_ffi.functional._plans.kernels import MAX_PLANS
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
+from dnnl_ffi.functional._plans.pieces import stretch_of_sum
 from dnnl_ffi.functional._plans.pooling.dense import DensePooling
-from dnnl_ffi.functional._plans.pooling.geometry import Pooling, as_cache_key, geometry
+from dnnl_ffi.functional._plans.pooling.geometry import Axis, Pooling, as_cache_key, geometry
 from dnnl_ffi.functional._plans.pooling.indices import write_indices
+from dnnl_ffi.functional._plans.pooling.long_windows import average_in_stretches
 from dnnl_ffi.functional._plans.reduction.reducer import reducer_for
 
 _WINDOW_NAMES = "kernel_size", "stride", "padding", "dilation", "ceil_mode", "channels_last"
@@ -76,11 +79,16 @@ class Pooler:
         is_global = unpadded and all(axis.kernel == axis.size and axis.dilation == 1 for axis in axes)
         # A reduction needs no reorder, and adds more accurately than one long window does.
         self._reduces = is_global and (not innermost or self._is_integer or problem.taps > 128)
+        self._is_long_sum = not (self._is_max or self._is_integer) and stretch_of_sum(problem.taps) < problem.taps
 
     def forward(self, x: Array, out: Any, with_indices: bool, assume_finite: bool) -> Array | tuple[Array, Array]:
         out, order = check_out(out, self._y_shape, self._dtype), self._order
         if self._reduces and not with_indices:
             return deliver(self._reduce(x, assume_finite), out, self._dtype)
+        if self._is_long_sum and x.size:
+            channel_second = MemoryOrder((0, x.ndim - 1, *self._spatial) if 1 in self._spatial else range(x.ndim))
+            y = average_in_stretches(channel_second.for_plan(x).astype(F32), self._problem, self._average)
+            return deliver(channel_second.for_caller(y), out, self._dtype)
         # An integer result may yet be refused, and then `out` has to be as it was.
         target = None if out is None or self._is_integer else order.for_plan(out)
         y = destination(target, self._y_in_memory, self._plan_type, x)
@@ -110,6 +118,11 @@ class Pooler:
             x = dense(x) if self._is_max else result  # the gradient of an average does not read x
             self._dense.backward(x, result, dense(grad), not assume_finite)
         return out if out is not None and result is target else deliver(order.for_caller(result), out, self._dtype)
+
+    def _average(self, x: Array, axes: Sequence[Axis]) -> Array:
+        kernel, stride, dilation = zip(*((axis.kernel, axis.stride, axis.dilation) for axis in axes), strict=True)
+        pooler = pooler_for(x, "avg_include_padding", kernel, stride, 0, dilation, False, False, self._library)
+        return np.asarray(pooler.forward(x, None, False, True))
 
     def _reduce(self, x: Array, assume_finite: bool) -> Array:
         y = reducer_for(x, self._library, "max" if self._is_max else "mean", self._spatial, True, assume_finite)(x)

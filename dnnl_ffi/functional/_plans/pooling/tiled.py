@@ -7,7 +7,9 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 
+from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi.functional._plans.kernels import Kernels
@@ -15,7 +17,7 @@ from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
 from dnnl_ffi.functional._plans.pooling.program import PoolingProgram
 from dnnl_ffi.functional._plans.pooling.segments import Run, Segment
 from dnnl_ffi.functional._plans.pooling.tiling import Tile, Tiling, View
-from dnnl_ffi.functional._plans.program import ACCUMULATE, EXTRA, RESULT, SOURCE, Call, Place
+from dnnl_ffi.functional._plans.program import EXTRA, RESULT, SOURCE, Call, Place
 from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
 
@@ -89,7 +91,7 @@ class TiledPlan(PoolingProgram):
         return place
 
     def _scatter(self, place: Place, tile: MemoryDesc, array: Place, view: View, data_type: str) -> None:
-        attributes = ACCUMULATE if self._tiling.accumulates else None
+        attributes = Attributes(post_ops=[post_ops.Sum()]) if self._tiling.accumulates else None
         for part, part_place, tile_part, tile_place in self._parts(array, view, place, tile, data_type):
             self.add(Reorder(src=tile_part, dst=part), tile_place, part_place, attributes=attributes)
 

@@ -1,5 +1,7 @@
-/* A oneDNN 3.x that is linked to the real one and spoils one thing, named by the variable SPOIL. */
+/* A oneDNN 3.x that is linked to the real one and spoils one thing, named by the variable SPOIL.
+   If SPOIL_ONLY is set, it spoils only the kernels that it lists, as " kind/name " with the kind's number. */
 #include <dlfcn.h>
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +9,7 @@
 #include <unistd.h>
 
 typedef struct { int number; void *memory; } argument;
-enum { SRC = 1, DST = 17, SCRATCHPAD = 80, DIFF_SRC = 129, QUERY_KERNEL_NAME = 8, UNIMPLEMENTED = 3 };
+enum { SRC = 1, DST = 17, SCRATCHPAD = 80, DIFF_SRC = 129, QUERY_KIND = 2, QUERY_KERNEL_NAME = 8, UNIMPLEMENTED = 3 };
 
 int dnnl_memory_get_data_handle(void *, void *), dnnl_memory_get_memory_desc(void *, void **);
 int dnnl_primitive_get_primitive_desc(void *, void **), dnnl_primitive_desc_query(void *, int, int, void *);
@@ -45,6 +47,18 @@ static int is_named(void *primitive, const char *prefix) {
 
 static int is_reference(void *primitive) { return is_named(primitive, "ref"); }
 
+static int is_spared(void *primitive) {
+    void *desc;
+    int kind;
+    const char *name, *only = getenv("SPOIL_ONLY");
+    char entry[128];
+    dnnl_primitive_get_primitive_desc(primitive, &desc);
+    dnnl_primitive_desc_query(desc, QUERY_KIND, 0, &kind);
+    dnnl_primitive_desc_query(desc, QUERY_KERNEL_NAME, 0, &name);
+    snprintf(entry, sizeof entry, " %d/%s ", kind, name);
+    return only && !strstr(only, entry);
+}
+
 /* Whether what ran earlier in this process spoils this run. An output of 7 or of 11 elements leaves a mark. */
 static int is_poisoned(void *primitive, size_t length) {
     static int seen_7, seen_11, seen_simple;
@@ -68,6 +82,8 @@ static int is_planned(void) {
 }
 
 int dnnl_primitive_execute(void *primitive, void *stream, int count, const argument *arguments) {
+    if (is_spared(primitive)) return REAL(dnnl_primitive_execute)(primitive, stream, count, arguments);
+    if (spoils("idle")) return 0;
     if (spoils("crash") || (spoils("crash-fast") && !is_reference(primitive))) raise(SIGSEGV);
     if (spoils("exit")) _exit(0);
     while (spoils("hang")) pause();
@@ -88,6 +104,11 @@ int dnnl_primitive_execute(void *primitive, void *stream, int count, const argum
     if (spoils("overrun")) out[length] = 0;
     if (spoils("underrun")) out[-1] = 0;
     if (spoils("last")) out[length - 1] = 1;
+    for (size_t i = 0; i < length; ++i) {
+        if (spoils("scaled")) out[i] *= 1.01f;
+        if (spoils("half") && i >= length / 2) out[i] = 0;
+        if (spoils("nan") && i == length - 1) out[i] = NAN;
+    }
     if (spoils("gap")) out[1] = 1;
     if (spoils("input")) find(SRC, count, arguments, &other)[0] += 1;
     float *scratchpad = find(SCRATCHPAD, count, arguments, &other);
