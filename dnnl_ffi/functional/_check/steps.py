@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from dnnl_ffi._core import problems
 from dnnl_ffi._core.arrays import Array
-from dnnl_ffi._core.operation import Problem
 from dnnl_ffi.functional._check import windows
 from dnnl_ffi.functional._check.samples import (
     EPSILON,
@@ -59,7 +59,7 @@ def _folded(points: Points, terms: Array, algorithm: str) -> Sample:
     return Sample(points, product, np.where(is_safe, terms.shape[1] * EPSILON * np.abs(product), np.inf))
 
 
-def _matmul(problem: Problem, result: Array, src: Array, weights: Array) -> Sample:
+def _matmul(problem: problems.Matmul, result: Array, src: Array, weights: Array) -> Sample:
     points = sample_points(result.shape, src.shape[-1])
     *batch, row, column = points
 
@@ -71,30 +71,30 @@ def _matmul(problem: Problem, result: Array, src: Array, weights: Array) -> Samp
     return summed(points, terms)
 
 
-def _reduction(problem: Problem, result: Array, src: Array) -> Sample:
+def _reduction(problem: problems.Reduction, result: Array, src: Array) -> Sample:
     points = sample_points(result.shape, src.shape[-1])
     return _folded(points, src[points[0]], problem.algorithm.removeprefix("reduction_"))
 
 
-def _binary(problem: Problem, result: Array, *operands: Array) -> Sample:
+def _binary(problem: problems.Binary, result: Array, *operands: Array) -> Sample:
     points = sample_points(result.shape)
     terms = np.array([operand[points] for operand in operands]).T
     return _folded(points, terms, problem.algorithm.removeprefix("binary_"))
 
 
-def _squares(problem: Problem, result: Array, src: Array, weights: Array) -> Sample:
+def _squares(problem: problems.Convolution, result: Array, src: Array, weights: Array) -> Sample:
     """The one convolution in a reduction is a depthwise one of its source with itself, in blocks of channels."""
     points = sample_points(result.shape)
     return summed(points, np.square(src[points[:3]], dtype=np.float64))
 
 
-def _pooling(problem: Problem, result: Array, src: Array) -> Sample:
+def _pooling(problem: problems.Pooling, result: Array, src: Array) -> Sample:
     geometry = zip(src.shape[2:], problem.kernel, problem.padding_r, result.shape[2:], strict=True)
     axes = [Axis(size, kernel, kernel, 1, 0, after, outputs) for size, kernel, after, outputs in geometry]
     return windows.pooling(src, axes, "max")[0]
 
 
-def _eltwise(problem: Problem, result: Array, src: Array) -> Sample:
+def _eltwise(problem: problems.Eltwise, result: Array, src: Array) -> Sample:
     points = sample_points(result.shape)
     x, error = src[points].astype(np.float64), EPSILON
     if problem.algorithm == "eltwise_pow":
@@ -107,7 +107,7 @@ def _eltwise(problem: Problem, result: Array, src: Array) -> Sample:
     return Sample(points, values, np.where(is_ordinary, error * np.abs(values) + SMALLEST, np.inf))
 
 
-def _reorder(problem: Problem, result: Array, src: Array) -> Sample:
+def _reorder(problem: problems.Reorder, result: Array, src: Array) -> Sample:
     points = sample_points(result.shape)
     values = src[points].astype(np.float64)
     return Sample(points, values, EPSILON * np.abs(values) + SMALLEST)
