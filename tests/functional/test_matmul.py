@@ -119,7 +119,7 @@ def test_long_inner_axes_with_more_threads_than_batches(library, use_threads, th
     use_threads(threads)
     a, b = (2 * normal(0, batch, inner, rows)).round().swapaxes(1, 2), (2 * normal(1, batch, inner, columns)).round()
     for left in (a, a.copy()):  # sums of small whole numbers are exact in any order
-        np.testing.assert_array_equal(dnnl.matmul(left, b, library=library), a @ b)
+        np.testing.assert_array_equal(dnnl.matmul(left, b, library=library), np.einsum("bmk,bkn->bmn", a, b))
 
 
 @pytest.mark.parametrize("columns", [1, 4, 64])

@@ -12,7 +12,7 @@ from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.functional._check.samples import EPSILON, Points, Sample, sample_points
 
 _ACTIVATION_ERROR = 2.0**-15  # of the kernels' sigmoid and tanh, which are polynomials
-_BLOCK = 1 << 15  # weights that are converted to float64 at a time, so that they stay in cache
+_BLOCK = 1 << 14  # weights that are converted to float64 at a time: they stay in cache, and BLAS starts no threads
 
 
 class _Bounded(NamedTuple):
