@@ -8,10 +8,7 @@ import platform
 import statistics
 
 import dnnl_ffi as dnnl
-
-library = dnnl.load()  # before NumPy, so that DNNL_FFI_LIBRARY may name a conda build
-
-from benchmarks.harness import Case, Group, Target, measure  # noqa: E402
+from benchmarks.harness import Case, Group, Target, measure
 
 SIDE_BY_SIDE = ("core", "models", "sweep")
 ON_THEIR_OWN = ("first_call", "scaling", "acl_fallback", "conformance")

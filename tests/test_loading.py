@@ -126,6 +126,29 @@ def test_a_missing_dependency_is_named_or_found_beside(name, hint, beside, tmp_p
     assert beside in refusal(path)
 
 
+def test_an_error_that_asks_for_a_newer_build_says_how_to_get_one(build):
+    def softmax(name, **attributes):
+        op = dnnl.ops.SoftmaxForward(src=dnnl.MemoryDesc((2, 3), library=build(name)), axis=1)
+        return dnnl.PrimitiveDesc(op, dnnl.Attributes(**attributes))
+
+    for needs_newer in (
+        lambda: dnnl.MemoryDesc((2, 3), "f8_e5m2", library=build("3.2")),
+        lambda: dnnl.PrimitiveDesc(
+            dnnl.ops.GroupNormalizationForward(src=dnnl.MemoryDesc((2, 4, 3), library=build("3.2")), groups=2)
+        ),
+        lambda: softmax("3.2", deterministic=True),
+        lambda: softmax("2.6.0", post_ops=[dnnl.post_ops.Prelu(0)]),
+    ):
+        with pytest.raises(dnnl.UnimplementedError, match=r'oneDNN 3\..*`dnnl-ffi fetch 3\.13`.*load\("torch"\)'):
+            needs_newer()
+
+
+def test_a_defect_that_an_upgrade_fixes_says_how_to_upgrade():
+    messages = {defect.id: str(defect) for defect in dnnl.defects.DEFECTS}
+    assert "dnnl-ffi fetch" in messages["deconvolution-split-window"]
+    assert "dnnl-ffi fetch" not in messages["gru-backward-scratchpad"]  # it came with a newer version
+
+
 def test_importing_loads_nothing_and_loading_no_numpy(library):
     code = """
         import sys, dnnl_ffi as dnnl, dnnl_ffi.ops

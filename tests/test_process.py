@@ -11,7 +11,7 @@ from tests.processes import python, run
 def survive(library, *arguments):
     # Two threads whatever the machine, and no spinning while other tests need the cores.
     variables = {"DNNL_FFI_LIBRARY": library.path, "OMP_NUM_THREADS": 2, "OMP_WAIT_POLICY": "passive"}
-    opening = "import dnnl_ffi; dnnl_ffi.load(); from tests.survival import main; main()"  # before NumPy
+    opening = "from tests.survival import main; main()"
     assert run(sys.executable, "-c", opening, *arguments, **variables).endswith("survived\n")
 
 

@@ -12,7 +12,7 @@ from dnnl_ffi.errors import MissingSymbolError
 
 
 class Symbols:
-    """cffi's library object, made true for one version: the declarations are those of its generation's newest."""
+    """cffi's library object, corrected for one version. The declarations are those of the newest 2.x or 3.x."""
 
     def __init__(self, ffi: Any, build: Build, facts: ModuleType, version: tuple[int, int, int]) -> None:
         self._ffi, self._since, self._signatures, self._version = ffi, facts.SINCE, facts.SIGNATURES, version
@@ -31,7 +31,7 @@ class Symbols:
                 value = getattr(self._library, name)
         except (AttributeError, KeyError, self._ffi.error):
             raise self.lacks(name) from None
-        # A function is there or it is not. A constant is only declared, so its version decides.
+        # A missing function has failed above. A constant comes from the declarations, so the version must decide.
         if isinstance(value, int) and since > self._version[:2]:
             raise self.lacks(name)
         setattr(self, name, value)
@@ -48,13 +48,17 @@ class Symbols:
         if since is None and self._version[0] == 2 and (name in v3_facts.PARAMETERS or _is_constant(v3.ffi, name)):
             since = (3, 0)
         if since is not None and since > self._version[:2]:
-            needs = "{} needs oneDNN {}.{} or later; this is {}".format(name, *since, this)
-            return MissingSymbolError(f"{needs}. {HOW_TO_GET_A_NEWER_BUILD}")
+            return needs_newer(name, since, self._version)
         if self._version[0] == 3 and name in v2_facts.PARAMETERS and name not in v3_facts.PARAMETERS:
             return MissingSymbolError(f"{name} needs oneDNN 2.x; this is {this}")
         if self._addresses is not None and name in self._signatures:
             return MissingSymbolError(f"oneDNN {this} has no {name} in the file that embeds it: use a libdnnl")
         return MissingSymbolError(f"oneDNN {this} has no {name}")
+
+
+def needs_newer(what: str, since: tuple[int, ...], version: tuple[int, ...]) -> MissingSymbolError:
+    needs = "{} needs oneDNN {}.{} or later; this is {}.{}.{}".format(what, *since, *version)
+    return MissingSymbolError(f"{needs}. {HOW_TO_GET_A_NEWER_BUILD}")
 
 
 def _is_constant(ffi: Any, name: str) -> bool:

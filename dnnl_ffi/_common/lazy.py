@@ -1,6 +1,6 @@
 """Work that is put off until first use: a package's imports, and an object's properties.
 
-Late imports keep start-up short, and let a library be opened before NumPy loads the system's libstdc++.
+Late imports keep start-up short.
 """
 
 from __future__ import annotations

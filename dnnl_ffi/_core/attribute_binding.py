@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from dnnl_ffi._abi.symbols import needs_newer
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.attributes import KINDS, Attributes, PerAxis, values_and_axes
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import argument_number
 from dnnl_ffi._core.problems import Problem, WithDst
-from dnnl_ffi._native.locate import HOW_TO_GET_A_NEWER_BUILD
-from dnnl_ffi.errors import ArgumentError, MissingSymbolError, UnimplementedError
+from dnnl_ffi.errors import ArgumentError, UnimplementedError
 
 
 class Binding:
@@ -65,8 +65,7 @@ def bind_attributes(attributes: Attributes, problem: Problem) -> Binding:
     for name, kind in KINDS.items():
         if value := getattr(attributes, name) or kind.default:
             if version < kind.since:
-                needs = "the attribute {} needs oneDNN {}.{} or later".format(name, *kind.since)
-                raise MissingSymbolError(f"{needs}; this is {version}. {HOW_TO_GET_A_NEWER_BUILD}")
+                raise needs_newer(f"the attribute {name}", kind.since, version)
             kind.bind(name, value, binding)
     binding.set("post_ops", binding.chain)  # last, because on 2.x the scales may have added one
     return binding

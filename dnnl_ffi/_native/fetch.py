@@ -19,7 +19,6 @@ from pathlib import Path
 import rattler
 from rattler import exceptions, package_streaming
 from rattler.networking.middleware import RetryMiddleware
-from tqdm import tqdm
 
 from dnnl_ffi._native import locate
 from dnnl_ffi._native.cache import fill_once
@@ -82,6 +81,8 @@ async def _choose(version: str, channel: str, client: rattler.Client) -> tuple[s
 
 def _download(package: rattler.RepoDataRecord, archive: Path, client: rattler.Client) -> None:
     """The checksum is verified here, so that nothing else ever reads a wrong archive."""
+    from tqdm import tqdm
+
     if not package.sha256:
         raise LoadError(f"the channel gives no SHA-256 for {package.file_name}, so it cannot be verified")
     with archive.open("wb") as file, tqdm.wrapattr(file, "write", package.size, desc=archive.name) as writer:

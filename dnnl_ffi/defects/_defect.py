@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from dnnl_ffi._core.problems import P, Problem
+from dnnl_ffi._native.locate import HOW_TO_GET_A_NEWER_BUILD
 
 
 class Cpus(NamedTuple):
@@ -97,7 +98,9 @@ class Defect:
         return self in find(problem)
 
     def __str__(self) -> str:
-        return f"{self.summary} (known defect {self.id}): {self.cure}"
+        advises_upgrade = "oneDNN " in self.cure and self._when.before < (4,)
+        advice = f"{self.cure}. {HOW_TO_GET_A_NEWER_BUILD}" if advises_upgrade else self.cure
+        return f"{self.summary} (known defect {self.id}): {advice}"
 
 
 def wrong_values(*roles: str, kinds: tuple[str, ...] = ("wrong", "unwritten", "unwritten or NaN")) -> tuple[str, ...]:

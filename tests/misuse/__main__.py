@@ -15,6 +15,8 @@ import traceback
 import warnings
 
 import dnnl_ffi as dnnl
+from tests.misuse.dice import Dice
+from tests.misuse.functions import CASES
 
 PATIENCE = 20  # seconds of CPU for one case
 
@@ -39,11 +41,7 @@ def tell(function, arguments):
 
 
 def main(path, first, count, pattern=""):
-    library = dnnl.load(path)  # before NumPy
-
-    from tests.misuse.dice import Dice
-    from tests.misuse.functions import CASES
-
+    library = dnnl.load(path)
     warnings.simplefilter("ignore")
     names = sorted(name for name in CASES if re.search(pattern, name))
     tally = memoryview(mmap.mmap(-1, 24)).cast("q")  # shared with children: the current case, results, refusals

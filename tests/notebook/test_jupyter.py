@@ -66,12 +66,14 @@ def test_a_notebook_runs_without_warnings_and_shows_each_picture_once(name, exec
 
 
 def test_two_builds_says_when_there_is_one(execute, tmp_path):
-    assert "only one build" in printed(execute(code("two_builds"), DNNL_FFI_CACHE=str(tmp_path)))
+    without_torch = "import sys; sys.modules['torch'] = None"
+    assert "only one build" in printed(execute([without_torch, *code("two_builds")], DNNL_FFI_CACHE=str(tmp_path)))
 
 
-def test_two_builds_takes_the_users_paths(execute, build, tmp_path):
-    path = str(build("2.6.0").path)
-    cells = execute([f"OTHER_BUILDS = [{path!r}, 'missing']", *code("two_builds")[1:]], DNNL_FFI_CACHE=str(tmp_path))
+def test_two_builds_finds_a_current_build_and_takes_the_users_paths(execute, build):
+    path, current = str(build("2.6.0").path), build("3.13")
+    cells = execute([f"OTHER_BUILDS = [{path!r}, 'missing']", *code("two_builds")[1:]])
+    assert f"oneDNN {max(current.version, dnnl.load('3').version)}: 0% wrong" in printed(cells)
     assert f"oneDNN 2.6.0 in {path}: 0.75" in printed(cells)
     assert "Left out" in printed(cells)
     assert "only one build" not in printed(cells)
