@@ -71,6 +71,7 @@ def main() -> None:
     import torch
 
     torch.set_num_threads(threads := dnnl.get_num_threads())
+    library = dnnl.load()
     print(f"oneDNN {library.version} on {platform.machine()} {library.isa}, {threads} threads; median µs ± spread")
     results = []
     for part in options.parts or SIDE_BY_SIDE + ON_THEIR_OWN:

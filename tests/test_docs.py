@@ -1,7 +1,7 @@
 """Run every example of the manual and of the docstrings, and follow the manual's links."""
 
 import doctest
-import importlib
+import importlib.util
 import os
 import re
 import subprocess
@@ -59,8 +59,17 @@ def run_page(path):
             run_doctest(test)
         elif language == "sh":
             for command in re.findall(r"^(?:dnnl-ffi|python) .*", code.replace("\\\n", " "), re.MULTILINE):
-                done = subprocess.run(["bash", "-c", SHELL_PRELUDE + command], capture_output=True, text=True)
-                assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+                run_command(command)
+
+
+def run_command(command):
+    needs_torch = "--library torch" in command
+    if needs_torch and os.environ.get("CI") != "true" and not importlib.util.find_spec("torch"):
+        return  # PyTorch is optional
+    done = subprocess.run(["bash", "-c", SHELL_PRELUDE + command], capture_output=True, text=True)
+    # Whether PyTorch's build is right on this CPU is what the example asks, so "no" is an answer too.
+    answers_no = needs_torch and done.returncode == 1 and "\nFAIL, " in done.stdout
+    assert done.returncode == 0 or answers_no, f"{command}\n{done.stdout}{done.stderr}"
 
 
 def prose(path):

@@ -8,6 +8,7 @@ from typing import Any
 
 from dnnl_ffi._abi.base import Abi, Layout, Values
 from dnnl_ffi._generated import v2, v2_facts
+from dnnl_ffi._native.locate import HOW_TO_GET_A_NEWER_BUILD
 from dnnl_ffi.errors import UnimplementedError
 
 _DESC_FUNCTIONS = {"tag": "init_by_tag", "strides": "init_by_strides", "submemory": "init_submemory"}
@@ -37,6 +38,7 @@ _FIELDS = {
 _LINEAR = ("convolution", "deconvolution", "inner", "matmul", "reorder")
 # 3.x gave these algorithms parameters. 2.x computes them for these values alone.
 _FIXED_ELTWISE = {"eltwise_soft_relu": {"alpha": 1.0}, "eltwise_hardswish": {"alpha": 1 / 6, "beta": 0.5}}
+_USE_3 = f"use oneDNN 3.x. {HOW_TO_GET_A_NEWER_BUILD}"
 
 
 class Abi2(Abi):
@@ -144,7 +146,7 @@ class Abi2(Abi):
 
     def append_prelu(self, post_ops: Any, mask: int, family: str) -> None:
         if family != "convolution" and (family != "deconvolution" or self.version < (2, 6)):  # accepted, but never run
-            raise UnimplementedError("oneDNN 2.x runs a Prelu post-op only after a convolution: use oneDNN 3.x")
+            raise UnimplementedError(f"oneDNN 2.x runs a Prelu post-op only after a convolution: {_USE_3}")
         super().append_prelu(post_ops, mask, family)
 
     def post_op(self, post_ops: Any, index: int, kind: str) -> list[Any]:
@@ -164,16 +166,16 @@ class Abi2(Abi):
         elif inputs and (has_bias or name.partition("_")[0] not in _LINEAR):
             raise UnimplementedError(
                 f"oneDNN 2.x cannot scale {' and '.join(inputs)} here: its one scale would apply to the result, any "
-                "bias included. Add the bias in a binary post-op, or use oneDNN 3.x"
+                f"bias included. Add the bias in a binary post-op, or {_USE_3}"
             )
         if "dst" in scales and (self.c.dnnl_post_ops_len(post_ops) or name == "binary"):
             if dst_mask or name == "reorder":
-                raise UnimplementedError("oneDNN 2.x cannot apply these scales of dst after post-ops: use oneDNN 3.x")
+                raise UnimplementedError(f"oneDNN 2.x cannot apply these scales of dst after post-ops: {_USE_3}")
             self._append_scale(post_ops, 1 / dst[0])
         elif "dst" in scales:
             factors.append((dst_mask, [1 / value for value in dst]))
         if len({mask for mask, _ in factors} - {0}) > 1:
-            raise UnimplementedError("oneDNN 2.x cannot combine scales along different axes: use oneDNN 3.x")
+            raise UnimplementedError(f"oneDNN 2.x cannot combine scales along different axes: {_USE_3}")
         if factors:
             mask, longest = max(factors, key=lambda factor: factor[0])
             product = [math.prod(values[i % len(values)] for _, values in factors) for i in range(len(longest))]
@@ -189,7 +191,7 @@ class Abi2(Abi):
         for algorithm, beta in [("eltwise_linear", 0.0), ("eltwise_pow", 1.0)]:
             if self.number("dnnl_alg_kind_t", algorithm) not in used:
                 return self.append_eltwise(post_ops, algorithm, scale, beta)
-        raise UnimplementedError("oneDNN 2.x cannot scale dst after both a linear and a pow post-op: use oneDNN 3.x")
+        raise UnimplementedError(f"oneDNN 2.x cannot scale dst after both a linear and a pow post-op: {_USE_3}")
 
     def set_zero_point(self, attr: Any, argument: int, mask: int) -> None:
         status = self.c.dnnl_primitive_attr_set_zero_points(attr, argument, 1, mask, [self.c.DNNL_RUNTIME_S32_VAL])
@@ -199,4 +201,4 @@ class Abi2(Abi):
 def _check_eltwise(algorithm: str, **given: float) -> None:
     for name, fixed in _FIXED_ELTWISE.get(algorithm, {}).items():
         if not math.isclose(given[name], fixed, rel_tol=1e-6):
-            raise UnimplementedError(f"oneDNN 2.x computes {algorithm} only for {name} = {fixed:.6g}: use oneDNN 3.x")
+            raise UnimplementedError(f"oneDNN 2.x computes {algorithm} only for {name} = {fixed:.6g}: {_USE_3}")

@@ -9,6 +9,7 @@ import re
 from dnnl_ffi._cases.benchdnn_writer import line_of_failure
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._common.interrupts import INTERRUPTED
+from dnnl_ffi._native.locate import NAMES
 from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
 from dnnl_ffi.cli._terminal import show
 from dnnl_ffi.conformance.families import FAMILIES
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exit status: 0 with no unknown failure, 1 with one or if nothing was tested, 2 for errors."
     add = parser.add_argument_group("builds (each option may be repeated)").add_argument
     many = functools.partial(add, action="append", default=[])
-    many("--library", metavar="PATH", help="a oneDNN library file or install prefix; by default the installed one")
+    many("--library", metavar="BUILD", help=f"{NAMES}; by default the installed oneDNN")
     add("--acl", action="store_true", help="test the Arm Compute Library")
     many("--isa", metavar="NAME", help="hold oneDNN to an instruction set, such as sse41")
     many("--threads", metavar="N", type=int, help="threads for each kernel; 2 by default")

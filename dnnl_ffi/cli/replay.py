@@ -8,6 +8,7 @@ import json
 
 from dnnl_ffi._common.checks import as_int
 from dnnl_ffi._common.interrupts import INTERRUPTED
+from dnnl_ffi._native.locate import NAMES
 from dnnl_ffi.cli._outputs import delivering, require_outputs
 from dnnl_ffi.conformance.runner.run import TIMEOUT
 from dnnl_ffi.errors import ArgumentError
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("log", metavar="LOG", help="the output of a program run with ONEDNN_VERBOSE=1, or - for standard input")
-    add("--library", metavar="PATH", action="append", default=[], help="a oneDNN build to replay on; may be repeated")
+    add("--library", metavar="BUILD", action="append", default=[], help=f"{NAMES}; may be repeated")
     add("--check", action="store_true", help="also judge each result against an independent reference")
     add("--top", metavar="N", type=int, help="replay and list only the N problems that took the most time")
     add("--timeout", metavar="S", type=float, default=TIMEOUT, help="seconds for one problem; %(default)g by default")
