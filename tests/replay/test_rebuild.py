@@ -49,8 +49,9 @@ def logged(case, library):
 def test_a_rebuilt_line_prints_itself(kind, library):
     compared = 0
     for seed in range(DRAWS):
+        case = FAMILIES[kind].draw(Draw(f"{kind}{seed}"))
         try:
-            first = logged(FAMILIES[kind].draw(Draw(f"{kind}{seed}")), library)
+            first = logged(case, library)
         except dnnl.Error:  # this build does not have the case
             continue
         try:
@@ -59,7 +60,10 @@ def test_a_rebuilt_line_prints_itself(kind, library):
             assert re.search(KNOWN_GAPS, str(error)), first
             continue
         # The order of two axes of size 1 means nothing, and 2.x prints either.
-        same = ("primitive", "prop_kind", "implementation", "attributes", "auxiliary", "problem")
+        same = ["primitive", "prop_kind", "attributes", "auxiliary", "problem"]
+        # 2.x prints no strides, and on AVX-512 a tensor with gaps gets another kernel than a dense one.
+        if library.version >= (3,) or not any(isinstance(each.layout, list | tuple) for each in case.tensors.values()):
+            same.append("implementation")
         assert [getattr(again, name) for name in same] == [getattr(first, name) for name in same]
         assert again.tensors == first.tensors or (library.version < (3,) and "dhc1d" in first.problem)
         compared += 1
