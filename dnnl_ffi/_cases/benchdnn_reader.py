@@ -1,4 +1,4 @@
-"""What a benchdnn problem means, with the defaults of benchdnn 3.13."""
+"""From a benchdnn problem to a case, with the defaults of benchdnn 3.13."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from dnnl_ffi._cases import attribute_syntax, shapes
+from dnnl_ffi._cases import shapes
+from dnnl_ffi._cases.attribute_syntax import OPTIONS, SYNTAX, read_attribute, recurrent_quantization
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._cases.layouts import dense_strides, from_benchdnn_tag, tag_of
 from dnnl_ffi._cases.masks import masked
@@ -40,7 +41,7 @@ CONFIGURATIONS = (*_FLOAT_CELLS, *_INT8_CELLS)
 
 
 class _Options:
-    """Reading an option takes it out, so that those which nothing has read can be named."""
+    """A problem's options. Reading one removes it, so those that are left at the end are not supported."""
 
     def __init__(self, given: Mapping[str, str]) -> None:
         self.unread = dict(given)
@@ -56,7 +57,7 @@ class _Options:
             raise UnsupportedError(f"--{name}: {error}") from None
 
     def choice(self, name: str, *choices: str) -> str:
-        """The first is the default."""
+        """The option's value, which must be one of `choices`. The first is the default."""
         value = self.take(name, choices[0])
         if value.lower() not in choices:
             raise UnsupportedError(f"--{name}={value[:40]} is not supported")
@@ -78,7 +79,7 @@ class _Options:
 
 
 def to_case(problem: Problem) -> Case:
-    """Raises `ArgumentError` where benchdnn would stop, and `UnsupportedError` for a problem to pass over."""
+    """Raises `ArgumentError` where benchdnn would stop, and `UnsupportedError` for a problem to skip."""
     options = _Options(problem.options)
     case = _DRIVERS[problem.driver](options, problem.descriptor.strip("\"'"))
     attributes = {**case.attributes, **_attributes(options, case)}
@@ -93,7 +94,7 @@ def to_case(problem: Problem) -> Case:
 
 
 def cell_data_types(configuration: str) -> dict[str, str]:
-    """By role, for those that are not f32."""
+    """The data types that a `--cfg` gives a cell's tensors, by role. Any other tensor is f32."""
     names = re.findall("[a-z]+[0-9]+", configuration)
     if len(names) == 4:
         weights = dict.fromkeys(("weights_layer", "weights_iter", "weights_projection"), "s8")
@@ -105,14 +106,13 @@ def cell_data_types(configuration: str) -> dict[str, str]:
 
 def _attributes(options: _Options, case: Case) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    names = sorted(attribute_syntax.SYNTAX, key=lambda name: attribute_syntax.SYNTAX[name].forward_only)
-    for name in names:
-        if (option := attribute_syntax.OPTIONS[name]) in options.unread:
-            read = functools.partial(attribute_syntax.read_attribute, name, case=case, read_tag=from_benchdnn_tag)
+    for name in sorted(SYNTAX, key=lambda name: SYNTAX[name].forward_only):  # the modes come first
+        if (option := OPTIONS[name]) in options.unread:
+            read = functools.partial(read_attribute, name, case=case, read_tag=from_benchdnn_tag)
             found |= options.read(option, "", read)
     for name in found:
-        if case.backward and attribute_syntax.SYNTAX[name].forward_only:
-            raise UnsupportedError(f"--{attribute_syntax.OPTIONS[name]} is not supported for a backward pass")
+        if case.backward and SYNTAX[name].forward_only:
+            raise UnsupportedError(f"--{OPTIONS[name]} is not supported for a backward pass")
     return found
 
 
@@ -123,7 +123,7 @@ def _data_types(names: list[str], count: int) -> list[str]:
 
 
 def _unnamed(descriptor: str) -> str:
-    """A name may follow the sizes, after an `n`."""
+    """The descriptor without the problem's name, which may follow the sizes after an `n`."""
     return descriptor.partition("n")[0].removesuffix("_")
 
 
@@ -233,7 +233,7 @@ def _rnn(options: _Options, descriptor: str) -> Case:
     cell, direction = options.choice("alg", DEFAULT_CELL, *CELLS), DIRECTIONS[options.choice("direction", *DIRECTIONS)]
     extras = [name for name in ("peephole", "projection") if options.flag(f"with-{name}")]
     dense = options.flag("trivial-strides", default=True)
-    tags = options.take("tag", "any" if dense else "abx:any:abx").split(":")  # gaps go into tnc, as before --tag
+    tags = options.take("tag", "any" if dense else "abx:any:abx").split(":")  # as before benchdnn had --tag
     if len(tags) not in (1, 3):
         raise UnsupportedError("--tag takes one tag, or SRC:WEIGHTS:DST")
     tags *= 3 // len(tags)
@@ -262,9 +262,7 @@ def _rnn(options: _Options, descriptor: str) -> Case:
     per_channel = [role for role, name in SCALINGS.items() if options.choice(name, "common", "per_oc") == "per_oc"]
     attributes = {}
     if configuration in _INT8_CELLS:
-        attributes = attribute_syntax.recurrent_quantization(
-            tensors, [64, 64 if "u8" in configuration else 0], per_channel
-        )
+        attributes = recurrent_quantization(tensors, [64, 64 if "u8" in configuration else 0], per_channel)
     overwrite = options.choice("flags", "", "o")
     case = Case(CELLS[cell].__name__, tensors, settings, attributes)
     return _backward_cell(case, cell, bool(overwrite)) if prop == "bwd_dw" else case
@@ -284,7 +282,7 @@ def _invalid_cell(cell: str, sizes: dict[str, int], direction: str, extras: list
 
 
 def _with_gaps(tensor: Tensor) -> Tensor:
-    """One spare element after each step of a layer, or after each row of a state."""
+    """The tensor with one unused element after each step of a layer, or after each row of a state."""
     dims = tensor.dims
     if len(dims) == 4:
         return tensor._replace(layout=dense_strides("abcd", (*dims[:3], dims[3] + 1)))
@@ -297,7 +295,7 @@ def _with_gaps(tensor: Tensor) -> Tensor:
 
 
 def _backward_cell(forward: Case, cell: str, overwrite: bool) -> Case:
-    """A layout that is asked of the weights goes to the backward pass; the forward chooses its own."""
+    """A layout that is given for the weights applies to their gradients. The forward pass chooses its own."""
     weights = {role: forward.tensors[role] for role in ("weights_layer", "weights_iter")}
     given = {role: tensor for role, tensor in weights.items() if tensor.layout != "any"}
     return dataclasses.replace(

@@ -1,4 +1,4 @@
-"""From a case to the benchdnn problem that says the same."""
+"""From a case to the benchdnn line for the same problem."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def benchdnn_line(case: Case) -> str | None:
 
 
 def line_of_failure(case: Case) -> str | None:
-    """None also if the case tests something that benchdnn would not do."""
+    """As `benchdnn_line`, but None if the case tests a step that benchdnn would not take, such as packing."""
     return None if case.is_acl or case.packed_from or case.fill == CACHED_WALK else benchdnn_line(case)
 
 
@@ -120,7 +120,7 @@ def _conv(case: Case) -> tuple[Options, str]:
     if case.backward:
         direction = "BWD_D" if case.backward.endswith("Data") else "BWD_W"
     options = {"dir": direction, **_weighted(tensors, "any")}
-    if bias and bias.data_type == "f32" and direction in ("FWD_D", "BWD_W"):  # which every version of benchdnn knows
+    if bias and bias.data_type == "f32" and direction in ("FWD_D", "BWD_W"):  # older benchdnn has no --bia-dt
         options["dir"] = {"FWD_D": "FWD_B", "BWD_W": "BWD_WB"}[direction]
     elif bias and direction != "BWD_D":
         options["bia-dt"] = bias.data_type

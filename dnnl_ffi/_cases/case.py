@@ -1,4 +1,4 @@
-"""A problem described in plain data, which belongs to no build and survives JSON. Nothing here imports NumPy."""
+"""A problem described in plain data, which is tied to no build and can be stored as JSON."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself,
 CELL_NAMES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
 
 Layout: TypeAlias = str | Sequence[int] | None  # a tag, strides, or None for row-major
+Plain: TypeAlias = "str | float | Sequence[Plain] | Mapping[str, Plain] | None"  # what JSON can hold
 
 
 class Tensor(NamedTuple):
-    """The arguments of a `MemoryDesc`. The sizes of the axes in `run_time` are withheld until execution."""
+    """The arguments of a `MemoryDesc`. The sizes of the axes in `run_time` are given only at execution."""
 
     dims: Sequence[int]
     data_type: str = "f32"
@@ -33,15 +34,15 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """One problem, and how to fill it."""
+    """One problem, and which data to run it on."""
 
     op: str
     """The forward class in `dnnl_ffi.ops`."""
     tensors: Mapping[str, Tensor]
     """Its tensor fields. `srcs` are `src0`, `src1` and so on."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """Its other fields."""
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Its other fields. Their types depend on the class, which checks them when the case is built."""
+    attributes: Mapping[str, Plain] = field(default_factory=dict)
     """The fields of `Attributes`. A post-op is its fields and its `kind`, such as `{"kind": "Sum", "scale": 2}`, and
     a `PerAxis` is `{"values": ..., "axes": ...}`."""
     backward: str | None = None
@@ -53,7 +54,7 @@ class Case:
     in_place: Mapping[str, str] = field(default_factory=dict)
     """For an output, the input whose buffer it takes."""
     fill: str = "plain"
-    """Which data to use. Every kind knows `plain`."""
+    """Which data to use. Every family has `plain`."""
     offsets: Mapping[str, int] = field(default_factory=dict)
     """For a tensor that is a submemory, how many indices of its first axis come before it in the whole."""
     packed_from: Mapping[str, str] = field(default_factory=dict)
@@ -70,7 +71,7 @@ class Case:
 
     @cached_property
     def id(self) -> str:
-        """What a reader wants to know first, then a digest of everything."""
+        """The primitive, its algorithm and its first tensor, and then a digest of the whole case."""
         first = next(iter(self.tensors.values()))
         words = [
             "acl" if self.is_acl else None,

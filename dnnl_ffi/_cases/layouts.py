@@ -44,7 +44,7 @@ def outer_letters(tag: str) -> str:
 
 
 def from_tag(tag: str, dims: Sequence[int]) -> str | Dims:
-    """What a `MemoryDesc` takes for a tag in generic letters. oneDNN prints more of these than it has names for."""
+    """What a `MemoryDesc` takes for a tag in generic letters. Not every tag that oneDNN prints is in its C API."""
     outer, letters = outer_letters(tag), ascii_lowercase[: len(dims)]
     if sorted(outer.lower()) != list(letters):
         raise UnsupportedError(f"the layout {brief(tag)} does not fit dims {tuple(dims)}")
@@ -55,7 +55,7 @@ def from_tag(tag: str, dims: Sequence[int]) -> str | Dims:
 
 
 def from_benchdnn_tag(tag: str, dims: Sequence[int]) -> str | Dims:
-    """benchdnn's tags are oneDNN's, and those in which `x` stands for all other axes."""
+    """As `from_tag`. benchdnn also takes names such as `nhwc`, and tags in which `x` stands for all other axes."""
     letters = ascii_lowercase[: len(dims)]
     if tag in ("", "any"):
         return "any"

@@ -26,7 +26,7 @@ def product_dims(src: Dims, weights: Dims) -> Dims:
 
 
 def sized_at_run_time(tensors: Mapping[str, Tensor], masks: Sequence[int], bias_mask: int) -> dict[str, Tensor]:
-    """A matmul's tensors, given the masks of src's and the weights' sizes that are withheld until execution."""
+    """A matmul's tensors, given the masks of src's and the weights' sizes that are given only at execution."""
     src, weights = [*masks, 0][:2]
     last = 1 << len(tensors["src"].dims) - 1
     dst = src & ~last | weights & last
@@ -88,7 +88,7 @@ def recurrent_dims(sizes: Mapping[str, int], cell: str, direction: str) -> dict[
 def weighted_passes(tensors: Mapping[str, Tensor], of_weights: bool) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The forward's and the backward's tensors for the gradient of src, or of the weights.
 
-    The forward only serves as a hint, so it gets what a library is likeliest to accept.
+    The forward pass is only a hint to the library, so it gets the types and layouts most likely to be accepted.
     """
     hint = {role: Tensor(tensor.dims, tensors["dst"].data_type, "any") for role, tensor in tensors.items()}
     read = "src" if of_weights else "weights"

@@ -49,7 +49,7 @@ def algorithm(name: str, family: str) -> str:
 
 
 def eltwise(name: str, alpha: float = 0.0, beta: float = 0.0) -> dict[str, Any]:
-    """An eltwise function of any version, in the terms of 3.x."""
+    """The algorithm, alpha and beta that 3.x has for an eltwise function, as any version prints it."""
     name = re.sub("(?<!use)_dst$", "_use_dst_for_bwd", name.removeprefix("eltwise_"))
     name = {"gelu": "gelu_tanh", "srelu": "soft_relu", "soft_relu_v2": "soft_relu"}.get(name, name)
     if name in ("bounded_relu", "brelu"):
@@ -58,7 +58,7 @@ def eltwise(name: str, alpha: float = 0.0, beta: float = 0.0) -> dict[str, Any]:
         name, alpha = "soft_relu", -1.0
     elif name == "soft_relu":
         alpha = alpha or 1.0
-    elif name == "hardswish" and (alpha, beta) in [(0, 0), (0.166667, 0.5)]:  # 2.x's, or 1/6 as it is printed
+    elif name == "hardswish" and (alpha, beta) in [(0, 0), (0.166667, 0.5)]:  # 2.x has no parameters
         alpha, beta = 1 / 6, 0.5
     return {"algorithm": algorithm(name, "eltwise"), "alpha": alpha, "beta": beta}
 

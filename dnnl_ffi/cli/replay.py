@@ -47,4 +47,4 @@ def run(options: argparse.Namespace) -> int:
         outputs.printed = lambda: report.as_text(result, top or _LISTED)
     if not result["problems"]:
         raise ArgumentError("no line of the log could be read: see the reasons above")
-    return int(report.has_objection(result)) if result["complete"] else INTERRUPTED
+    return int(report.has_failure(result)) if result["complete"] else INTERRUPTED

@@ -13,23 +13,23 @@ from typing import NamedTuple
 
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.formats.lines import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
+from dnnl_ffi.formats.lines import DAMAGED_GZIP, MAX_LINE_LENGTH, decoded, numbered_lines
 
 DRIVERS = ("pool", "reduction", "rnn", "conv", "matmul")
-MOST_PROBLEMS = 250_000
-MOST_WORDS = 1_000_000
-MOST_NESTING = 32
-_MOST_OPTIONS = 64
+MAX_PROBLEMS = 250_000
+MAX_WORDS = 1_000_000
+MAX_NESTING = 32
+_MAX_OPTIONS = 64
 _OTHER_DRIVERS = re.compile(
     "--(binary|[bgl]norm|brgemm|concat|deconv|eltwise|graph|ip|lrn|prelu|reorder|resampling|sdpa|self|shuffle|softmax"
     "|sum|zeropad)"
 )
-# These steer how benchdnn measures and prints. They change no problem.
-_HARMLESS = re.compile(
+# These control how benchdnn measures and prints. They do not change the problem.
+_IGNORED_OPTIONS = re.compile(
     r"-v[0-9]+|--(allow-enum-tags-only|attr-same-pd-check|canonical|check-ref-impl|cold-cache|fast-ref(-gpu)?"
     r"|fix-times-per-prb|max-ms-per-prb|mem-check|mode|mode-modifier|perf-template|repeats-per-prb|summary|verbose)=.*"
 )
-_SURVIVE_RESET = (
+_KEPT_BY_RESET = (
     *("buffer-prefix", "cpu-isa-hints", "engine", "execution-mode", "global-impl", "global-skip-impl"),
     *("memory-kind", "num-streams", "start", "stream-kind"),
 )
@@ -62,8 +62,8 @@ def read_batch(path: str | os.PathLike[str], driver: str | None = None) -> Itera
 
 def read_command(line: str, driver: str | None = None) -> Iterator[Problem]:
     """The problems of a pasted command line, with or without the program's name, or of a `__REPRO:` line."""
-    if len(line) > LONGEST_LINE:
-        raise ArgumentError(f"the benchdnn line has over {LONGEST_LINE:,} characters: use a batch file")
+    if len(line) > MAX_LINE_LENGTH:
+        raise ArgumentError(f"the benchdnn line has over {MAX_LINE_LENGTH:,} characters: use a batch file")
     try:
         words = shlex.split(re.sub(r"\\\r?\n", "", line.rpartition("__REPRO:")[2]).strip("` \r\n"))
     except ValueError as error:
@@ -84,25 +84,25 @@ def _expand(words: list[_Word], driver: str | None) -> Iterator[Problem]:
             if driver is None:
                 raise ArgumentError(f"{source}: no driver is named: pass --driver with one of {', '.join(DRIVERS)}")
             count += math.prod(map(len, options.values()))
-            if count > MOST_PROBLEMS:
-                raise ArgumentError(f"{source}: the lists expand to over {MOST_PROBLEMS:,} problems: split the batch")
+            if count > MAX_PROBLEMS:
+                raise ArgumentError(f"{source}: the lists expand to over {MAX_PROBLEMS:,} problems: split the batch")
             pending.append((driver, options, text, source))
         elif text == "--reset":
-            options = {name: options[name] for name in _SURVIVE_RESET if name in options}
+            options = {name: options[name] for name in _KEPT_BY_RESET if name in options}
         elif text == f"--{name}" and name in DRIVERS:
             if driver not in (None, name):
                 raise ArgumentError(f"{source}: it is for the driver {name}, not {driver}")
             driver = name
         elif _OTHER_DRIVERS.fullmatch(text):
             raise ArgumentError(f"{source}: the driver {name} is not supported, only {', '.join(DRIVERS)}")
-        elif not (text.startswith("--") and name and equals) and not _HARMLESS.fullmatch(text):
+        elif not (text.startswith("--") and name and equals) and not _IGNORED_OPTIONS.fullmatch(text):
             raise ArgumentError(f"{source}: cannot read {brief(text)}: an option is --name=value")
-        elif not _HARMLESS.fullmatch(text):
+        elif not _IGNORED_OPTIONS.fullmatch(text):
             options = options | {name: [values] if name in _NOT_LISTS else values.split(",")}
             if not values:  # back to the default
                 del options[name]
-            if len(options) > _MOST_OPTIONS:
-                raise ArgumentError(f"{source}: over {_MOST_OPTIONS} options are set at once: use --reset")
+            if len(options) > _MAX_OPTIONS:
+                raise ArgumentError(f"{source}: over {_MAX_OPTIONS} options are set at once: use --reset")
     if not pending:
         raise ArgumentError("there is no problem to run: options must be followed by a descriptor, such as ic8ih7kh3")
     return (
@@ -113,7 +113,7 @@ def _expand(words: list[_Word], driver: str | None) -> Iterator[Problem]:
 
 
 class _Batches:
-    """Puts the words of each `--batch` file in its place. Options stay set across files, in both directions."""
+    """Puts the words of each `--batch` file in its place. Options stay set on entering and on leaving a file."""
 
     def __init__(self) -> None:
         self._files: dict[tuple[str, Path | None], tuple[Path, list[_Word]]] = {}
@@ -123,16 +123,16 @@ class _Batches:
     def flatten(self, words: Iterable[_Word], parents: tuple[Path, ...]) -> Iterator[_Word]:
         for word in words:
             self._count += 1
-            if self._count > MOST_WORDS:
-                raise ArgumentError(f"{word.source}: the files expand to over {MOST_WORDS:,} words: split the batch")
+            if self._count > MAX_WORDS:
+                raise ArgumentError(f"{word.source}: the files expand to over {MAX_WORDS:,} words: split the batch")
             if not word.text.startswith("--batch="):
                 yield word
                 continue
             path, inner = self._open(word, parents[-1] if parents else None)
             if path in parents:
                 raise ArgumentError(f"{word.source}: {path.name} includes itself: remove that --batch")
-            if len(parents) >= MOST_NESTING:
-                raise ArgumentError(f"{word.source}: batch files nest over {MOST_NESTING} deep: flatten them")
+            if len(parents) >= MAX_NESTING:
+                raise ArgumentError(f"{word.source}: batch files nest over {MAX_NESTING} deep: flatten them")
             yield from self.flatten(inner, (*parents, path))
 
     def _open(self, word: _Word, parent: Path | None) -> tuple[Path, list[_Word]]:
@@ -158,15 +158,15 @@ def _words_of(path: Path) -> list[_Word]:
                 source = f"{path.name}, line {number}"
                 if line is None or "\0" in line:
                     raise ArgumentError(
-                        f"{source}: it is binary, or over {LONGEST_LINE:,} characters: give a batch file"
+                        f"{source}: it is binary, or over {MAX_LINE_LENGTH:,} characters: give a batch file"
                     )
                 for text in re.sub(r"(?<!\S)#[^\r]*", "", line).split():
                     if not (words and (continued or text == "\\")):  # a backslash may stand apart
                         words.append(([], source))
                     words[-1][0].append(text.removesuffix("\\"))
                     continued, count = text.endswith("\\"), count + 1
-                if max(count, number) > MOST_WORDS:
-                    raise ArgumentError(f"{source}: the file has over {MOST_WORDS:,} words or lines: split it")
+                if max(count, number) > MAX_WORDS:
+                    raise ArgumentError(f"{source}: the file has over {MAX_WORDS:,} words or lines: split it")
         except DAMAGED_GZIP:
             raise ArgumentError(f"{path.name}: its gzip data is cut off or damaged") from None
     return [_Word("".join(parts), source) for parts, source in words if any(parts)]

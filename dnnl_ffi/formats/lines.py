@@ -11,9 +11,9 @@ from typing import IO, Any
 
 from dnnl_ffi.errors import ArgumentError
 
-LONGEST_LINE = 2**20
+MAX_LINE_LENGTH = 2**20
 DAMAGED_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
-_LONGEST_SKIP = 64  # times LONGEST_LINE
+_MAX_CHUNKS = 64  # a line that is too long is skipped in chunks of MAX_LINE_LENGTH
 
 
 def decoded(binary: Any) -> IO[str]:
@@ -24,18 +24,20 @@ def decoded(binary: Any) -> IO[str]:
         wide = binary.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     except DAMAGED_GZIP:
         raise ArgumentError("the gzip data is cut off or damaged from its start: copy the file again") from None
-    # Only \n ends a line, so that a progress bar's \r does not put our numbers out of step with grep's.
+    # Only \n ends a line, so that the line numbers agree with grep's even if a progress bar has printed \r.
     return io.TextIOWrapper(binary, "utf-16" if wide else "utf-8-sig", errors="replace", newline="\n")
 
 
 def numbered_lines(stream: IO[str]) -> Iterator[tuple[int, str | None]]:
     """Each line with its ending, or None for one that is too long to hold."""
     number = 0
-    while line := stream.readline(LONGEST_LINE):
+    while line := stream.readline(MAX_LINE_LENGTH):
         number += 1
-        if len(line) < LONGEST_LINE or line.endswith("\n"):
+        if len(line) < MAX_LINE_LENGTH or line.endswith("\n"):
             yield number, line
             continue
         yield number, None
-        if all((rest := stream.readline(LONGEST_LINE)) and rest[-1] != "\n" for _ in range(_LONGEST_SKIP)):
-            raise ArgumentError(f"line {number} has over {_LONGEST_SKIP * LONGEST_LINE:,} characters: give a text file")
+        if all((rest := stream.readline(MAX_LINE_LENGTH)) and rest[-1] != "\n" for _ in range(_MAX_CHUNKS)):
+            raise ArgumentError(
+                f"line {number} has over {_MAX_CHUNKS * MAX_LINE_LENGTH:,} characters: give a text file"
+            )

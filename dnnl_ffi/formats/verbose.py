@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._common.tables import html_table
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
-from dnnl_ffi.formats.lines import DAMAGED_GZIP, LONGEST_LINE, decoded, numbered_lines
+from dnnl_ffi.formats.lines import DAMAGED_GZIP, MAX_LINE_LENGTH, decoded, numbered_lines
 
 _ROWS_SHOWN = 20
 
@@ -67,7 +67,7 @@ class UnreadableLine(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """A line that tells of no execution: the header, a creation, a warning."""
+    """A line of oneDNN's that is not an execution: the header, a creation or a warning."""
 
     operation: str
     text: str
@@ -104,7 +104,7 @@ def parse_verbose(text: str | bytes | os.PathLike[str] | IO[Any]) -> VerboseLog:
     """Read an `ONEDNN_VERBOSE=1` log: one `VerboseRecord` for each executed primitive, in order.
 
     `text` is the log itself, its bytes, a `Path` or an open file. Bytes may be gzipped or UTF-16. Other output,
-    prefixes, colours and Markdown are passed over. A line that looks like oneDNN's and cannot be read is in the
+    prefixes, colours and Markdown are ignored. A line that looks like oneDNN's and cannot be read is in the
     result's `unreadable`.
 
     >>> log = dnnl.parse_verbose(
@@ -138,9 +138,9 @@ _HEAD = re.compile(
     r"[a-z]+?(?:_(graph))?_verbose,(?:v([0-9]+),)?(?:([0-9]{1,20}(?:\.[0-9]+)?),)?"
     r"(?:([a-z]{1,20}),)?(exec|create|info|error|warn|debuginfo)((?:_nested)?(?::[\w:]{1,40})?),"
 )
-# What may follow the time is the end of whatever quotes the line.
+# The time may be followed by a closing quote, bracket or tag, if the line was pasted into other text.
 _TIME = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?(?:e[-+][0-9][0-9])?)(?:$|[\s\"'”’\\|<*_)\]])")
-_DECORATION = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|</?(?:b|strong|em|code)>")
+_MARKUP = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|</?(?:b|strong|em|code)>")
 _FIELDS = {  # in the order of the line, by the names in the header's template
     "engine": re.compile(r"[cg]pu(?:2[cg]pu)?(?::[0-9]+)?"),
     "primitive": re.compile(r"[a-z][a-z0-9_]*"),
@@ -160,19 +160,19 @@ class _UnreadableError(Exception):
 
 
 def scan(stream: IO[str]) -> Iterator[VerboseRecord | UnreadableLine | Remark]:
-    """Everything of oneDNN's in a stream, one line at a time."""
+    """Yield what each of oneDNN's lines in a stream says, without keeping the lines."""
     number, template = 0, _TEMPLATE
     try:
         for number, line in numbered_lines(stream):
             if line is None:
-                yield UnreadableLine(number, f"it has over {LONGEST_LINE:,} characters", "")
+                yield UnreadableLine(number, f"it has over {MAX_LINE_LENGTH:,} characters", "")
                 continue
-            line = _undecorated(line)
-            # The count spares the search for another marker, which takes longer than all the rest.
+            line = _without_markup(line)
+            # Counting first avoids searching the rest of the line for another marker, which is the slowest step.
             starts = [match.start() for match in itertools.islice(_MARKER.finditer(line), line.count("_verbose"))]
             if not starts and ":blocked:" in line and "," in line:
                 yield UnreadableLine(number, "its start is missing", line.strip()[:200])
-            # There are several where threads wrote at once, or where pasting lost the line ends.
+            # A line has several markers if threads wrote at once, or if pasting lost the line ends.
             for start, end in zip(starts, [*starts[1:], None], strict=False):
                 try:
                     entry = _read(number, line[start:end], template)
@@ -186,11 +186,11 @@ def scan(stream: IO[str]) -> Iterator[VerboseRecord | UnreadableLine | Remark]:
         yield UnreadableLine(number + 1, "the gzip data is cut off or damaged from here on", "")
 
 
-def _undecorated(line: str) -> str:
+def _without_markup(line: str) -> str:
     # NULs are what is left of UTF-16 that has no BOM, or was appended to a UTF-8 file.
     line = line.replace("\0", "")
     if "\x1b" in line or "<" in line:
-        line = _DECORATION.sub("", line)
+        line = _MARKUP.sub("", line)
     if "*" in line or "`" in line or "\\" in line:  # Markdown. Looking for one character is far quicker than for two.
         line = line.replace("**", "").replace("`", "").replace("\\_", "_")
     return line.replace(", ", ",")
@@ -220,7 +220,7 @@ def _read(number: int, text: str, template: tuple[str, ...]) -> VerboseRecord | 
     if time is None:
         values = _with_missing_field(values, text)
         time = _TIME.match(values[8])
-    # Times all but always have a fraction, so a whole number where the text stops has probably lost digits.
+    # A time nearly always has a fraction, so a whole number at the end of the text has probably lost digits.
     if time is None or (values[8].isdigit() and len(values) == 9 and number > 1):
         raise _UnreadableError(_CUT_OFF)
     if len(values) > 9 and values[8] == time[1] and values[9][:1].isdigit():

@@ -1,1 +1,1 @@
-"""Run other people's problems: those in a verbose log, and those in benchdnn's syntax. Nothing here is public."""
+"""Run problems that come from a verbose log or from benchdnn. Nothing here is public."""

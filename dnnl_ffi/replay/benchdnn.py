@@ -14,7 +14,7 @@ from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
 from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command
-from dnnl_ffi.replay.memory_limit import require_room_to_judge
+from dnnl_ffi.replay.memory_limit import require_memory_to_check
 
 
 class Skipped(NamedTuple):
@@ -39,7 +39,7 @@ def _cases(problems: Iterable[Problem]) -> tuple[list[Case], list[Skipped]]:
         try:
             if _matches(problem):
                 case = to_case(problem._replace(options={k: v for k, v in problem.options.items() if k != "match"}))
-                require_room_to_judge(case)
+                require_memory_to_check(case)
                 cases.setdefault(case.id, case)
         except UnsupportedError as error:
             skipped[Skipped(str(problem), _primitive(problem), str(error))] = None

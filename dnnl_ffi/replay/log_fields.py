@@ -1,4 +1,4 @@
-"""The fields of a log's line, taken apart. Reading a part takes it out, so that none can be overlooked."""
+"""The tensors, settings and attributes of a log's line. Reading one removes it, so that none can be overlooked."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Descriptor(NamedTuple):
 
     def tensor(self, dims: Sequence[int]) -> Tensor:
         """What the program asked for: `any` if it left the choice to the library."""
-        # Only the library makes packed layouts, and 8-bit weights that carry their own sums.
+        # Only the library makes packed layouts, and 8-bit weights with compensation.
         chosen = "a" in self.properties or self.kind in ("any", "opaque", "wino", "rnn_packed") or self._has_extras
         # Before 3.2 no line says `any`, but a layout that had no name yet cannot have been asked for.
         unnamed = self.strides is None and not self.tag.islower() and SINCE.get(f"dnnl_{self.tag}", ()) >= (3, 2)
@@ -57,7 +57,7 @@ class Descriptor(NamedTuple):
         return Tensor(tuple(dims), values.data_type(self.data_type), "any")
 
     def exact(self, dims: Sequence[int]) -> Tensor:
-        """The layout that it had in the end."""
+        """The tensor in the layout that the kernel used."""
         if self.kind != "blocked" or self._has_extras:
             raise UnsupportedError(f"{self.name} is packed, sparse or has 8-bit compensation, which no tag can ask for")
         is_plain = self.tag.islower() and self.tag.isalpha()
@@ -105,20 +105,20 @@ class Line:
         return value
 
     def shape(self) -> Dims:
-        """Of a problem that has one: `2x8x7`, or `mb2ic8iw7`."""
+        """The dims of a problem whose tensors all have one shape: `2x8x7`, or `mb2ic8iw7`."""
         if not self.problem.startswith("mb"):
             return self.shapes(1)[0]
         return tuple(read_sizes(self.problem, "mb ic", "id ih iw").values())
 
     def shapes(self, *counts: int) -> list[Dims]:
-        """Those of `2x3:2x1`. Some versions add dst's after a space, and 1.x writes one dim as `x5`."""
+        """Each tensor's dims, from `2x3:2x1`. Some versions add dst's after a space, and 1.x writes one dim as `x5`."""
         found = read_dims(self.problem.split()[0].removeprefix("x"))
         if counts and len(found) not in counts:
             raise UnsupportedError(f"{brief(self.problem)} is not the dims of {counts[0]} tensor(s)")
         return found
 
     def attributes(self, case: Case) -> dict[str, Any]:
-        """Call it last: it refuses a line of which a part has not been read."""
+        """Call this last: it also refuses the line if any tensor or setting has not been read."""
         for descriptor in self._descriptors:
             raise UnsupportedError(f"its tensor {brief(descriptor.name)} is not supported")
         for name in self._auxiliary:
@@ -140,7 +140,7 @@ def _in_current_syntax(text: str) -> str:
 
 
 def _attribute(name: str, text: str, case: Case) -> dict[str, Any]:
-    if name in ("scratchpad", "scratchpad_mode"):  # who owns the scratchpad changes no kernel
+    if name in ("scratchpad", "scratchpad_mode"):  # the scratchpad mode does not affect the choice of kernel
         return {}
     if name == "scales" and case.op == "Binary" and text.startswith("src:"):
         if text.count("src:") != 2:

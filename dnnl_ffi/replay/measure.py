@@ -1,4 +1,4 @@
-"""Time one case on the kernel that a build chooses for it. This is what a worker does."""
+"""Time one case on the kernel that a build chooses for it. This runs in a worker process."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from dnnl_ffi._core.primitive import Primitive, in_layout
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi.conformance.records import Job
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
-from dnnl_ffi.replay.memory_limit import require_room
+from dnnl_ffi.replay.memory_limit import require_memory
 
-_SECONDS, _MOST_RUNS = 0.05, 200
-_FEWEST_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0
+_SECONDS, _MAX_RUNS = 0.05, 200
+_MIN_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0
 _REFUSALS = (UnimplementedError, UnsupportedError, ArgumentError, ArgumentTypeError, DefectError)
 
 
@@ -46,8 +46,8 @@ def measure(library: Library, job: Job) -> Iterator[dict[str, Any]]:
         if job.get("checked") and not isinstance(error, (*_REFUSALS, MemoryError)):
             yield kernel | {"status": "failed", "faults": [{"fault": "error", "reason": reason}]}
         else:
-            erred = bool(kernel) or not isinstance(error, _REFUSALS)
-            yield kernel | {"status": "skipped", "reason": reason, "error": erred}
+            is_error = bool(kernel) or not isinstance(error, _REFUSALS)
+            yield kernel | {"status": "skipped", "reason": reason, "error": is_error}
 
 
 def describe(case: Case, library: Library) -> PrimitiveDesc:
@@ -61,7 +61,7 @@ def bind(case: Case, desc: PrimitiveDesc) -> Callable[[], object]:
     for role, tensor in case.tensors.items():
         if tensor.run_time:
             tensors[role] = build.memory_desc(tensor._replace(run_time=()), desc.library)
-    require_room(sum(tensor.size for tensor in [*tensors.values(), desc.scratchpad_desc] if tensor), "replay")
+    require_memory(sum(tensor.size for tensor in [*tensors.values(), desc.scratchpad_desc] if tensor), "replay")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DefectWarning)  # the result names them
         primitive = Primitive(desc)
@@ -69,7 +69,7 @@ def bind(case: Case, desc: PrimitiveDesc) -> Callable[[], object]:
 
 
 def _filled(role: str, tensor: MemoryDesc, desc: PrimitiveDesc) -> Memory:
-    """Values on no kernel's slow path. They go straight into the bytes, so any layout and data type costs no copy."""
+    """Memory full of ordinary values. They are written straight into its bytes, so no layout needs a reorder."""
     if tensor.format_kind != "blocked" and role != "workspace":  # only the library can pack
         quantized = desc.attributes.rnn_weights_qparams or tensor.data_type != "s8"
         values = np.resize(_pattern(role, "f32" if quantized else "s8"), tensor.dims)
@@ -84,7 +84,7 @@ def _filled(role: str, tensor: MemoryDesc, desc: PrimitiveDesc) -> Memory:
 
 
 def _pattern(role: str, data_type: str) -> Array:
-    """Positive, for logarithms and variances; small in recurrent weights, whose sums would grow at every step."""
+    """Positive values, which logarithms and variances need. Recurrent weights are small, or states would grow."""
     values = np.random.default_rng(0).uniform(0.25, 1, 4093).astype(np.float32)
     if role.startswith("weights_"):
         values = (values - 0.625) / 16
@@ -102,7 +102,7 @@ def _time(run: Callable[[], object]) -> dict[str, Any]:
         return time.perf_counter() - start
 
     first = once()
-    times = [once() for _ in range(_FEWEST_RUNS if first < _SECONDS_FOR_ONE_RUN else 1)]
-    while sum(times) < _SECONDS and len(times) < _MOST_RUNS:
+    times = [once() for _ in range(_MIN_RUNS if first < _SECONDS_FOR_ONE_RUN else 1)]
+    while sum(times) < _SECONDS and len(times) < _MAX_RUNS:
         times.append(once())
     return {"first_ms": first * 1e3, "warm_ms": statistics.median(times) * 1e3, "runs": len(times)}

@@ -1,4 +1,4 @@
-"""Whether a problem fits in memory. Other people's problems may come from far larger machines."""
+"""Whether a problem fits in memory. A log or a batch file may come from a far larger machine."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._core.arrays import MOST_BYTES
 
 # The reference holds each tensor in float64, several times over.
-_BYTES_TO_JUDGE_AN_ELEMENT = 64
+_BYTES_TO_CHECK_AN_ELEMENT = 64
 
 
-def require_room(needed: int, purpose: str) -> None:
+def require_memory(needed: int, purpose: str) -> None:
     if needed > (limit := _memory() // 2):
         raise UnsupportedError(
             f"it is too large to {purpose}: that needs about {needed / 2**30:,.1f} GiB, "
@@ -23,9 +23,9 @@ def require_room(needed: int, purpose: str) -> None:
         )
 
 
-def require_room_to_judge(case: Case) -> None:
+def require_memory_to_check(case: Case) -> None:
     tensors = [*case.tensors.values(), *case.backward_tensors.values()]
-    require_room(_BYTES_TO_JUDGE_AN_ELEMENT * sum(map(_extent, tensors)), "check")
+    require_memory(_BYTES_TO_CHECK_AN_ELEMENT * sum(map(_extent, tensors)), "check")
 
 
 def _extent(tensor: Tensor) -> int:
@@ -35,7 +35,7 @@ def _extent(tensor: Tensor) -> int:
 
 @functools.cache
 def _memory() -> int:
-    """In bytes: the machine's, or the container's if that is less."""
+    """The machine's memory in bytes, or the container's limit if that is less."""
     limits = [MOST_BYTES]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         file = Path("/sys/fs/cgroup", name)

@@ -48,7 +48,7 @@ _NOT_PRIMITIVES = {
 
 
 def rebuild(record: VerboseRecord) -> Case:
-    """Raises `UnsupportedError` unless every part of the line has its place in the case."""
+    """Raises `UnsupportedError` if the case would leave out any part of the line."""
     if not re.fullmatch("cpu(:[0-9]+)?", record.engine):
         raise UnsupportedError(f"it ran on a GPU ({record.engine}), and only the CPU engine is driven")
     operation = _OPERATIONS.get(record.primitive.replace("logsoftmax", "softmax"))  # 2.x has a kind for each
@@ -83,7 +83,7 @@ def _window(sizes: dict[str, int], rank: int) -> list[Axis]:
 
 
 def _right_padding(axis: Axis) -> int:
-    """The log has none. Of those that give this output size, take the likeliest: the left one, else the least."""
+    """The log leaves it out. Take the left padding if that gives this output size, or else the least that does."""
     fitting = range(axis.right, axis.right + axis.stride)
     return next(padding for padding in (axis.left, 0, axis.right) if padding in fitting)
 
@@ -136,8 +136,8 @@ def _matmul(line: Line) -> Case:
     return Case("Matmul", shapes.sized_at_run_time(tensors, masks, int(bias.mask or 0) if bias else 0))
 
 
-def _sampled(line: Line, src: Descriptor, dims: dict[str, Dims], settings: dict[str, Any]) -> Case:
-    """Pooling and resampling, whose backward lines call the gradients src and dst."""
+def _pooling_or_resampling(line: Line, src: Descriptor, dims: dict[str, Dims], settings: dict[str, Any]) -> Case:
+    """The backward lines of these two call the gradients src and dst."""
     dst = line.take("dst")
     settings["algorithm"] = algorithm(line.setting("alg"), line.primitive)
     if not line.is_backward:
@@ -155,23 +155,23 @@ def _pooling(line: Line) -> Case:
         "kernel": [axis.kernel for axis in axes],
         **shapes.window_settings(axes, map(_right_padding, axes)),
     }
-    return _sampled(line, src, shapes.pooling_dims(sizes, axes), settings)
+    return _pooling_or_resampling(line, src, shapes.pooling_dims(sizes, axes), settings)
 
 
 def _resampling(line: Line) -> Case:
     if not line.problem.startswith("mb"):  # up to 2.2
         both = read_dims(line.problem.replace(" ", ":"))
-        return _sampled(line, line.take("src"), {"src": both[0], "dst": both[-1]}, {})
+        return _pooling_or_resampling(line, line.take("src"), {"src": both[0], "dst": both[-1]}, {})
     sizes = read_sizes(line.problem, "mb ic iw ow", "id od ih oh")
     dims = {
         role: (sizes["mb"], sizes["ic"], *(sizes[side + axis] for axis in "dhw" if side + axis in sizes))
         for role, side in [("src", "i"), ("dst", "o")]
     }
-    return _sampled(line, line.take("src"), dims, {})
+    return _pooling_or_resampling(line, line.take("src"), dims, {})
 
 
 def _same_shape(line: Line, dims: Dims, settings: dict[str, Any]) -> Case:
-    """Kinds whose tensors all have one shape. Versions differ in which of them they print."""
+    """For families whose tensors all have one shape. Versions of oneDNN differ in which tensors they print."""
     tensors = {"src": line.take("data", "src").exact(dims)}
     if dst := line.optional("dst"):
         tensors["dst"] = dst.tensor(dims)

@@ -17,7 +17,7 @@ _LINES_SHOWN = 8
 _REASONS_IN_TEXT = 30
 _PROBLEMS_ON_A_PAGE = 2000
 _LOG_FACTS = {"version": "oneDNN {}", "isa": "{}", "threads": "{} thread(s)"}
-_SLOW = " (reference)"
+_REFERENCE_MARK = " (reference)"
 
 
 class _Table(NamedTuple):
@@ -36,8 +36,8 @@ class _Cell(NamedTuple):
     defect: str = ""
 
 
-def has_objection(report: Json) -> bool:
-    """Something failed that is not a known defect, or a check was asked for and none was made."""
+def has_failure(report: Json) -> bool:
+    """Whether something failed that is not a known defect, or `--check` was given and nothing could be checked."""
     standings = _standings(report)
     return bool(standings["FAILED"] or (report["checked"] and not standings["passed"] + standings["known"]))
 
@@ -77,12 +77,12 @@ def as_html(report: Json) -> str:
     return html.render(
         "replay/report.html.jinja",
         verdict=_verdict(report),
-        failed=has_objection(report),
+        failed=has_failure(report),
         failures=_failures(report),
         times=_times(report),
         columns=_columns(report),
         rows=rows,
-        slow=_SLOW,
+        slow=_REFERENCE_MARK,
         unlisted=len(problems) - len(rows),
         omissions=_omissions(report),
         facts=[*_sources(report), *html.machine_rows(report["machine"])],
@@ -147,7 +147,7 @@ def _omissions(report: Json) -> Iterator[_Table]:
 
 
 def _failures(report: Json) -> Iterator[tuple[str, list[tuple[str, str]], str]]:
-    """A heading, labelled lines and the standing of each."""
+    """For each failure: a heading, its labelled lines, and whether it is `known` or `FAILED`."""
     for problem in report["problems"]:
         for run in problem["runs"]:
             standing = _standing(run)
@@ -204,11 +204,11 @@ def _cells(report: Json, problem: Json) -> Iterator[_Cell]:
 
 def _cell_text(cell: _Cell) -> str:
     standing = "unchecked" if cell.standing in ("skipped", "unimplemented") else cell.standing
-    return " ".join(filter(None, [cell.time, cell.kernel + _SLOW * cell.on_reference, standing, cell.defect]))
+    return " ".join(filter(None, [cell.time, cell.kernel + _REFERENCE_MARK * cell.on_reference, standing, cell.defect]))
 
 
 def _heading(problem: Json) -> str:
-    """What tells a problem from others of its sizes: the direction, the algorithm, the types, a reorder's layouts."""
+    """What distinguishes problems of equal sizes: the direction, the algorithm, the types, a reorder's layouts."""
     algorithm = re.findall(r"alg:(?:(?:de)?convolution_direct|(\w+))", problem["auxiliary"])
     types = dict.fromkeys(re.findall(r"[_:]([a-z]+[0-9]\w*):[apo0]*:", problem["tensors"]))
     tags = re.findall(r":blocked:(\w+)", problem["tensors"]) if problem["primitive"] == "reorder" else []

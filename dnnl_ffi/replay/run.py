@@ -22,7 +22,7 @@ from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.verbose import VerboseRecord, scan
 from dnnl_ffi.replay.measure import measure
-from dnnl_ffi.replay.memory_limit import require_room_to_judge
+from dnnl_ffi.replay.memory_limit import require_memory_to_check
 from dnnl_ffi.replay.workload import Group, Workload
 
 Json: TypeAlias = dict[str, Any]
@@ -32,7 +32,7 @@ _RUN_FIELDS = ("implementation", "defects", "status", "reason", "first_ms", "war
 
 
 def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | None, timeout: float) -> Json:
-    """After Ctrl-C it returns what it has, and `complete` is false."""
+    """The JSON report. After Ctrl-C it holds the results so far, and its `complete` is false."""
     with contextlib.ExitStack() as stack:
         with interrupts.allowed():  # there is no report to lose yet
             builds = _open_builds(stack, libraries, check, timeout)
@@ -49,8 +49,8 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
             interrupts.allowed(),
         ):
             for group, problem in zip(workload.groups[:top], problems, strict=False):
-                if group.case:  # on one build after the other, so that they meet the machine in the same state
-                    _settle(problem, [build.replay(group.case, group.first) for build in builds])
+                if group.case:  # each build in turn, so that all are timed under the same load
+                    _record_runs(problem, [build.replay(group.case, group.first) for build in builds])
                 advance(group.first.primitive, 1)
             complete = True
     unreadable = [{"reason": reason, **alike} for reason, alike in workload.unreadable.items()]
@@ -66,7 +66,7 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
 
 
 def _open_builds(stack: contextlib.ExitStack, libraries: Sequence[str], check: bool, timeout: float) -> list[_Build]:
-    """All are opened first, so that a wrong path costs no time. Timing uses the threads that a program would get."""
+    """Open them all first, so that a wrong path fails at once. Timing uses the default number of threads."""
     pools = {
         target: stack.enter_context(Pool(target._replace(threads=None), measure, timeout=timeout, spin=True))
         for target in conformance.targets(libraries)
@@ -97,7 +97,7 @@ def _problem(group: Group) -> Json:
     }
 
 
-def _settle(problem: Json, runs: list[Json]) -> None:
+def _record_runs(problem: Json, runs: list[Json]) -> None:
     problem["runs"] = runs
     if any(run["status"] == "replayed" for run in runs):
         problem["status"] = "replayed"
@@ -135,7 +135,7 @@ class _Build:
 
     def _check(self, judge: Judge, case: Case) -> Json:
         try:
-            require_room_to_judge(case)
+            require_memory_to_check(case)
         except UnsupportedError as error:
             return {"status": "skipped", "defect": None, "reason": str(error)}
         ((_, results),) = judge.run([case])
@@ -145,7 +145,7 @@ class _Build:
         entry = conformance.entry(self.target, self.facts, case, result)
         if "command" in entry:  # no suite has these cases, so the log's own lines rerun them
             records = [self._records[step["case"]] for step in entry.get("sequence", [entry])]
-            # The costliest problem is replayed first, so falling times keep the order.
+            # The costliest problem is replayed first, so decreasing times keep the order.
             lines = [
                 shlex.quote(",".join(["onednn_verbose,exec", *record[1:-2], f"{len(records) - number}.0"]))
                 for number, record in enumerate(records, 1)

@@ -1,4 +1,4 @@
-"""A log as its distinct problems. Memory grows with those, not with the log's length."""
+"""Group a log's lines by problem. Memory grows with the number of distinct problems, not with the log's length."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Group:
     case: Case | None
     reason: str | None  # why there is no case
     count: int = 1
-    warm_ms: float = 0.0  # of all but the first
+    warm_ms: float = 0.0  # the total time of all executions but the first
     reference_ms: float = 0.0
     implementations: dict[str, None] = field(default_factory=dict)
 

@@ -8,7 +8,7 @@ import dnnl_ffi as dnnl
 from dnnl_ffi.formats import benchdnn
 from dnnl_ffi.formats.benchdnn import Problem, read_batch, read_command
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, read_sizes, read_window, write_window
-from dnnl_ffi.formats.lines import LONGEST_LINE
+from dnnl_ffi.formats.lines import MAX_LINE_LENGTH
 
 
 def expanded(line):
@@ -60,7 +60,7 @@ def test_batch_files(tmp_path, encoding, newline):
         ([*(f"--batch={n + 1} " * 10 for n in range(20)), ""], "words"),
         ([" ".join(f"--o{n}=0,1,2,3,4,5,6,7,8,9" for n in range(30)) + " A"], "over 250,000 problems"),
         ([" ".join(f"--o{n}=0" for n in range(99))], "over 64 options"),
-        (["A" * (LONGEST_LINE + 1)], "characters"),
+        (["A" * (MAX_LINE_LENGTH + 1)], "characters"),
         (["\x7fELF\0"], "binary"),
         (["--batch=absent"], "no batch file 'absent'"),
         (["--mb=2 # A"], "no problem"),
@@ -70,7 +70,7 @@ def test_batch_files(tmp_path, encoding, newline):
     ],
 )
 def test_refusals(tmp_path, monkeypatch, files, message):
-    monkeypatch.setattr(benchdnn, "MOST_WORDS", 10_000)
+    monkeypatch.setattr(benchdnn, "MAX_WORDS", 10_000)
     for number, text in enumerate(files):
         (tmp_path / str(number)).write_text(text)
     with pytest.raises(dnnl.ArgumentError, match=message):

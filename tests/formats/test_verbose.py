@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.formats.lines import LONGEST_LINE
+from dnnl_ffi.formats.lines import MAX_LINE_LENGTH
 from dnnl_ffi.formats.verbose import VerboseRecord
 
 TENSORS = "src_f32::blocked:abcd:f0 dst_f32::blocked:acdb:f0"
@@ -118,7 +118,7 @@ def test_the_template_names_the_fields():
         (LINE.replace("exec", "v2,primitive,exec"), "newer"),
         ("onednn_verbose,v1,graph,exec,cpu,100,conv_post_ops,a;b,,,,larger_partition,dnnl_backend,0.5", "graph"),
         ("mkldnn_verbose,exec,reorder,jit:uni,undef,in:f32_nchw out:f32_nhwc,num:1,2x2x2x2,0.5", "0.x"),
-        pytest.param("x" * LONGEST_LINE + LINE, "characters", id="overlong"),
+        pytest.param("x" * MAX_LINE_LENGTH + LINE, "characters", id="overlong"),
     ],
 )
 def test_unreadable_lines_are_reported_and_cost_no_other(line, reason):
@@ -163,7 +163,7 @@ def test_refusals(tmp_path):
     with pytest.raises(dnnl.ArgumentError, match=r"pass Path\("):
         dnnl.parse_verbose(__file__)
     with pytest.raises(dnnl.ArgumentError, match="line 1 has over"):
-        dnnl.parse_verbose(gzip.compress(bytes(66 * LONGEST_LINE), 1))
+        dnnl.parse_verbose(gzip.compress(bytes(66 * MAX_LINE_LENGTH), 1))
 
 
 records = st.builds(

@@ -1,4 +1,4 @@
-"""A failure as a program that needs only the bindings, for a vendor's tracker. It fails while the fault is there."""
+"""Write a failure as a reproducer script for a vendor's bug tracker. The script fails until the fault is fixed."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def kernel_named(name, op, attributes, namesakes_before=0):
     return found[0]
 """
 
-# Buffers of the script's own, for what the arrays that a call returns would not show.
+# The script allocates its own buffers, with guard bytes, for faults that the returned arrays would not show.
 _FENCED = """\
 raw = {role: np.full(each.size + 8192, 255, np.uint8) for role, each in (kernel.inputs | kernel.outputs).items()}
 memory = {role: dnnl.Memory(each, raw[role][4096:]) for role, each in (kernel.inputs | kernel.outputs).items()}
@@ -104,7 +104,7 @@ class _Variable(str):
 
 
 def script(build: Build, result: Result, body: Iterator[str]) -> str | None:
-    """None if it needs inputs that were too large to list."""
+    """The script, or None if it needs inputs that were too large to list."""
     if "inputs" in result and result["inputs"] is None:
         return None
     fault = result["faults"][0]
@@ -148,8 +148,8 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
     if fault.get("tensor") == "scratchpad":
         yield _SCRATCHPAD
         return
-    adds = any(role.startswith(("diff_weights", "diff_bias", "dst")) for role in result.get("inputs", ()))
-    if "inputs" in result and (case.in_place or adds or not fault["fault"].startswith("wrong")):
+    accumulates = any(role.startswith(("diff_weights", "diff_bias", "dst")) for role in result.get("inputs", ()))
+    if "inputs" in result and (case.in_place or accumulates or not fault["fault"].startswith("wrong")):
         yield _FENCED
         yield from (f"memory[{output!r}] = memory[{role!r}]" for output, role in case.in_place.items())
         yield _EXECUTE
@@ -161,7 +161,7 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
 
 
 def _kernel(name: str | None) -> str:
-    """By name, since other builds and CPUs have other kernels before it. The second of one name is `name #2`."""
+    """Pick the kernel by name, as its position varies between builds and CPUs. `name #2` is the second so named."""
     if name is None:  # it failed before any kernel was reached
         return "kernel = dnnl.PrimitiveDesc(op, attributes)\nkernel.implementations()"
     name, _, number = name.partition(" #")
