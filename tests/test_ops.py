@@ -1,6 +1,7 @@
 """Every operation is created, queried and run on every build. Conformance judges the values in depth."""
 
 import dataclasses
+import functools
 import warnings
 
 import numpy as np
@@ -11,59 +12,51 @@ from dnnl_ffi import ops
 from dnnl_ffi._generated import v3_facts
 
 
-def forward_fields(name, md):
-    """Small valid arguments for the forward (or only) operation of a family."""
-    image, training = md(2, 8, 6, 6), {"prop_kind": "forward_training"}
-    normalization = {"src": image, "flags": ["use_scale", "use_shift"], **training}
-    convolution = {"src": image, "weights": md(2, 3, 4, 3, 3), "bias": md(6), "dilation": 1, "padding_l": 2, **training}
-    if any(cell in name for cell in ("Rnn", "Lstm", "Gru", "Augru")):
-        weights, state = md(1, 1, 4, {"VanillaRnn": 1, "Lstm": 4}.get(name, 3), 4), md(1, 1, 2, 4)
-        fields = {"src_layer": md(3, 2, 4), "weights_layer": weights, "weights_iter": weights, **training}
-        if name == "Lstm":
-            fields |= {"src_iter_c": state, "dst_iter_c": state}
-            fields |= {"weights_peephole": md(1, 1, 3, 4), "weights_projection": md(1, 1, 4, 4)}
-        return fields | {"src_iter": state, "dst_iter": state}
+def optional_fields(family, md):
+    """What a family's own example leaves out."""
+    state, affine = md((1, 1, 32, 64)), {"flags": ["use_scale", "use_shift"]}
+    states = {"src_iter": state, "dst_iter": state}
+    convolution = {"weights": md((2, 3, 32, 3, 3)), "bias": md((6,)), "dilation": 1, "padding_l": 2}
     return {
-        "BatchNormalization": normalization,
-        "Binary": {"algorithm": "mul", "src0": image, "src1": md(1, 8, 1, 1)},
-        "Concat": {"srcs": [image, md(2, 3, 6, 6)], "axis": 1},
-        "Convolution": convolution,
-        "Deconvolution": convolution,
-        "Eltwise": {"algorithm": "elu", "src": image, "alpha": 0.5, **training},
-        "GroupNormalization": {**normalization, "groups": 2},
-        "InnerProduct": {"src": image, "weights": md(3, 8, 6, 6), "bias": md(3), **training},
-        "LayerNormalization": {**normalization, "stat": md(2, 8, 6)},
-        "Lrn": {"src": image, "local_size": 3, **training},
-        "Matmul": {"src": image, "weights": md(1, 8, 6, 2), "bias": md(1, 1, 1, 2)},
-        "Pooling": {"algorithm": "max", "src": image, "kernel": 2, "strides": 2, "dilation": 1, **training},
-        "Prelu": {"src": image, "weights": md(1, 8, 1, 1), **training},
-        "Reduction": {"algorithm": "norm_lp_sum", "src": image, "dst": md(2, 1, 6, 1), "p": 3},
-        "Reorder": {"src": image, "dst": md(2, 8, 6, 6, layout="nChw16c")},
-        "Resampling": {"algorithm": "linear", "src": image, "dst": md(2, 8, 9, 4), **training},
-        "Shuffle": {"src": image, "axis": 1, "group_size": 2, **training},
-        "Softmax": {"algorithm": "log", "src": image, "axis": 1, **training},
-        "Sum": {"srcs": [image, image], "scales": [1, 2]},
-    }[name]
+        **dict.fromkeys(["vanilla_rnn", "gru", "lbr_gru", "augru", "lbr_augru"], states),
+        "lstm": {
+            **states,
+            **dict.fromkeys(["src_iter_c", "dst_iter_c"], state),
+            "weights_peephole": md((1, 1, 3, 64)),
+            "weights_projection": md((1, 1, 64, 64)),
+        },
+        "batch_normalization": affine,
+        "binary": {"src1": md((1, 64, 1, 1))},
+        "convolution": convolution,
+        "deconvolution": convolution,
+        "eltwise": {"algorithm": "elu", "alpha": 0.5},
+        "group_normalization": affine,
+        "inner_product": {"src": md((2, 8, 6, 6)), "weights": md((3, 8, 6, 6)), "bias": md((3,))},
+        "layer_normalization": {**affine, "src": md((2, 8, 64)), "stat": md((2, 8))},
+        "matmul": {"src": md((2, 8, 6, 6)), "weights": md((1, 8, 6, 2)), "bias": md((1, 1, 1, 2))},
+        "pooling": {"dilation": 1},
+        "reduction": {"algorithm": "norm_lp_sum", "p": 3},
+        "softmax": {"algorithm": "log"},
+        "sum": {"scales": [1, 2]},
+    }.get(family, {})
 
 
 def describe(name, library):
-    def md(*dims, layout=None):
-        return dnnl.MemoryDesc(dims, "f32", layout, library=library)
-
-    family = name.removesuffix("Forward").partition("Backward")[0]
-    needs = {"GroupNormalization": (3, 3), "Augru": (2, 6), "LbrAugru": (2, 6)}.get(family, (2, 4))
-    op = (getattr(ops, family, None) or getattr(ops, f"{family}Forward"))(**forward_fields(family, md))
-    if library.version < needs:
+    md, kind = functools.partial(dnnl.MemoryDesc, library=library), getattr(ops, name)
+    forward, family = getattr(kind, "_of", kind), kind._family()
+    fields = forward._example(md, md) | optional_fields(family, md)
+    op = forward(**fields, **{"prop_kind": "forward_training"} if hasattr(forward, "prop_kind") else {})
+    if library.version < {"group_normalization": (3, 3), "augru": (2, 6), "lbr_augru": (2, 6)}.get(family, (2, 4)):
         with pytest.raises(dnnl.UnimplementedError, match=r"needs oneDNN \d\.\d+ or later"):
             dnnl.PrimitiveDesc(op)
         return None
     desc = dnnl.PrimitiveDesc(op)
-    return dnnl.PrimitiveDesc(getattr(ops, name)(forward=desc)) if "Backward" in name else desc
+    return desc if kind is forward else dnnl.PrimitiveDesc(kind(forward=desc))
 
 
 def run_on_noise(desc):
     rng = np.random.default_rng(0)
-    inputs = {role: rng.uniform(0.1, 0.5, tensor.dims).astype(np.float32) for role, tensor in desc.inputs.items()}
+    inputs = {role: rng.uniform(0.01, 0.05, tensor.dims).astype(np.float32) for role, tensor in desc.inputs.items()}
     if "workspace" in inputs:
         inputs["workspace"] = run_on_noise(desc._problem.forward)["workspace"]
     with warnings.catch_warnings():
@@ -102,11 +95,17 @@ def test_a_wrapped_handle_answers_as_the_original(name, library):
 
 
 @pytest.mark.parametrize("name", [name for name in ops.__all__ if "Normalization" in name])
-def test_scale_and_shift_have_one_value_a_channel(name, library):
+def test_scale_and_shift_have_one_value_per_channel(name, library):
     if desc := describe(name, library):
         arguments = desc.inputs | desc.outputs
         found = {arguments[role].dims for role in arguments if role.endswith(("scale", "shift"))}
-        assert found == {(6,) if "Layer" in name else (8,)}
+        assert found == {(64,)}
+
+
+@pytest.mark.parametrize("name", ops.__all__)
+def test_the_log_name_is_the_librarys_kind(name, library):
+    if desc := describe(name, library):
+        assert desc.kind == getattr(ops, name)._log_name()
 
 
 def test_operations_are_frozen_values():

@@ -18,8 +18,8 @@ from dnnl_ffi.errors import ArgumentTypeError, OutOfMemoryError, UnimplementedEr
 Array: TypeAlias = NDArray[Any]
 
 ALIGNMENT = 64
-# The kernel may promise more than this, and then kill the process when it is used.
-MOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+# The machine's memory. Linux may grant a larger allocation, and then kill the process when it is used.
+MAX_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 _NUMPY_NAMES = {"f32": "float32", "f16": "float16", "s32": "int32", "s8": "int8", "u8": "uint8", "f64": "float64"}
 _ML_DTYPES_NAMES = {"bf16": "bfloat16", "f8_e5m2": "float8_e5m2", "f8_e4m3": "float8_e4m3fn"}
@@ -31,8 +31,8 @@ ffi: Any = _cffi_backend.FFI()  # `char *` is the same type in every FFI
 def data_type_of(name: str, dtype: np.dtype[Any]) -> DataType:
     found = _DATA_TYPES.get(dtype.type.__name__) or _DATA_TYPES.get(dtype.name)
     if found is None:
-        cure = "int32" if dtype.kind in "iu" else "uint8" if dtype.kind == "b" else "float32"
-        raise ArgumentTypeError(f"{name} is {dtype}, which oneDNN lacks: convert it with {name}.astype(np.{cure})")
+        hint = "int32" if dtype.kind in "iu" else "uint8" if dtype.kind == "b" else "float32"
+        raise ArgumentTypeError(f"{name} is {dtype}, which oneDNN lacks: convert it with {name}.astype(np.{hint})")
     return found
 
 
@@ -69,13 +69,13 @@ def as_array(name: str, value: Any) -> Array:
         try:
             return np.from_dlpack(value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            cure = "pass a CPU tensor of a type that NumPy has (in PyTorch, .detach().cpu().float())"
-            raise ArgumentTypeError(f"{name} cannot be shared by DLPack ({error}): {cure}") from None
+            hint = "pass a CPU tensor of a type that NumPy has (in PyTorch, .detach().cpu().float())"
+            raise ArgumentTypeError(f"{name} cannot be shared by DLPack ({error}): {hint}") from None
     try:
         return np.asarray(value if isinstance(value, np.generic) else memoryview(value))
     except (TypeError, ValueError):
-        cure = f"convert it with np.asarray({name}, np.float32)"
-        raise ArgumentTypeError(f"{name} must be an array, not {brief(value)}: {cure}") from None
+        hint = f"convert it with np.asarray({name}, np.float32)"
+        raise ArgumentTypeError(f"{name} must be an array, not {brief(value)}: {hint}") from None
 
 
 def pointer(array: Array) -> Any:
@@ -93,7 +93,7 @@ def new_array(shape: tuple[int, ...], dtype: Any, *, zeroed: bool = False) -> Ar
     """`np.empty` or `np.zeros` that fails at once, with our error, for what the machine cannot hold."""
     try:
         array: Array = (np.zeros if zeroed else np.empty)(shape, dtype)  # no page is touched yet
-        if array.nbytes <= MOST_BYTES:
+        if array.nbytes <= MAX_BYTES:
             return array
     except (MemoryError, ValueError):
         pass

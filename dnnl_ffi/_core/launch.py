@@ -65,8 +65,8 @@ class Launch:
             self._point(self._scratchpad, self._kept.pointer)
             self._scratchpad_size = 0
 
-    def disarm(self) -> None:
-        """For when there is nothing to write: some kernels do not expect that, and crash."""
+    def skip(self) -> None:
+        """Make `run` do nothing. This is for outputs that are all empty, on which some kernels crash."""
         self._execute = lambda *_: 0
 
     def run(self) -> None:

@@ -140,7 +140,7 @@ class Primitive:
         return Execution(launch, memories, {role: memories[role] for role in self._outputs})
 
     def _pointed(self, stream: Stream | None, arguments: dict[str, Any]) -> tuple[Launch, dict[str, Memory]]:
-        """A launch of its own for these arguments, checked."""
+        """Check the arguments, and make a new launch that points at them."""
         if stream is not None:
             require_same("stream", as_instance("stream", stream, Stream).engine.library, self.desc.library)
         memories = self._check(arguments)
@@ -162,7 +162,7 @@ class Primitive:
         tensors = [(argument.number, descs[role]) for role, argument in self.desc._arguments.items()]
         launch = Launch(self.desc, self.handle, tensors, stream or self._stream)
         if defects.guarded() and all(0 in descs[role].dims for role in self._outputs):
-            launch.disarm()
+            launch.skip()
         return launch
 
     @cached_property
@@ -290,8 +290,8 @@ class Reorder(Operation):
 def _compile(desc: PrimitiveDesc) -> Any:
     """The library's cache may answer with another descriptor's kernel, which needs another scratchpad or workspace.
 
-    It overlooks the strides of axes of size 1, which can decide the kernel and its code, and which forward made a
-    workspace.
+    The cache's key leaves out two things: the strides of axes of size 1, which can decide the kernel and its code, and
+    the forward kernel that made a workspace.
     """
     abi = desc.library._abi
     if desc._problem.name != "batch_normalization_backward" or desc.workspace_desc is None:

@@ -199,7 +199,7 @@ class PrimitiveDesc(Queries):
         return [self._with_handle(handle) for handle in handles]
 
     def _require_runnable(self) -> None:
-        """A wrapped handle may need what execution here does not give it."""
+        """Refuse a descriptor from `from_handle` that needs something that execution here cannot provide."""
         abi = self.library._abi
         if abi.query(self.handle, "memory_consumption_s64", "int64_t"):
             raise UnimplementedError(
@@ -286,7 +286,7 @@ def _require_handle(handle: Any, library: Library) -> None:
     ffi = library.ffi
     if not (isinstance(handle, ffi.CData) and ffi.typeof(handle) is ffi.typeof("dnnl_primitive_desc_t") and handle):
         raise ArgumentTypeError(f"handle must be a dnnl_primitive_desc_t of {library!r}, not {brief(handle)}")
-    # Builds of one generation share the C type. The object starts with its table of methods, which its maker holds.
+    # Builds of one generation share the C type. The object starts with a pointer to its vtable, inside its own build.
     maker, ours = (file_at(ffi.cast("uintptr_t *", each)[0]) for each in (handle, library._engine))
     if maker not in (None, ours):
         raise ArgumentError(f"handle belongs to {maker}, not to {library!r}: pass its own library=")

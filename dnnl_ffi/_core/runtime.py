@@ -10,11 +10,11 @@ from dnnl_ffi._common.checks import as_instance, as_int
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import UnimplementedError
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 
 
 class Engine:
-    """A library's CPU engine. There is one a library, so two of the same library are equal.
+    """A library's CPU engine. Each library has one, so two of the same library are equal.
 
     >>> dnnl.Engine().kind
     'cpu'
@@ -84,7 +84,7 @@ def set_num_threads(count: int, *, library: Library | None = None) -> None:
     >>> dnnl.set_num_threads(dnnl.get_num_threads())
     """
     library = library_or_default(library)
-    count = as_int("count", count, 1, MOST_THREADS)
+    count = as_int("count", count, 1, MAX_THREADS)
     if library._threads.request:
         library._threads.request(count)
     elif count != library._get_threads():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dnnl_ffi._core.arrays import aligned_bytes, pointer
 
-_MOST_KEPT_BYTES = 128 << 20
+_MAX_KEPT_BYTES = 128 << 20
 _idle: list[Scratch] = []  # pop and append are atomic, so threads need no lock
 
 
@@ -27,5 +27,5 @@ def give_back(scratch: Scratch) -> None:
     kept = scratch.size
     for other in _idle:
         kept += other.size
-    if kept <= _MOST_KEPT_BYTES:
+    if kept <= _MAX_KEPT_BYTES:
         _idle.append(scratch)

@@ -37,13 +37,13 @@ _WRONG_OR_NAN = ("wrong", "unwritten or NaN")
 
 
 def _is_narrower_than_cpu(problem: Problem) -> bool:
-    """The length is asked of Linux, because `Library.isa` says less than the CPU has under ONEDNN_MAX_CPU_ISA."""
+    """Linux gives the CPU's vector length. `Library.isa` would give a shorter one under ONEDNN_MAX_CPU_ISA."""
     cpu_bytes: int = ctypes.CDLL(None).prctl(_PR_SVE_GET_VL) & _PR_SVE_VL_LEN_MASK
     return int(problem.implementation.rpartition("_")[2]) < 8 * cpu_bytes
 
 
 def _moves_whole_vectors(problem: Problem) -> bool:
-    """The other kernels mask every load and store to their own width."""
+    """Whether the kernel is one of those that do not mask their loads and stores to their own width."""
     if problem.family == "eltwise":
         return True
     if isinstance(problem, Matmul):  # only its paths for bf16, and for a product with a vector
@@ -58,13 +58,13 @@ def _sums_too_early(problem: Convolution) -> bool:
 
 
 def _reads_unreached_rows(problem: Convolution) -> bool:
-    """This kernel shifts u8 where those for x86 shift s8, so the two types trade their defects."""
+    """The SVE kernel shifts u8 data where those for x86 shift s8, so u8 has the defect that s8 has on x86."""
     is_shifted = problem.src.data_type == "u8" or "src" in problem.attributes.zero_points
     return skips_rows(problem, 2 if is_shifted else 1)
 
 
 def _misses_back_padding(problem: Convolution) -> bool:
-    """A step through the front padding does not look whether the window now reaches into the back padding."""
+    """While the kernel steps through the front padding, it does not check for the back padding."""
     if len(problem.src.dims) != 5:
         return False
     depths = (problem.src.dims[2], problem.dst.dims[2])
@@ -75,13 +75,13 @@ def _misses_back_padding(problem: Convolution) -> bool:
 
 
 def _skips_padding_of_weights(problem: Convolution) -> bool:
-    """For a window of one row it steps from tap to tap by the number of channels, if that is a multiple of 8."""
+    """In a window of one row, the kernel steps between taps by the channel count if that is a multiple of 8."""
     channels, _, _, *rows, columns = problem.weights.dims
     return bool(channels % 16 == 8 and math.prod(rows) == 1 and columns > 1)
 
 
 def _pools_in_blocks_with_full_operand(problem: Pooling) -> bool:
-    """It pools a row-major tensor in a blocked copy, and addresses a post-op's tensor as it does that copy."""
+    """The kernel pools a row-major tensor in a blocked copy, and addresses a post-op's tensor like that copy."""
     dst = problem.chosen["dst"]
     is_copied = not dst.inner_blocks and problem.chosen["src"].strides[1] > 1
     return is_copied and any(axes - {1} for axes in broadcast_axes(problem))

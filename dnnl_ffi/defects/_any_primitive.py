@@ -35,7 +35,7 @@ from dnnl_ffi.defects._defect import (
 
 
 def _applies_reference_post_ops(problem: WithDst) -> bool:
-    """Off x86, GEMM kernels do so too."""
+    """Whether the kernel applies post-ops with the reference code. Off x86, GEMM kernels use that code too."""
     return runs_on(problem, "ref|conv:any") or (runs_on_gemm(problem) and not X86.include(problem.library.isa))
 
 
@@ -64,7 +64,7 @@ def _ignores_stride_of_bias(problem: Weighted) -> bool:
 
 
 def _ignores_strides_of_operands(problem: WithDst) -> bool:
-    """Matmul has a defect of its own for this."""
+    """Matmul is left out, because matmul-post-op-layout covers it."""
     if problem.name == "matmul" or not gapped(problem, "post_op") or _applies_reference_post_ops(problem):
         return False
     return problem.family == "inner_product" or not (runs_on_gemm(problem) or runs_on(problem, "simple"))
@@ -103,7 +103,7 @@ def _compares_tail_in_memory(problem: WithDst) -> bool:
 
 
 def _comparison_overwrites_register(problem: WithSrc) -> bool:
-    """The comparison puts 1 in a register that these two kernels use, without saving it."""
+    """The comparison puts 1 in a register without saving it. Int8 pooling and GEMM convolution use that register."""
     compared = compared_floats(problem)
     if not compared:
         return False
@@ -114,7 +114,7 @@ def _comparison_overwrites_register(problem: WithSrc) -> bool:
 
 
 def _masks_tail_by_unset_register(problem: WithDst) -> bool:
-    """Post-ops have no code for AVX-VNNI, so they take the CPU's best, which expects a mask that is never set."""
+    """Post-ops have no code for AVX-VNNI, so they use AVX-512 code, which needs a mask that this kernel never sets."""
     return any(broadcast_axes(problem)) and _ends_in_part_of_a_vector(problem, 8)
 
 

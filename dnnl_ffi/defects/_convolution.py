@@ -75,7 +75,7 @@ def depthwise_tail(problem: Convolution) -> int:
 
 
 def _overwrites_zero_point(problem: Convolution) -> bool:
-    """The factor for the bias goes in the register after the sums, and the zero point is in the tenth."""
+    """The kernel puts the bias's factor in the register after its sums. With 9 sums, that one holds the zero point."""
     vector = _depthwise_vector(problem)
     if not vector or problem.src.data_type != "s8" or "src" not in problem.attributes.zero_points:
         return False
@@ -87,7 +87,10 @@ def _overwrites_zero_point(problem: Convolution) -> bool:
 
 
 def _has_no_register_for_scale(problem: Convolution) -> bool:
-    """14 sums leave none. That takes 1 or 2 vectors of channels, which threads make of more if they share a row."""
+    """The kernel has no register left when it keeps 14 sums.
+
+    It keeps that many for 1 or 2 vectors of channels. Threads that share a row can cut more channels down to that.
+    """
     if all(op.scale == 1 for op in post_ops_of(problem, post_ops.Sum)):
         return False
     batch, channels, *rows, width = problem.dst.dims
@@ -101,7 +104,7 @@ def _adds_misaligned_dst(problem: Convolution) -> bool:
 
 
 def _outgrows_copy_of_src(problem: Convolution) -> bool:
-    """It gathers the pixels that a stride picks, and steps through its copy as if each filled a vector."""
+    """The kernel copies the pixels that the stride picks, and steps through its copy as if each filled a vector."""
     role, axis = convolved(problem)
     src, narrow = problem.chosen[role], problem.weights.dims[axis] < (16 if runs_on(problem, "avx512") else 8)
     return bool(narrow and len(src.dims) < 5 and not src.inner_blocks and max(problem.strides) > 1)
@@ -125,14 +128,14 @@ def _is_compensated(problem: Convolution) -> bool:
 
 
 def _outgrows_copy_of_dst(problem: Convolution) -> bool:
-    """The kernel that is built on a convolution needs the copy for a bias and for attributes."""
+    """The deconvolution that is built on a convolution works in a copy of dst if there is a bias or an attribute."""
     attributes = problem.attributes
     copies = problem.bias or attributes.post_ops or attributes.scales or attributes.zero_points
     return bool(copies) and not problem.chosen["dst"]._is_dense
 
 
 def _ignores_stride_of_batch(problem: Convolution) -> bool:
-    """Of the GEMM kernels for floats, only those for row-major data use it: forward, and backward without groups."""
+    """GEMM kernels for floats use the batch's stride only for row-major data: forward, or backward without groups."""
     if not (roles := gapped(problem, "src", "dst")):
         return False
     if not runs_on_gemm(problem) or is_int8(problem.chosen[roles[0]]) or runs_on(problem, "s8"):
@@ -145,7 +148,7 @@ def _ignores_stride_of_batch(problem: Convolution) -> bool:
 
 def _int8_gemm_misreads(problem: Convolution) -> bool:
     given = problem.chosen["src" if problem.family == "deconvolution" else "diff_dst"]
-    # It shows in the weights, which it then lays out for row-major data, and reads as (*kernel, output, group, input).
+    # The kernel then lays its weights out for row-major data, but still reads them as (*kernel, output, group, input).
     weights, first = problem.chosen["weights"], len(problem.weights.dims) - len(problem.src.dims)
     output, summed = (first, first + 1) if problem.family == "deconvolution" else (first + 1, first)
     order = [*range(first + 2, len(weights.dims)), output, *range(first), summed]
@@ -179,7 +182,7 @@ def _gemm_axes(problem: Convolution) -> list[int]:
 
 
 def _int8_gemm_takes_row_major(problem: Convolution) -> bool:
-    """It checks only src, which passes for channels-last if it has one channel or one pixel."""
+    """The kernel checks only src's layout, and a src with one channel or one pixel passes for channels-last."""
     if not is_int8(problem.src):
         return False
     dst = problem.chosen["dst"]
@@ -199,9 +202,9 @@ def _packs_weights_in_tiles(problem: Convolution) -> bool:
 
 
 def _may_split_window_by_rows(problem: Convolution) -> bool:
-    """It takes one row or plane of the window at a time. One that the stride skips then derails the last step.
+    """The kernel may take one row or plane of the window at a time. If the stride skips one, its last step goes wrong.
 
-    It does so only if a whole window's weights and pixels, for one block of channels, overflow the L2 cache.
+    It splits the window only if the window's weights and pixels, for one block of channels, overflow the L2 cache.
     """
     role = "src" if problem.name.endswith("forward") else "diff_dst"
     data, weights = problem.chosen[role], problem.chosen["weights"]

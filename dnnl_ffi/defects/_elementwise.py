@@ -125,7 +125,7 @@ def _pads_to_part_of_a_vector(problem: Prelu) -> bool:
 
 
 def _has_no_register_for_weights(problem: Prelu) -> bool:
-    """It counts 3 registers a vector and uses 4. That passes the last with 5 vectors at once, and no tail to mask."""
+    """The kernel counts 3 registers per vector but uses 4. It runs out when it takes 5 vectors and masks no tail."""
     src, weights, dst = (problem.chosen[role] for role in ("src", "weights", "dst"))
     if not src.data_type == dst.data_type == "f32" != weights.data_type:
         return False

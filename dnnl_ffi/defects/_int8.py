@@ -32,14 +32,14 @@ def _multiplies_bytes_without_vnni(problem: Weighted) -> bool:
 
 
 def _halves_weights(problem: Weighted) -> bool:
-    """Direct convolutions do so, to keep the products of an s8 src from saturating."""
+    """Direct convolutions halve their weights, to keep the products of an s8 src from saturating."""
     if problem.name not in ("convolution_forward", "deconvolution_forward") or runs_on_gemm(problem):
         return False
     return _multiplies_bytes_without_vnni(problem) and problem.src.data_type == "s8"
 
 
 def _saturates(problem: Weighted) -> bool:
-    """One product always fits in 16 bits, so it takes two that the kernel pairs."""
+    """One product always fits in 16 bits, so a sum can only saturate if it has at least two terms."""
     if not _multiplies_bytes_without_vnni(problem) or _halves_weights(problem):
         return False
     if problem.name == "matmul":

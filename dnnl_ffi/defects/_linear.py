@@ -55,7 +55,10 @@ def _mixes_feature_orders(problem: InnerProduct) -> bool:
 
 
 def assumed_strides(problem: Matmul, operand: MemoryDesc) -> list[int]:
-    """Matmul's strides for a post-op's tensor: dst's, less its broadcast axes. If it has rows, they get dst's gaps."""
+    """The strides that matmul assumes for a post-op's tensor: those of dst, without the axes that broadcast.
+
+    From 2.6 on they include dst's gaps, if the tensor has more than one column.
+    """
     dst = problem.chosen["dst"]
     keeps_gaps = operand.dims[-1] > 1 and problem.library.version >= (2, 6)
     strides = []
@@ -90,7 +93,7 @@ def _divides_by_empty_result(problem: Matmul) -> bool:
 
 
 def _outgrows_buffer_of_sums(problem: Matmul) -> bool:
-    """It has such a buffer if it cannot add up in dst."""
+    """The kernel keeps its sums in a buffer if dst has a narrow type, or if a Sum post-op reads dst."""
     if None not in problem.chosen["src"].dims or None in problem.chosen["dst"].dims:
         return False
     shares_weights = math.prod(problem.dst.dims[:-2]) > 1 and math.prod(problem.weights.dims[:-2]) == 1
@@ -98,7 +101,7 @@ def _outgrows_buffer_of_sums(problem: Matmul) -> bool:
 
 
 def _sums_src_as_signed(problem: Matmul) -> bool:
-    """It sums src itself, for the zero point of the weights, only if a zero point does not fit its tensor's type."""
+    """For the weights' zero point, the kernel sums src itself only if a zero point does not fit its tensor's type."""
     if problem.src.data_type != "u8":
         return False
     src, weights = (problem.attributes.zero_points.get(role, 0) for role in ("src", "weights"))
@@ -106,7 +109,7 @@ def _sums_src_as_signed(problem: Matmul) -> bool:
 
 
 def _loses_tail_mask(problem: Weighted) -> bool:
-    """Register 0 holds the mask. Binary post-ops take it for their own once a row's vectors fill all the others."""
+    """Register 0 holds the tail's mask. Binary post-ops overwrite it once a row's vectors fill all other registers."""
     if problem.bias or post_ops_of(problem, post_ops.Sum):
         return False
     dst, scales, old = problem.dst, problem.attributes.scales, problem.library.version < (3,)
@@ -128,7 +131,7 @@ def _loses_tail_mask(problem: Weighted) -> bool:
 def _has_threads_to_spare(problem: Matmul) -> bool:
     """Whether an AVX-512 matmul has a batch, and more threads than blocks of 64 columns in all its matrices.
 
-    It may then give each thread a part of K, and it adds up the parts as if there were only one matrix.
+    The kernel may then give each thread a part of K, and it adds up the parts as if there were only one matrix.
     """
     if runs_on(problem, "amx") or None in (*problem.src.dims, *problem.dst.dims):
         return False

@@ -48,7 +48,10 @@ def _misjudges_blocks(problem: Resampling) -> bool:
 
 
 def _loads_tail_as_bytes(problem: Resampling) -> bool:
-    """The AVX kernel does so for an 8-bit tensor, which is right for one channel, and with half a register for any."""
+    """The AVX kernel loads the tail as bytes for an 8-bit tensor, and for any tensor if it uses half a register.
+
+    For an 8-bit tail of one channel, that happens to be right.
+    """
     tail, is_halved = problem.dst.dims[1] % 4, resampling_width(problem) == 4
     if vector_width(problem) != 8 or _steps(problem.chosen["src"]).get(1) != 1:
         return False
@@ -91,7 +94,7 @@ def _write_step(problem: Reorder) -> int:
 
 
 def _scatters_vectors(problem: Reorder) -> bool:
-    """A reorder does so between dst's gaps, and where reading in dst's order would miss the cache."""
+    """A reorder scatters if dst has gaps, or if reading in dst's order would miss the cache."""
     reads, writes, step = _steps(problem.src), _steps(problem.dst), _write_step(problem)
     per_axis = any(len(values_and_axes(scale)[0]) > 1 for scale in problem.attributes.scales.values())
     if problem.attributes.post_ops or per_axis or not step:
@@ -109,7 +112,7 @@ def _transposes_tiles(problem: Reorder) -> bool:
 
 
 def _converts_without_saturating(problem: Reorder) -> bool:
-    """The JIT kernel saturates only what it has in f32, which a 16-bit src becomes only for an attribute's sake."""
+    """The JIT kernel saturates only f32 values, and converts a 16-bit src to f32 only if there is an attribute."""
     attributes = problem.attributes
     if attributes.scales or attributes.zero_points or attributes.post_ops:
         return False

@@ -74,7 +74,7 @@ def _steps_by_another_stride(problem: Softmax) -> bool:
 
 
 def _writes_diff_src_as_dst(problem: Softmax) -> bool:
-    """Its path for dense rows looks at the layouts of dst and diff_dst alone."""
+    """The kernel chooses its path for dense rows by the layouts of dst and diff_dst alone."""
     dst, diff_dst, diff_src = (problem.chosen[role] for role in ("dst", "diff_dst", "diff_src"))
     has_dense_rows = dst._is_dense and dst.strides[problem.axis] == math.prod(dst.dims[problem.axis + 1 :]) == 1
     return bool(has_dense_rows and dst == diff_dst and diff_src != dst._like(dst.layout, data_type=diff_src.data_type))

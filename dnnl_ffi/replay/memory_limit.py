@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._cases.values import UnsupportedError
-from dnnl_ffi._core.arrays import MOST_BYTES
+from dnnl_ffi._core.arrays import MAX_BYTES
 
 # The reference holds each tensor in float64, several times over.
 _BYTES_TO_CHECK_AN_ELEMENT = 64
@@ -36,7 +36,7 @@ def _extent(tensor: Tensor) -> int:
 @functools.cache
 def _memory() -> int:
     """The machine's memory in bytes, or the container's limit if that is less."""
-    limits = [MOST_BYTES]
+    limits = [MAX_BYTES]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         file = Path("/sys/fs/cgroup", name)
         if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
