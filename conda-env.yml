@@ -8,6 +8,8 @@ channels:
 dependencies:
   - python>=3.10
   - cffi
+  - jinja2
   - numpy
   - onednn=3.*=omp*
   - pip
+  - tqdm

@@ -152,16 +152,21 @@ def _load_named(name: str | os.PathLike[str], named_by: str) -> Library:
 
 
 def _load_version(name: str, wanted: tuple[int, ...]) -> Library:
-    """A file's name gives at most the first two numbers of its version, so those that could match are opened."""
-    opened, refusals = [], []
-    for file in locate.all_libraries():
-        if all(ours == theirs for ours, theirs in zip(wanted[:2], locate.version_in_name(file), strict=False)):
-            try:
-                opened.append(_load_file(file))
-            except LoadError as error:
-                refusals.append(f"\n  {error}")
-    if matching := [library for library in opened if library.version[: len(wanted)] == wanted]:
-        return max(matching, key=lambda library: library.version)
+    """A file's name gives at most the first two numbers of its version, so any file that could be the best is opened."""
+    best, refusals = None, []
+    for file in sorted(locate.all_libraries(), key=lambda file: locate.version_in_name(file)[:2], reverse=True):
+        named = locate.version_in_name(file)[:2]
+        if named[: len(wanted)] != wanted[: len(named)] or (best and named < best.version[: len(named)]):
+            continue
+        try:
+            library = _load_file(file)
+        except LoadError as error:
+            refusals.append(f"\n  {error}")
+            continue
+        if library.version[: len(wanted)] == wanted and (best is None or library.version > best.version):
+            best = library
+    if best:
+        return best
     raise LoadError(
         f"oneDNN {name} is neither fetched nor installed: run `dnnl-ffi fetch {name}`, or `dnnl-ffi builds` to see "
         f"what can be loaded{''.join(refusals)}"
