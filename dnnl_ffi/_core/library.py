@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,13 +81,13 @@ class Library:
 
         On a machine that is neither x86 nor Arm, it is the machine's architecture.
         """
-        number = self.c.dnnl_get_effective_cpu_isa()
-        if platform.machine() == "aarch64":  # the public header has no names for these
+        number, machine = self.c.dnnl_get_effective_cpu_isa(), os.uname().machine
+        if machine == "aarch64":  # the public header has no names for these
             arm = {0x1: "asimd", 0x3: "sve_128", 0x7: "sve_256", 0xF: "sve_384", 0x1F: "sve_512", 0x27: "sve_512"}
             return arm.get(number, "aarch64")
         names = [name for name, value in self.ffi.typeof("dnnl_cpu_isa_t").relements.items() if value == number]
-        if platform.machine() != "x86_64" or not names:
-            return platform.machine()
+        if machine != "x86_64" or not names:
+            return machine
         return str(max(names, key=lambda name: "avx512" in name)).removeprefix("dnnl_cpu_isa_")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,7 +151,7 @@ def _load_named(name: str | os.PathLike[str], named_by: str) -> Library:
 
 
 def _load_version(name: str, wanted: tuple[int, ...]) -> Library:
-    """A file's name gives at most the first two numbers of its version, so any file that could be the best is opened."""
+    """A file's name gives at most two numbers of its version, so any file that could be the newest is opened."""
     best, refusals = None, []
     for file in sorted(locate.all_libraries(), key=lambda file: locate.version_in_name(file)[:2], reverse=True):
         named = locate.version_in_name(file)[:2]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import platform
 import re
 import shlex
 import sys
@@ -26,7 +25,7 @@ HOW_TO_GET_A_NEWER_BUILD = (
     'or use the one inside PyTorch with dnnl_ffi.load("torch")'
 )
 _FILE_NAME = re.compile(r"libdnnl(\.so(\.\d+)*|(\.\d+)*\.dylib)")
-_MULTIARCH = f"{platform.machine()}-linux-gnu"
+_MULTIARCH = f"{os.uname().machine}-linux-gnu"
 _TORCH_FILE = "lib/libtorch_cpu.so"
 
 
@@ -105,7 +104,8 @@ def default_library() -> Path:
 
 def all_libraries() -> dict[Path, str]:
     """Every installed libdnnl in the search order and then every fetched one, each with the reason to look there."""
-    fetched = sorted(fetched_builds_folder().glob("[!.]*")) if os.access(fetched_builds_folder(), os.R_OK) else []
+    cache = fetched_builds_folder()
+    fetched = [cache / name for name in sorted(_names_in(cache)) if not name.startswith(".")]
     places = [*_places(), *((folder, "fetched") for prefix in fetched for folder in _library_folders(prefix))]
     found: dict[Path, str] = {}
     for folder, reason in places:
@@ -119,7 +119,17 @@ def version_in_name(file: Path) -> tuple[int, ...]:
 
 
 def _wheel_sites() -> list[Path]:
-    return [Path(entry).absolute() for entry in sys.path if any(Path(entry).glob("onednn_cpu_*.dist-info"))]
+    def is_wheel(name: str) -> bool:
+        return name.startswith("onednn_cpu_") and name.endswith(".dist-info")
+
+    return [Path(entry).absolute() for entry in sys.path if any(map(is_wheel, _names_in(Path(entry))))]
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
 
 
 def _places() -> Iterator[tuple[Path, str]]:
@@ -148,8 +158,7 @@ def _library_in(folder: Path) -> Path | None:
 
 def _libraries_in(folder: Path) -> Iterator[Path]:
     """Each version in the folder, newest first."""
-    names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []
-    files = [folder / name for name in names if _FILE_NAME.fullmatch(name) and os.path.isfile(folder / name)]
+    files = filter(os.path.isfile, (folder / name for name in _names_in(folder) if _FILE_NAME.fullmatch(name)))
     previous = None
     for file in sorted(files, key=version_in_name, reverse=True):
         version = version_in_name(file)
