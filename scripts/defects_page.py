@@ -9,13 +9,13 @@ from pathlib import Path
 
 from acl_ffi.operators.pooling.defects import DEFECTS as ACL_DEFECTS
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance.families import FAMILIES
+from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors.registry import VENDORS
 from dnnl_ffi.defects import DEFECTS
 
 PAGE = Path(__file__).parent.parent / "docs/defects.md"
-DOCUMENTED = {name for kind in FAMILIES.values() for name in kind.documented}
+DOCUMENTED = {name for name, witness in WITNESSES.items() if witness.documented}
 HEADER = ["| id | what goes wrong | builds | case |", "| --- | --- | --- | --- |"]
 
 

@@ -94,7 +94,8 @@ def trigger_of(case, library, kernel):
 
 def test_what_conformance_shows_is_guarded(library):
     """The two ask the table different things: conformance knows the sizes and buffers of an execution."""
-    plain = [case for case in WITNESSES.values() if not (case.in_place or case.packed_from or case.fill == CACHED_WALK)]
+    small = [witness.case for witness in WITNESSES.values() if witness.suite == "smoke"]
+    plain = [case for case in small if not (case.in_place or case.packed_from or case.fill == CACHED_WALK)]
     cases = {case.id: case for case in plain}
     shown = [result for result in conformance.run(library, cases=list(cases)).results if result["defect"]]
     assert shown

@@ -8,7 +8,7 @@ import pytest
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance, ops
 from dnnl_ffi._cases import build as _build
-from dnnl_ffi.conformance.families.shared.arm_witnesses import WITNESSES
+from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.defects._aarch64 import DEFECTS
 
 # The CPUs on which Debian 13's oneDNN shows a defect, where that is not all with SVE. The A64FX has no bf16.
@@ -33,7 +33,7 @@ def library(build):
 
 @pytest.fixture(scope="module")
 def results(library):
-    cases = [case.id for case in WITNESSES.values()]
+    cases = [WITNESSES[defect.id].case.id for defect in DEFECTS]
     return conformance.run(library, cases=[*cases, "eltwise-tanh-f32-1031-wide-afdb4890"])
 
 
@@ -56,7 +56,7 @@ def test_no_failure_is_unknown(results):
 def test_a_witness_shows_its_defect_and_the_object_level_guards_it(library, results, defect):
     if library.version[:2] != (3, 7) or library.isa not in CPUS.get(defect.id, [library.isa]):
         pytest.skip(f"it was not seen on oneDNN {library.version} with {library.isa}")
-    case = WITNESSES[defect.id]
+    case = WITNESSES[defect.id].case
     failed = {
         each["implementation"] for each in results.results if (each["case"], each["defect"]) == (case.id, defect.id)
     }

@@ -1,4 +1,4 @@
-"""The kinds other than pooling, reduction and the cells: whole references against PyTorch."""
+"""Whole references against PyTorch, for the families other than pooling, reduction and the recurrent cells."""
 
 import numpy as np
 import pytest
@@ -16,27 +16,27 @@ def normal(**shapes):
     return {role: rng.standard_normal(shape).astype(np.float32).astype(float) for role, shape in shapes.items()}
 
 
-def reference(kind, inputs, attributes=None, backward=None, **fields):
-    """What conformance expects of `kind`, whose tensor fields are taken from `inputs` unless they are in `fields`."""
-    tensors = {role: dnnl.MemoryDesc(x.shape) for role, x in inputs.items() if role in kind.__dataclass_fields__}
-    problem = kind(**tensors | fields)._problem().but(attributes=attributes or dnnl.Attributes(), fill="real")
+def reference(op, inputs, attributes=None, backward=None, **fields):
+    """What conformance expects of `op`, whose tensor fields are taken from `inputs` unless they are in `fields`."""
+    tensors = {role: dnnl.MemoryDesc(x.shape) for role, x in inputs.items() if role in op.__dataclass_fields__}
+    problem = op(**tensors | fields)._problem().replace(attributes=attributes or dnnl.Attributes())
     if backward:
         gradients = {f"diff_{role}": desc for role, desc in problem.tensors().items()}
-        problem = problem.but(name=backward._name(), prop_kind="backward", **gradients)
+        problem = problem.replace(name=backward._name(), prop_kind="backward", **gradients)
     return FAMILIES[problem.family].reference(problem, inputs)
 
 
-def assert_agrees(torch, function, inputs, kind, backwards, **fields):
+def assert_agrees(torch, function, inputs, op, backwards, **fields):
     """The forward and every gradient equal PyTorch's, and a result that is 0.1% off is caught."""
     tensors = {role: torch.tensor(x, requires_grad=True) for role, x in inputs.items()}
     dst = function(**tensors)
     given = inputs | normal(diff_dst=dst.shape)
     dst.backward(torch.tensor(given["diff_dst"]))
     theirs = {"dst": dst.detach().numpy()} | {f"diff_{role}": x.grad.numpy() for role, x in tensors.items()}
-    ours = reference(kind, inputs, **fields)
+    ours = reference(op, inputs, **fields)
     given |= {role: ours[role].values for role in ("mean", "variance") if role in ours}
     for backward in backwards:
-        ours |= reference(kind, given, backward=backward, **fields)
+        ours |= reference(op, given, backward=backward, **fields)
     for role, values in theirs.items():
         np.testing.assert_allclose(ours[role].values, values, atol=1e-11, err_msg=role)
         assert not compare(role, values.astype(np.float32), ours[role]).faults

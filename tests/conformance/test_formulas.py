@@ -5,11 +5,14 @@ import itertools
 import numpy as np
 import pytest
 
+import dnnl_ffi as dnnl
+from dnnl_ffi._core.problems import Lrn
 from dnnl_ffi.conformance.families.convolution.reference import Correlation
+from dnnl_ffi.conformance.families.lrn.reference import local_response
 from dnnl_ffi.conformance.families.movement import reference as movement
-from dnnl_ffi.conformance.families.normalization import reference as normalization
 from dnnl_ffi.conformance.families.shared import formulas as elementwise
 from dnnl_ffi.conformance.families.shared.bounded import Bounded, if_positive, sum_of_products
+from dnnl_ffi.conformance.families.softmax.reference import softmax, softmax_gradient
 
 ALPHA, BETA = 0.25, 0.75
 
@@ -49,7 +52,7 @@ def test_small_integers_sum_exactly_and_other_numbers_do_not():
 
 def test_a_jump_is_uncertain_only_within_rounding_of_it():
     x = Bounded(np.array([0.4, 0.5, 0.6]), 1e-7)
-    assert x.through(np.rint).error.tolist() == [0, 1, 0]
+    assert x.apply(np.rint).error.tolist() == [0, 1, 0]
     assert if_positive(x - 0.5, 3, 1).error.tolist() == [0, 2, 0]
     assert if_positive(Bounded(x.value) - 0.5, 3, 1).error.tolist() == [0, 0, 0]
 
@@ -125,11 +128,9 @@ def test_binary(torch, name):
 @pytest.mark.parametrize("logarithm", [False, True])
 def test_softmax(torch, logarithm):
     x = normal(3, 7, 2)
-    y = normalization.softmax(Bounded(x), 1, logarithm)
+    y = softmax(Bounded(x), 1, logarithm)
     function = torch.log_softmax if logarithm else torch.softmax
-    assert_matches(
-        torch, lambda t: function(t, 1), x, y, lambda dy: normalization.softmax_gradient(y, dy, 1, logarithm)
-    )
+    assert_matches(torch, lambda t: function(t, 1), x, y, lambda dy: softmax_gradient(y, dy, 1, logarithm))
 
 
 @pytest.mark.parametrize("axes", [(1,), (2, 3)])
@@ -139,9 +140,15 @@ def test_lrn(torch, axes):
             return torch.nn.functional.local_response_norm(t, 3, 0.5, 0.75, 2.0)
         return t * (2 + 0.5 * torch.nn.functional.avg_pool2d(t * t, 3, 1, 1)) ** -0.75
 
-    x, settings = Bounded(normal(2, 5, 4, 3)), (axes, 3, 0.5, 0.75, 2.0)
-    y = normalization.lrn(x, *settings)
-    assert_matches(torch, function, x.value, y, lambda dy: normalization.lrn_gradient(x, dy, *settings))
+    def ours(role, prop_kind, **inputs):
+        algorithm = "lrn_across_channels" if axes == (1,) else "lrn_within_channel"
+        problem = Lrn(algorithm=algorithm, local_size=3, alpha=0.5, beta=0.75, k=2.0, prop_kind=prop_kind)
+        expected = local_response(problem.replace(**{role: dnnl.MemoryDesc(x.shape)}), {"src": x, **inputs})[role]
+        return Bounded(expected.values, expected.error)
+
+    x = normal(2, 5, 4, 3)
+    y = ours("dst", "forward_training")
+    assert_matches(torch, function, x, y, lambda dy: ours("diff_src", "backward", diff_dst=dy.value))
 
 
 @pytest.mark.parametrize("mode", ["nearest-exact", "trilinear"])
@@ -157,7 +164,7 @@ def test_resampling(torch, mode, size):
 
 def test_shuffle(torch):
     x = normal(2, 6, 3)
-    assert_close(movement.shuffle(x, 1, 3), torch.channel_shuffle(torch.tensor(x), 2).numpy())
+    assert_close(movement.shuffled(x, 1, 3), torch.channel_shuffle(torch.tensor(x), 2).numpy())
 
 
 def test_tanh_may_cancel_as_arm_kernels_do_but_not_for_tiny_arguments():

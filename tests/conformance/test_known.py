@@ -9,10 +9,11 @@ from dnnl_ffi import conformance
 from dnnl_ffi._cases import build as _build
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi.conformance.families import FAMILIES
-from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
-from dnnl_ffi.conformance.families.acl_pooling import reference as acl_pooling
+from dnnl_ffi.conformance.families.acl_pooling import FAMILY as ACL_FAMILY
 from dnnl_ffi.conformance.families.acl_pooling import witnesses as acl
-from dnnl_ffi.conformance.families.known import MODELS, SIGNALS, WITNESSES
+from dnnl_ffi.conformance.families.family import DataGenerator
+from dnnl_ffi.conformance.families.known import WITNESSES
+from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.runner.compare import compare, prefill
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors import acl as _check_acl
@@ -24,12 +25,23 @@ from tests.cpus import is_surveyed
 BUILDS = ("3.13", "3.2", "2.6.0", "2.4")
 THREADS = (2, 4)  # a few defects need more threads than their witness has matrices
 DEFECTS = {defect.id: defect for defect in dnnl.defects.DEFECTS}
+CASES = {name: witness.case for name, witness in WITNESSES.items() if witness.suite == "smoke"}
+MODELS = {name: witness.model for name, witness in WITNESSES.items() if witness.model}
 
 
 def test_every_defect_has_an_effect_and_a_witness():
-    huge = {"pooling-offset-overflow"}  # its case is in the full suite
-    assert set(WITNESSES) | huge == {*MODELS, *SIGNALS} == DEFECTS.keys()
-    assert {name for kind in FAMILIES.values() for name in kind.documented} <= MODELS.keys()
+    assert WITNESSES.keys() == {*MODELS, *(name for name in DEFECTS if DEFECTS[name]._faults)} == DEFECTS.keys()
+    assert {name for name, witness in WITNESSES.items() if witness.documented} <= MODELS.keys()
+
+
+def test_each_witness_of_acl_meets_the_condition_of_its_defect():
+    assert acl.WITNESSES.keys() == {defect.id for defect in acl_defects.DEFECTS}
+    for defect in acl_defects.DEFECTS:
+        for case in acl.WITNESSES[defect.id].cases:
+            problem = _check_acl._problem(case)
+            window = _check_acl._windows(problem, case)[-1]
+            situation = acl_defects.Case(problem, case.settings["route"], window, finite=case.fill != "special")
+            assert defect.condition(problem, situation), defect.id
 
 
 def has(library, name):
@@ -38,23 +50,23 @@ def has(library, name):
 
 def condition_holds(library, name):
     """Whether the defect applies to its own witness, on any kernel that this CPU gets."""
-    case = WITNESSES[name]
+    case = CASES[name]
     attributes = _build.attributes(case, library)
     try:
         with dnnl.defects.unguarded():
             op = _build.forward_op(case, library)
-            if DEFECTS[name]._applies(op._problem().but(attributes=attributes)):
+            if DEFECTS[name] in dnnl.defects.find(op._problem().replace(attributes=attributes)):
                 return True
             descs = list(named_implementations(op, attributes).values())
             if case.backward:
                 backwards = [_build.backward_op(case, forward) for forward in descs]
-                if any(DEFECTS[name]._applies(each._problem()) for each in backwards):
+                if any(DEFECTS[name] in dnnl.defects.find(each._problem()) for each in backwards):
                     return True
                 descs = [desc for each in backwards for desc in named_implementations(each, attributes).values()]
     except dnnl.UnimplementedError:
         return False
     kernels = [Kernel(case, desc, desc) for desc in descs]
-    problems = [kernel.problem.but(threads=max(THREADS)) for kernel in kernels]
+    problems = [kernel.problem.replace(threads=max(THREADS)) for kernel in kernels]
     problems += [packing._problem() for kernel in kernels for packing in kernel.packings.values()]
     return any(DEFECTS[name] in dnnl.defects.find(problem) for problem in problems)
 
@@ -62,20 +74,20 @@ def condition_holds(library, name):
 def shown_by_witnesses(library, names, **options):
     if not names:
         return set()
-    results = conformance.run(library, cases=[WITNESSES[name].id for name in sorted(names)], **options)
+    results = conformance.run(library, cases=[CASES[name].id for name in sorted(names)], **options)
     assert results.ok or not is_surveyed(library), str(results)
     shown = {(result["case"], name) for result in results.results for name in labels(result)}
-    return {name for name in names if (WITNESSES[name].id, name) in shown}
+    return {name for name in names if (CASES[name].id, name) in shown}
 
 
 def test_each_witness_shows_its_defect_where_its_condition_holds(build):
     libraries, expected, shown = [build(name) for name in BUILDS], set(), set()
     for library in libraries:
-        applying = {name for name in WITNESSES.keys() - shown if has(library, name) and condition_holds(library, name)}
+        applying = {name for name in CASES.keys() - shown if has(library, name) and condition_holds(library, name)}
         expected |= applying
         for threads in THREADS:
             shown |= shown_by_witnesses(library, applying - shown, threads=threads)
-    assert len(expected) > len(WITNESSES) / 2, "most defects are those of every x86 CPU"
+    assert len(expected) > len(CASES) / 2, "most defects are those of every x86 CPU"
     # Some kernels read a register or memory that they never set, so on another CPU a witness may pass by luck.
     missed = expected - shown
     assert len(missed) <= (0 if is_surveyed(libraries[0]) else len(expected) / 10), missed
@@ -83,7 +95,7 @@ def test_each_witness_shows_its_defect_where_its_condition_holds(build):
 
 def test_the_witnesses_for_sse41_show_their_defects(build):
     """Every x86 CPU runs these kernels, but gets them only when it is held to SSE4.1."""
-    unseen = {name for name in WITNESSES if "sse41" in name}
+    unseen = {name for name in CASES if "sse41" in name}
     for library in map(build, BUILDS):
         unseen -= shown_by_witnesses(library, [name for name in unseen if has(library, name)], isas="sse41")
     assert len(unseen) <= (0 if is_surveyed(library) else 1), unseen
@@ -101,7 +113,7 @@ UNMODELLED = {"convolution-backward-strided-copy", "inner-product-backward-colum
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - UNMODELLED))
 def test_a_model_holds_most_elements_to_a_value(build, name):
     """Else a new fault under the same condition would take its label. No kernel runs: the outputs are noise."""
-    defect, case = DEFECTS[name], WITNESSES[name]
+    defect, case = DEFECTS[name], CASES[name]
     library = next((each for each in map(build, BUILDS) if has(each, name)), build(BUILDS[0]))
     family, rng = FAMILIES[case.primitive], np.random.default_rng(0)
     with dnnl.defects.unguarded(), np.errstate(all="ignore"):
@@ -109,7 +121,7 @@ def test_a_model_holds_most_elements_to_a_value(build, name):
         first = dnnl.PrimitiveDesc(_build.backward_op(case, forward)) if case.backward else forward
         kernels = [Kernel(case, desc, forward) for desc in first.implementations()]
         # The first will do for a build or a CPU whose kernels do not have the defect.
-        kernel = next((each for each in kernels if defect._applies(each.problem)), kernels[0])
+        kernel = next((each for each in kernels if defect in dnnl.defects.find(each.problem)), kernels[0])
         problem, outputs, inputs = kernel.problem, kernel.sized(kernel.outputs), fill(family, kernel)
         if "dst" in kernel.desc.inputs:  # which the forward would have written
             inputs["dst"] = rng.random(problem.dst.dims)
@@ -117,23 +129,23 @@ def test_a_model_holds_most_elements_to_a_value(build, name):
             {role: rng.uniform(0, 127, desc.dims).astype(dtype_of(desc.data_type)) for role, desc in outputs.items()}
             for _ in range(2)
         )
-        model = MODELS[name](family.reference, problem.but(got=got, before=before, defects=[name]), inputs)
+        model = MODELS[name](Failure(case, problem, family.reference, inputs, before, got, [name]))
         assert share_refused(got, model) >= 0.5
 
 
 @pytest.mark.parametrize("padded", [False, True])
 def test_the_models_of_acl_hold_most_elements_to_a_value(padded):
-    rng, shares = np.random.default_rng(0), {name: [] for name in acl.MODELS}
+    rng, shares = np.random.default_rng(0), {name: [] for name, witness in acl.WITNESSES.items() if witness.model}
     conditions = {defect.id: defect.condition for defect in acl_defects.DEFECTS}
-    for case in [*suite_cases("smoke", vendor="ACL"), *acl_cases.CASES.corners("default")]:
+    for case in [*suite_cases("smoke", vendor="ACL"), *ACL_FAMILY.corners("default")]:
         problem = _check_acl._problem(case)
         windows = _check_acl._windows(problem, case)
         situation = acl_defects.Case(problem, case.settings["route"], windows[-1])
         for name in shares:
             if conditions[name](problem, situation) and not conditions["empty-window"](problem, situation):
-                src = acl_pooling.fill(problem, case.fill, rng)
+                src = ACL_FAMILY.inputs(problem, DataGenerator(case.fill, {}, rng))["src"]
                 with np.errstate(all="ignore"):
-                    expected = acl_pooling.reference(problem, src)
+                    expected = ACL_FAMILY.reference(problem, {"src": src})
                     dtypes = {"dst": problem.data_type.dtype, "indices": np.dtype(np.uint32)}
                     got = {
                         role: rng.uniform(0, 127, each.values.shape).astype(dtypes[role])
@@ -141,5 +153,5 @@ def test_the_models_of_acl_hold_most_elements_to_a_value(padded):
                     }
                     before = {role: prefill(each, dtypes[role]) for role, each in expected.items()}
                     failure = acl.Failure(problem, src, before, _check_acl._origins(problem, windows), padded)
-                    shares[name].append(share_refused(got, acl.MODELS[name](failure, expected)))
+                    shares[name].append(share_refused(got, acl.WITNESSES[name].model(failure, expected)))
     assert [name for name, each in shares.items() if not each or np.mean(each) < 0.75] == []

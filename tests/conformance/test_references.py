@@ -15,11 +15,11 @@ PARTS = ("bias", "src_iter", "dst_iter")
 
 
 def problem_of(case):
-    return build.forward_op(case, dnnl.load())._problem().but(attributes=dnnl.Attributes(), fill="plain")
+    return build.forward_op(case, dnnl.load())._problem()
 
 
 def values(case, inputs, **changes):
-    expected = FAMILIES[case.primitive].reference(problem_of(case).but(**changes), inputs)
+    expected = FAMILIES[case.primitive].reference(problem_of(case).replace(**changes), inputs)
     return {role: each.values for role, each in expected.items()}
 
 

@@ -1,6 +1,6 @@
 """Every released case id is still in its suites. An id ends in a digest of its case, so its case is unchanged too.
 
-For each source and suite, case-ids-0.1.0.json has the number of `cases`, one `digest` of the ids that are `drawn` at
+For each family and suite, case-ids-0.1.0.json has the number of `cases`, one `digest` of the ids that are `drawn` at
 random, and a short digest of each of the `others` that no smaller suite has. Never change that file: cases may be
 added without doing so.
 """
@@ -15,7 +15,7 @@ import pytest
 
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.families import FAMILIES
-from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
+from dnnl_ffi.conformance.families.acl_pooling import FAMILY as ACL_FAMILY
 from dnnl_ffi.conformance.families.family import Stream
 from dnnl_ffi.conformance.runner import suites
 
@@ -29,10 +29,10 @@ def digest(text, length):
 def require_released_ids(name, monkeypatch):
     monkeypatch.setattr(suites, "_drawn", functools.cache(suites._drawn))  # so that each case is drawn only once
     acl = name == "acl"
-    source, others = acl_cases.CASES if acl else FAMILIES[name], set()
+    family, others = ACL_FAMILY if acl else FAMILIES[name], set()
     for suite, released in RELEASED[name].items():
         ids = {case.id for case in suites.suite_cases(suite, [] if acl else [name], "ACL" if acl else "oneDNN")}
-        drawn = [suites._drawn(source.draw, f"{source.name} {number}").id for number in range(released["drawn"])]
+        drawn = [suites._drawn(family.draw, f"{family.name} {number}").id for number in range(released["drawn"])]
         assert digest(" ".join(drawn), 16) == released["digest"], "a released draw changed: add a Stream instead"
         assert ids.issuperset(drawn), f"the {suite} suite draws fewer cases"
         others |= set(released["others"].split())

@@ -1,16 +1,30 @@
-"""Every primitive kind that can be tested."""
+"""The families of primitives that conformance tests. Each folder holds one family, or a few that are closely related.
 
-from dnnl_ffi.conformance.families.convolution import cases as convolution
-from dnnl_ffi.conformance.families.elementwise import cases as elementwise
-from dnnl_ffi.conformance.families.linear import cases as linear
-from dnnl_ffi.conformance.families.lrn import cases as lrn
-from dnnl_ffi.conformance.families.movement import cases as movement
-from dnnl_ffi.conformance.families.normalization import cases as normalization
-from dnnl_ffi.conformance.families.pooling import cases as pooling
-from dnnl_ffi.conformance.families.recurrent import cases as recurrent
-from dnnl_ffi.conformance.families.reduction import cases as reduction
-from dnnl_ffi.conformance.families.softmax import cases as softmax
+    __init__.py    the `Family` records, which tie the other files together
+    cases.py       random cases, corner cases, and the data that they run on
+    reference.py   the right result in float64, with its tolerance
+    witnesses.py   for each known defect, a case that shows it, and perhaps a model of the wrong result
 
-_MODULES = (recurrent, convolution, linear, elementwise, softmax, normalization, lrn, movement)
-_FAMILIES = (pooling.FAMILY, reduction.FAMILY, *(kind for module in _MODULES for kind in module.FAMILIES))
-FAMILIES = {kind.name: kind for kind in _FAMILIES}
+`shared/` has what several families use. `known.py` collects the witnesses, and matches failures to their models.
+"""
+
+from typing import Any
+
+from dnnl_ffi.conformance.families import (
+    convolution,
+    elementwise,
+    linear,
+    lrn,
+    movement,
+    normalization,
+    pooling,
+    recurrent,
+    reduction,
+    softmax,
+)
+from dnnl_ffi.conformance.families.family import Family
+
+_FOLDERS = (pooling, reduction, recurrent, convolution, linear, elementwise, softmax, normalization, lrn, movement)
+
+# oneDNN's families by name. Each has its own type of problem. ACL's family is `acl_pooling.FAMILY`.
+FAMILIES: dict[str, Family[Any]] = {family.name: family for folder in _FOLDERS for family in folder.FAMILIES}

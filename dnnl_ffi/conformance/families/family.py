@@ -1,49 +1,59 @@
-"""What a primitive kind supplies in order to be tested: cases, data, and what to expect."""
-
-from __future__ import annotations
+"""What a family of primitives supplies in order to be tested: cases, data, and the results to expect."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Problem
 
 T = TypeVar("T")
+P = TypeVar("P")  # the type of a family's problem
 
 SUITES = ("smoke", "default", "full")
-EPSILON = 2.0**-24  # the most that one rounding to f32 changes a value, relative to it
+
+INT8 = ("s8", "u8")
+INTEGERS = (*INT8, "s32")
 LARGEST = {"f32": 2.0**128 - 2.0**104, "bf16": 2.0**128 - 2.0**120, "f16": 65504.0}
+# The largest relative error of one rounding, to f32 and to the 16-bit types.
+EPSILON = 2.0**-24
+EPSILON_16_BIT = {"bf16": 2.0**-8, "f16": 2.0**-11}
+
+Mask: TypeAlias = Array | np.bool_ | bool  # for each element, or for all of them
+Values: TypeAlias = Array | float
 
 
 class Allowance(NamedTuple):
-    """Behaviour that the vendor documents or leaves open. Where it is used, it is reported as a difference."""
+    """Behaviour that the vendor documents or leaves open. A result that needs it passes, with a reported difference."""
 
     difference: str
     """One sentence, the same for every case."""
-    where: Any = True
-    """A mask of the elements that it covers."""
-    values: Any = None
-    """What they may be instead; None for anything."""
+    where: Mask = True
+    """The elements that it covers."""
+    values: Values | None = None
+    """What they may be instead. None allows anything."""
     unwritten: bool = False
-    """Whether they may even be left as they were."""
+    """Whether the kernel may also leave them as they were."""
 
 
 class Expected(NamedTuple):
-    """One output. An element passes if it is some value within `error` of `values`, stored in the output's type."""
+    """One output. An element passes if some value within `error` of `values` rounds to it in the output's type."""
 
     values: Array
     """In float64, neither rounded nor saturated."""
-    error: Any = 0.0
-    """Absolute: one number, or one for each element."""
+    error: Values = 0.0
+    """The absolute tolerance."""
     reason: str = "the data is chosen so that the result is exact"
-    """Why `error` is what it is."""
+    """Why the tolerance is what it is."""
     allowances: Sequence[Allowance] = ()
+
+
+Arrays: TypeAlias = dict[str, Array]  # by role, such as "src"
+Outputs: TypeAlias = dict[str, Expected]
 
 
 class Skip(Exception):
@@ -51,7 +61,7 @@ class Skip(Exception):
 
 
 class Draw:
-    """Seeded choices. They use only `random()`, whose sequence Python promises to keep."""
+    """Seeded random choices for a case. They use only `random()`, whose sequence Python promises to keep."""
 
     def __init__(self, seed: str) -> None:
         self._random = random.Random(seed).random
@@ -67,51 +77,70 @@ class Draw:
         return self._random() < probability
 
 
-Arrays: TypeAlias = dict[str, Array]
-Reference: TypeAlias = Callable[[Problem, Arrays], dict[str, Expected]]
-Fill: TypeAlias = Callable[[Problem, dict[str, MemoryDesc], np.random.Generator], Arrays]
+class DataGenerator(NamedTuple):
+    """Seeded random values for the inputs of one case."""
+
+    style: str
+    """The case's `fill`, such as "plain". Each family says what its own styles mean."""
+    tensors: Mapping[str, MemoryDesc]
+    """The inputs that need values. A backward case has the forward's inputs too."""
+    rng: np.random.Generator
+
+    def integers(self, role: str, limit: int = 8) -> Array:
+        """Small integers are exact in every data type, and so are their sums and products in f32."""
+        desc = self.tensors[role]
+        return self.rng.integers(0 if desc.data_type == "u8" else -limit, limit + 1, desc.dims).astype(np.float64)
+
+    def numbers(self, limit: int = 8) -> Arrays:
+        """Values within ±`limit` for every input. They are integers, unless the style is "real"."""
+        return {
+            role: self.rng.uniform(-limit, limit, desc.dims)
+            if self.style == "real" and desc.data_type not in INTEGERS
+            else self.integers(role, limit)
+            for role, desc in self.tensors.items()
+        }
+
+    def nonzero(self, role: str) -> Array:
+        """Values for factors and divisors. They are small, so that an 8-bit result does not just saturate."""
+        desc = self.tensors[role]
+        choices = [1, 2, 3, *([] if desc.data_type == "u8" else [-1, -2])]
+        return self.rng.choice(choices if desc.data_type in INTEGERS else [*choices, 0.25, -0.75, 1.5], desc.dims)
+
+    def sprinkle(self, values: Array, share: float, choices: Sequence[float]) -> Array:
+        """Replace about this share of the values with some of the choices."""
+        return np.where(self.rng.random(values.shape) < share, self.rng.choice(choices, values.shape), values)
 
 
 class Stream(NamedTuple):
-    """More random cases. They have seeds of their own, so adding them moves no other case."""
+    """More random cases for a family. They have seeds of their own, so adding them changes no other case."""
 
     name: str
-    """It is part of the seeds, and differs from those of the source's other streams."""
+    """It is part of the seeds, so it must differ from the names of the family's other streams."""
     draw: Callable[[Draw], Case]
     counts: tuple[int, int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
-    """Where cases come from."""
+class Family(Generic[P]):
+    """How to test one primitive, forward and backward. For a backward case, `P` is the backward problem."""
 
     name: str
-    """The `primitive` of its cases."""
+    """The `primitive` of its cases. It is part of their seeds."""
     draw: Callable[[Draw], Case]
-    """One random case. Once released it must not change, since one more choice would move most ids: add a stream."""
+    """One random case. Never change a released one, since one more choice would change most ids: add a stream."""
     counts: tuple[int, int, int]
-    """How many to draw for each of `SUITES`."""
+    """How many cases to draw for each of `SUITES`."""
     corners: Callable[[str], Iterable[Case]] = lambda suite: ()
     """The corner cases of a suite. Those of `full` include all others."""
     streams: Sequence[Stream] = ()
-    """Random cases that were added later."""
+    fill: Callable[[P, DataGenerator], Arrays] = lambda problem, data: {}
+    """Values for the inputs that need special ones. For an output that is added to, what it holds beforehand."""
+    reference: Callable[[P, Arrays], Outputs]
+    """Every output but the workspace, from the inputs in float64. The inputs of a backward case include those outputs
+    of the vendor's forward primitive that the backward one reads."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class Family(Source):
-    """The functions get the object level's `Problem`, with every default filled in, and with the case's `fill` and
-    `attributes`. For a backward case it is the backward problem, whose `prop_kind` is `backward`."""
-
-    fill: Fill = lambda problem, inputs, rng: {}
-    """Values for the inputs, which are then rounded to their types. Those left out get small integers. A backward
-    case has the forward's inputs too. Values for an output are what it holds beforehand, for those that accumulate."""
-    reference: Reference
-    """Every output but the workspace, from the inputs in float64. A backward case also gets those of the vendor's
-    forward outputs that its primitive reads."""
-    documented: Sequence[str] = ()
-    """The defects that the vendor's documentation allows. They are reported as differences."""
-
-
-def small_integers(desc: MemoryDesc, rng: np.random.Generator, limit: int = 8) -> Array:
-    """Integers of at most `limit`, exact in every data type, and with exact sums and products in f32."""
-    return rng.integers(0 if desc.data_type == "u8" else -limit, limit + 1, desc.dims).astype(np.float64)
+    def inputs(self, problem: P, data: DataGenerator) -> Arrays:
+        """Values for every input, not yet rounded to its type."""
+        values = self.fill(problem, data)
+        values |= {role: data.nonzero(role) for role in data.tensors if role.startswith("post_op_")}
+        return values | {role: data.integers(role) for role in data.tensors if role not in values}

@@ -24,10 +24,11 @@ def primitive_names(names: Sequence[str]) -> list[str]:
 def suite_cases(suite: str, primitives: Sequence[str] = (), vendor: str = "oneDNN") -> list[Case]:
     """A larger suite holds all the cases of a smaller one."""
     level, names = SUITES.index(as_choice("suite", suite, SUITES)), primitive_names(primitives)
+    witnesses = [witness.case for witness in WITNESSES.values() if SUITES.index(witness.suite) <= level]
     cases: list[Case] = []
     for source in VENDORS[vendor].sources(names):
         cases += source.corners(suite)
-        cases += (case for case in WITNESSES.values() if case.primitive == source.name)
+        cases += (case for case in witnesses if case.primitive == source.name)
         cases += (_drawn(source.draw, f"{source.name} {number}") for number in range(source.counts[level]))
         for name, draw, counts in source.streams:
             cases += (_drawn(draw, f"{source.name} {name} {number}") for number in range(counts[level]))

@@ -12,7 +12,7 @@ from dnnl_ffi.conformance.records import Build, Job, Result
 
 if TYPE_CHECKING:
     from dnnl_ffi._cases.case import Case
-    from dnnl_ffi.conformance.families.family import Source
+    from dnnl_ffi.conformance.families.family import Family
 
 
 class Target(NamedTuple):
@@ -45,7 +45,7 @@ class Vendor(Protocol):
         `signals` of its known defects. If the worker then dies, the last notice becomes the result.
         """
 
-    def sources(self, primitives: Sequence[str]) -> Sequence[Source]:
+    def sources(self, primitives: Sequence[str]) -> Sequence[Family[Any]]:
         """Where the cases for these primitives come from."""
 
     def options(self, build: Build) -> list[str]:

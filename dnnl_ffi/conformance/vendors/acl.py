@@ -17,10 +17,9 @@ from acl_ffi.operators.pooling import defects, native
 from acl_ffi.operators.pooling.problem import Axis, Problem
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array, dtype_of
-from dnnl_ffi.conformance.families.acl_pooling import cases as acl_cases
-from dnnl_ffi.conformance.families.acl_pooling import reference as acl_pooling
+from dnnl_ffi.conformance.families.acl_pooling import FAMILY
 from dnnl_ffi.conformance.families.acl_pooling import witnesses as known_acl
-from dnnl_ffi.conformance.families.family import Source
+from dnnl_ffi.conformance.families.family import DataGenerator, Family
 from dnnl_ffi.conformance.records import Build, Job, Result
 from dnnl_ffi.conformance.report.script import acl_program
 from dnnl_ffi.conformance.runner.buffers import Fence, damage
@@ -33,8 +32,8 @@ _DATA_TYPES = {"f32": "F32", "f16": "F16", "u8": "QASYMM8", "s8": "QASYMM8_SIGNE
 program = acl_program
 
 
-def sources(primitives: Sequence[str]) -> list[Source]:
-    return [acl_cases.CASES] if "pooling" in primitives else []
+def sources(primitives: Sequence[str]) -> list[Family[Problem]]:
+    return [FAMILY] if "pooling" in primitives else []
 
 
 def options(build: Build) -> list[str]:
@@ -77,7 +76,7 @@ def check(library: Library, job: Job) -> Iterator[Result]:
     situation = defects.Case(problem, route, windows[-1], finite=case.fill != "special")
     known = [defect.id for defect in defects.known(library.version, situation)]
     kernel = {"implementation": name, "problem": repr(problem)}
-    yield kernel | {"signals": {signal: each for each, signal in known_acl.SIGNALS.items() if each in known}}
+    yield kernel | {"signals": known_acl.signals(known)}
     if refusal := native.refusal(library, problem, route):
         yield {"status": "unimplemented", "reason": refusal.rpartition(": ")[2]}
         return
@@ -106,8 +105,8 @@ def _judge(
     pooling: native.Pooling, case: Case, windows: Sequence[acl.Window], known: Sequence[str], detailed: bool
 ) -> Result:
     problem, dtype = pooling.problem, dtype_of(case.tensors["src"].data_type)
-    src = acl_pooling.fill(problem, case.fill, generator_for(case))
-    expected = acl_pooling.reference(problem, src)
+    src = FAMILY.inputs(problem, DataGenerator(case.fill, {}, generator_for(case)))["src"]
+    expected = FAMILY.reference(problem, {"src": src})
     dtypes = {"src": dtype, "dst": dtype, "indices": np.dtype(np.uint32)}
     before = {role: prefill(each, dtypes[role]) for role, each in expected.items()}
     fences, arrays = {}, {}

@@ -1,33 +1,35 @@
-"""The cases of ACL's pooling. `src` has dims (N, C, H, W) in either layout, and pairs are (height, width)."""
+"""The cases of ACL's pooling, and their data."""
 
-from __future__ import annotations
+import numpy as np
 
-from collections.abc import Iterator
-from typing import Any
+from acl_ffi.operators.pooling.problem import Problem
+from dnnl_ffi._cases.case import ACL_POOLING, Case, Plain, Tensor
+from dnnl_ffi.conformance.families.family import INT8, Arrays, DataGenerator, Draw
+from dnnl_ffi.conformance.families.shared.draws import Fields, nonempty
 
-from dnnl_ffi._cases.case import ACL_POOLING, Case, Tensor
-from dnnl_ffi.conformance.families.family import Draw, Source
+_CONSTANT_FILLS = {"ones": 1.0, "tenths": float(np.float32(0.1))}
+Pair = tuple[int, int]
 
 
-def _case(algorithm: str, src: Tensor, kernel: Any, strides: Any = (1, 1), fill: str = "plain", **more: Any) -> Case:
+def case(algorithm: str, src: Tensor, kernel: Pair, strides: Pair = (1, 1), fill: str = "plain", **more: Plain) -> Case:
     """`more` may have `route`, `padding_l`, `padding_r`, `ceil`, `exclude_padding`, `indices`, the `quantization` of
     src and dst as (scale, offset) pairs, and a `split` of the kernel's window as (dimension, parts)."""
-    settings = {"algorithm": algorithm, "kernel": kernel, "strides": strides, "route": "operator"}
-    return Case(ACL_POOLING, {"src": src}, settings | {name: value for name, value in more.items() if value}, fill=fill)
+    settings: Fields = {"algorithm": algorithm, "kernel": kernel, "strides": strides, "route": "operator"}
+    return Case(ACL_POOLING, {"src": src}, settings | nonempty(**more), fill=fill)
 
 
-def _draw(draw: Draw) -> Case:
+def draw(draw: Draw) -> Case:
     data_type = draw.pick(*["f32"] * 5, "f16", "u8", "u8", "s8", "s8")
-    quantized = data_type in ("u8", "s8")
+    quantized = data_type in INT8
     algorithm = draw.pick("max", "avg") if quantized else draw.pick("max", "max", "avg", "avg", "l2")
     indices = algorithm == "max" and not quantized and draw.chance(0.3)
-    odd = draw.integer(1, 5), draw.integer(1, 5)
-    kernel = (2, 2) if indices else draw.pick((2, 2), (3, 3), draw.pick((7, 7), odd), odd)
+    any_size = draw.integer(1, 5), draw.integer(1, 5)
+    kernel = (2, 2) if indices else draw.pick((2, 2), (3, 3), draw.pick((7, 7), any_size), any_size)
     left, right = ([draw.integer(0, size - 1) for size in kernel] for _ in range(2))
     # Channels and widths lie on both sides of the kernels' vector lengths.
     sizes = kernel[0] + draw.integer(0, 6), kernel[1] + draw.integer(0, draw.pick(6, 36))
     dims = draw.pick(1, 1, 2), draw.pick(1, 3, 4, 5, 9, 16, 19, 35), *sizes
-    more: dict[str, Any] = {"padding_l": left, "padding_r": right} if draw.chance(0.5) else {}
+    more: Fields = {"padding_l": left, "padding_r": right} if draw.chance(0.5) else {}
     more |= {"route": draw.pick("operator", "kernel"), "ceil": draw.chance(0.25), "exclude_padding": draw.chance(0.6)}
     if more["route"] == "kernel" and draw.chance(0.5):
         more["split"] = draw.integer(0, 3), draw.pick(2, 3)
@@ -37,38 +39,20 @@ def _draw(draw: Draw) -> Case:
     strides = draw.pick((1, 1), (2, 2), (draw.integer(1, 3), draw.integer(1, 4)))
     fill = draw.pick(*["plain"] * 4, "negative", "plain" if quantized or indices else "special")
     src_tensor = Tensor(dims, data_type, draw.pick("nchw", "nhwc"))
-    return _case(algorithm, src_tensor, kernel, strides, fill, indices=indices, **more)
+    return case(algorithm, src_tensor, kernel, strides, fill, indices=indices, **more)
 
 
-def _corners(suite: str) -> Iterator[Case]:
-    centred = (1.0, 100), (1.0, 100)
-    for route in ("operator", "kernel"):
-        yield _case("max", Tensor((1, 1, 1, 2), "f32", "nhwc"), (1, 1), (1, 2), ceil=True, route=route)
-        yield _case("max", Tensor((1, 1, 2, 3), "f32", "nchw"), (1, 2), (1, 2), "rising", ceil=True, route=route)
-        yield _case("max", Tensor((1, 1, 2, 40), "u8", "nchw"), (2, 2), (1, 3), quantization=centred, route=route)
-        yield _case(
-            "avg", Tensor((1, 1, 1, 2), "u8", "nchw"), (1, 2), padding_l=(0, 1), quantization=centred, route=route
-        )
-        yield _case(
-            "max",
-            Tensor((1, 1, 3, 3), "f32", "nchw"),
-            (2, 2),
-            fill="negative",
-            padding_l=(1, 1),
-            indices=True,
-            route=route,
-        )
-    yield _case("max", Tensor((1, 1, 2, 100), "u8", "nchw"), (2, 2), (1, 3), quantization=centred)
-    yield _case("max", Tensor((1, 4, 4, 16), "f32", "nchw"), (1, 5), fill="special")
-    yield _case("max", Tensor((1, 4, 3, 3), "f32", "nhwc"), (2, 2), route="kernel", split=(1, 2))
-    yield _case("avg", Tensor((1, 1, 8, 40), "s8", "nchw"), (3, 3), quantization=((0.3749, -124), (0.2399, -82)))
-    yield _case("avg", Tensor((1, 1, 4, 20), "u8", "nchw"), (2, 2), fill="bits", quantization=((200.0, 0), (1.0, 0)))
-    yield _case("avg", Tensor((1, 1, 64, 64), "f16", "nchw"), (64, 64), fill="ones")
-    if suite != "smoke":
-        yield _case("avg", Tensor((1, 1, 256, 256), "f32", "nhwc"), (256, 256), fill="tenths")
-        yield _case("avg", Tensor((1, 1, 1, 2**18 + 1), "f32", "nchw"), (1, 2**18 + 1), fill="tenths")
-    if suite == "full":
-        yield _case("max", Tensor((1, 1, 1500, 1500), "f32", "nhwc"), (1500, 1500), fill="ones")
-
-
-CASES = Source(name="acl", draw=_draw, counts=(150, 2500, 20000), corners=_corners)
+def fill(problem: Problem, data: DataGenerator) -> Arrays:
+    shape = problem.batch, problem.channels, problem.height.length, problem.width.length
+    if data.style in _CONSTANT_FILLS:
+        return {"src": np.full(shape, _CONSTANT_FILLS[data.style])}
+    if data.style == "rising":
+        return {"src": np.arange(1.0, np.prod(shape) + 1).reshape(shape)}
+    if problem.quantized:
+        limits = np.iinfo(problem.data_type.dtype)
+        highest = {"bits": limits.min + 1, "negative": limits.min + 60}.get(data.style, limits.max)
+        return {"src": data.rng.integers(limits.min, highest + 1, shape).astype(np.float64)}
+    values = data.rng.integers(-20, 0 if data.style == "negative" else 21, shape).astype(np.float64)
+    if data.style == "special":
+        values = data.sprinkle(values, 0.1, [np.nan, np.inf, -np.inf, -np.inf])
+    return {"src": values}

@@ -1,42 +1,22 @@
-"""What ACL's pooling should compute. Arrays are (N, C, H, W)."""
-
-from __future__ import annotations
-
-from typing import Any
+"""What ACL's pooling should compute. A tap is one position within the window."""
 
 import numpy as np
 
 from acl_ffi.operators.pooling.problem import Axis, Problem
 from dnnl_ffi._core.arrays import Array
-from dnnl_ffi.conformance.families.family import EPSILON, Allowance, Expected
+from dnnl_ffi.conformance.families.family import EPSILON, EPSILON_16_BIT, Allowance, Arrays, Expected, Outputs, Values
 
 _STEPS = "ACL's 8-bit kernels round in their own ways: its own tests allow 1 step, and requantizing rounds again"
-_CONSTANT_FILLS = {"ones": 1.0, "tenths": float(np.float32(0.1))}
-
-
-def fill(problem: Problem, name: str, rng: np.random.Generator) -> Array:
-    shape = problem.batch, problem.channels, problem.height.length, problem.width.length
-    if name in _CONSTANT_FILLS:
-        return np.full(shape, _CONSTANT_FILLS[name])
-    if name == "rising":
-        return np.arange(1.0, np.prod(shape) + 1).reshape(shape)
-    if problem.quantized:
-        limits = np.iinfo(problem.data_type.dtype)
-        highest = {"bits": limits.min + 1, "negative": limits.min + 60}.get(name, limits.max)
-        return rng.integers(limits.min, highest + 1, shape).astype(np.float64)
-    values = rng.integers(-20, 0 if name == "negative" else 21, shape).astype(np.float64)
-    if name == "special":
-        return np.where(rng.random(shape) < 0.1, rng.choice([np.nan, np.inf, -np.inf, -np.inf], shape), values)
-    return values
 
 
 def _starts(axis: Axis) -> Array:
+    """Where each window starts in src."""
     room = axis.before + axis.length + axis.after - axis.size
     return np.arange((-(-room // axis.stride) if axis.ceil else room // axis.stride) + 1) * axis.stride - axis.before
 
 
 def _covered(axis: Axis, padding: bool) -> Array:
-    """How many elements each window has, of the input alone or with its padding."""
+    """How many elements each window covers, with or without those of the padding."""
     low, high = (-axis.before, axis.length + axis.after) if padding else (0, axis.length)
     return np.asarray(np.maximum(np.minimum(_starts(axis) + axis.size, high) - np.maximum(_starts(axis), low), 0))
 
@@ -46,30 +26,31 @@ def area(problem: Problem, padding: bool) -> Array:
 
 
 def positions(problem: Problem) -> tuple[Array, Array]:
-    """The row and the column of src for each output and tap: (rows, 1, taps) and (columns, taps)."""
+    """The row and the column of src for each output and tap, in the shapes (rows, 1, taps) and (columns, taps)."""
     ys, xs = np.indices(problem.pool_size).reshape(2, -1)
     return _starts(problem.height)[:, None, None] + ys, _starts(problem.width)[:, None] + xs
 
 
 def inside(problem: Problem) -> Array:
-    """(rows, columns, taps)."""
+    """Whether a tap lies inside src, in the shape (rows, columns, taps)."""
     ys, xs = positions(problem)
     return (ys >= 0) & (ys < problem.height.length) & (xs >= 0) & (xs < problem.width.length)
 
 
-def windows(problem: Problem, src: Array, outside: Any = None) -> Array:
-    """(N, C, rows, columns, taps). Taps `outside` src have this value, or by default the nearest element's."""
+def windows(problem: Problem, src: Array, outside: Values | None = None) -> Array:
+    """Each tap's value, as (N, C, rows, columns, taps). Outside src it is `outside`, or else the nearest element."""
     ys, xs = positions(problem)
     nearest = src[:, :, ys.clip(0, src.shape[2] - 1), xs.clip(0, src.shape[3] - 1)]
     return nearest if outside is None else np.where(inside(problem), nearest, outside)
 
 
 def neutral(problem: Problem) -> float:
-    """An element that changes no result."""
+    """The value of an element that changes no result."""
     return -np.inf if problem.pool_type == "max" else problem.src_quantization.offset
 
 
-def reference(problem: Problem, src: Array) -> dict[str, Expected]:
+def pooling(problem: Problem, inputs: Arrays) -> Outputs:
+    src = inputs["src"]
     dst = pooled(problem, windows(problem, src, neutral(problem)))
     return {"dst": dst} | ({"indices": _indices(problem, src, dst.allowances[0])} if problem.indices else {})
 
@@ -79,7 +60,7 @@ def pooled(problem: Problem, taps: Array) -> Expected:
     real = taps - problem.src_quantization.offset
     divisor, elements = area(problem, not problem.exclude_padding), area(problem, False)
     allowances = [Allowance("ACL: a window that holds no element has no defined result", elements == 0, unwritten=True)]
-    error: Any = 0.0
+    error: Values = 0.0
     reason = "a maximum is one of its inputs"
     if problem.pool_type == "max":
         values = real.max(-1)
@@ -91,7 +72,7 @@ def pooled(problem: Problem, taps: Array) -> Expected:
     else:
         power = 2 if problem.pool_type == "l2" else 1
         values = ((real**power).sum(-1) / divisor) ** (1 / power)
-        error = 8 * (2.0**-11 if problem.data_type == "F16" else EPSILON) * np.abs(values)
+        error = 8 * (EPSILON_16_BIT["f16"] if problem.data_type == "F16" else EPSILON) * np.abs(values)
         reason = "sums are exact; the reciprocal of the divisor, and the root, take a few roundings"
     if problem.quantized:
         ratio = float(np.float32(problem.src_quantization.scale) / np.float32(problem.dst_quantization.scale))
@@ -112,6 +93,7 @@ def _indices(problem: Problem, src: Array, empty: Allowance) -> Expected:
 
 
 def index_of_maximum(places: Array, taps: Array) -> Expected:
+    """For each window, the entry of `places` that belongs to its largest tap."""
     places = np.broadcast_to(places, taps.shape).astype(np.float64)
     first = np.take_along_axis(places, taps.argmax(-1)[..., None], -1)[..., 0]
     ties = [

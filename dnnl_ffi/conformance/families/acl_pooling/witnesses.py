@@ -1,15 +1,16 @@
-"""Known defects of ACL's pooling. Its corner cases show them. Arrays are (N, C, H, W)."""
-
-from __future__ import annotations
+"""The known defects of ACL's pooling. Their witnesses are the family's corner cases."""
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from acl_ffi.operators.pooling.problem import Problem
+from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._core.arrays import Array
+from dnnl_ffi.conformance.families.acl_pooling.cases import case
 from dnnl_ffi.conformance.families.acl_pooling.reference import (
     area,
     index_of_maximum,
@@ -19,8 +20,8 @@ from dnnl_ffi.conformance.families.acl_pooling.reference import (
     positions,
     windows,
 )
-from dnnl_ffi.conformance.families.family import EPSILON, Arrays, Expected
-from dnnl_ffi.conformance.families.shared.models import Outputs, allowing
+from dnnl_ffi.conformance.families.family import EPSILON, SUITES, Arrays, Expected, Outputs
+from dnnl_ffi.conformance.families.shared.models import allowing
 from dnnl_ffi.conformance.runner.compare import agrees
 
 
@@ -31,9 +32,21 @@ class Failure(NamedTuple):
     src: Array
     before: Arrays
     origins: tuple[Array, Array]
-    """For each row of dst and for each column, the first one of its part of a split window."""
+    """For each row and each column of dst, where its part of a split window starts."""
     padded: bool
     """Whether the build keeps padding around a tensor's rows, as 20.08 does."""
+
+
+class Witness(NamedTuple):
+    """The evidence for one of ACL's defects."""
+
+    cases: Sequence[Case]
+    model: Callable[[Failure, Outputs], Outputs] | None = None
+    """From the outputs that are expected, those of a build that has the defect."""
+    signal: str | None = None
+    """How it crashes, if it does."""
+    suite: str = "smoke"
+    """The smallest suite that has its cases."""
 
 
 def _nhwc_memory(failure: Failure) -> tuple[int, int]:
@@ -45,7 +58,7 @@ def _nhwc_memory(failure: Failure) -> tuple[int, int]:
 
 
 def _at_pixels(failure: Failure, ys: Array, xs: Array) -> tuple[Array, Array]:
-    """What an NHWC kernel reads, where a row runs on into the next, and whether that is outside the tensor."""
+    """What an NHWC kernel reads at these pixels, and which lie outside the tensor. A row runs on into the next."""
     (batch, channels, height, width), (pitch, _) = failure.src.shape, _nhwc_memory(failure)
     pixels = np.pad(failure.src, [(0, 0)] * 3 + [(0, pitch - width)]).transpose(0, 2, 3, 1).reshape(-1, channels)
     wanted = (np.arange(batch).reshape(-1, 1, 1, 1) * height + ys) * pitch + xs
@@ -54,7 +67,7 @@ def _at_pixels(failure: Failure, ys: Array, xs: Array) -> tuple[Array, Array]:
 
 
 def _split_image(failure: Failure, expected: Outputs) -> Outputs:
-    """Each part reads src from its beginning, though it clips its windows by their true places."""
+    """Each part of a split window reads from the start of src, but clips its windows as if it read the right place."""
     problem, (rows, columns) = failure.problem, failure.origins
     down, across = rows[:, None, None] * problem.height.stride, columns[:, None] * problem.width.stride
     if problem.indices and not _skips_indices(failure):
@@ -76,12 +89,12 @@ def _indices_at_edges(failure: Failure, expected: Outputs) -> Outputs:
         return expected | {"indices": Expected(failure.before["indices"])}
     if failure.problem.layout == "NHWC":
         outputs = _nhwc_with_indices(failure, 0, 0)
-        return outputs | {"dst": expected["dst"]} if failure.problem.data_type == "F16" else outputs  # it is done anew
+        return outputs | {"dst": expected["dst"]} if failure.problem.data_type == "F16" else outputs  # F16 redoes dst
     return expected | {"indices": _nchw_indices(failure, windows(failure.problem, failure.src))}
 
 
-def _nhwc_with_indices(failure: Failure, down: Any, across: Any) -> Outputs:
-    """A window moves off the padding before it, and is not clipped. It is read `down` and `across` too early."""
+def _nhwc_with_indices(failure: Failure, down: Array | int, across: Array | int) -> Outputs:
+    """A window that starts in the padding is shifted, not clipped. It is read `down` and `across` pixels too early."""
     problem, (pitch, slack) = failure.problem, _nhwc_memory(failure)
     ys, xs = positions(problem)
     taps, foreign = _at_pixels(failure, ys - ys[..., :1].clip(max=0) - down, xs - xs[..., :1].clip(max=0) - across)
@@ -93,7 +106,7 @@ def _nhwc_with_indices(failure: Failure, down: Any, across: Any) -> Outputs:
 
 
 def _nchw_indices(failure: Failure, taps: Array) -> Expected:
-    """They are counted as if the first window began at the first element, less one for a row of padding above it."""
+    """Indices count as if the first window began at src's start. A padded build takes off one per row above src."""
     problem, (_, channels, height, width) = failure.problem, failure.src.shape
     ys, xs = positions(problem)
     rows = np.arange(channels).reshape(-1, 1, 1, 1) * height + ys + problem.height.before
@@ -102,7 +115,7 @@ def _nchw_indices(failure: Failure, taps: Array) -> Expected:
 
 
 def _wrapped(offsets: Array) -> Array:
-    """That of a window's first tap is counted in bytes, in 32 bits."""
+    """ACL counts the offset of a window's first tap in bytes, in 32 bits, so a negative one wraps around."""
     return np.asarray(offsets[..., :1] % 2**30 + offsets - offsets[..., :1])
 
 
@@ -126,7 +139,7 @@ def _overhang(failure: Failure, expected: Outputs) -> Outputs:
 
 
 def _stored_average(problem: Problem, taps: Array) -> Outputs:
-    """Elements are summed as they are stored, however few are counted. The average wraps before it is requantized."""
+    """All taps are summed as stored, even if the divisor counts fewer. The average wraps before it is requantized."""
     counted, lowest = area(problem, not problem.exclude_padding), np.iinfo(problem.data_type.dtype).min
     average = taps.sum(-1) / counted
 
@@ -145,17 +158,17 @@ def _padding_as_element_zero(failure: Failure, expected: Outputs) -> Outputs:
 
 
 def _wide_stride(failure: Failure, expected: Outputs) -> Outputs:
-    """A kernel that computes one output a step is stepped through dst, but not src, as if it computed a vector."""
+    """The kernel computes one output per step, but moves through dst as if it computed a whole vector of them."""
     problem, dst = failure.problem, expected["dst"]
     steps, skipped = np.divmod(np.arange(problem.width.outputs), 17 - problem.width.size)
-    clipped = (steps > 0) & ~inside(problem).all(-1)  # by one window's place, and read at another's
+    clipped = (steps > 0) & ~inside(problem).all(-1)  # these are clipped as one window, and read as another
     values = np.where(skipped, failure.before["dst"], dst.values[..., steps])
     moved = allowing({"dst": dst._replace(values=values)}, clipped & (skipped == 0))
     return allowing(moved, (skipped == 0) & (failure.origins[1] > 0), dst.values)
 
 
 def _rounded_early(failure: Failure, expected: Outputs) -> Outputs:
-    """The average is first cut to a whole step of src: down or up, and from just beside a step that it is on."""
+    """The average is first rounded to a whole step of src, either way. One that is on a step may go to a neighbour."""
     ratio, offset = failure.problem.scale_ratio, failure.problem.dst_quantization.offset
     steps = (expected["dst"].values - offset) / ratio
     for cut in (np.floor(steps - 1e-4), np.rint(steps), np.ceil(steps + 1e-4)):
@@ -170,7 +183,7 @@ def _drift(failure: Failure, expected: Outputs) -> Outputs:
 
 
 def _half_precision(failure: Failure, expected: Outputs) -> Outputs:
-    """Padding is 0 in a maximum, a root comes from its reciprocal, and a sum past 2048 loses its terms."""
+    """A maximum counts padding as 0. The root of 0 or of infinity is NaN. A sum stops growing past 2048."""
     problem, dst = failure.problem, expected["dst"]
     if problem.pool_type == "max":
         taps = windows(problem, failure.src, 0.0)
@@ -182,30 +195,83 @@ def _half_precision(failure: Failure, expected: Outputs) -> Outputs:
     return allowing({"dst": dst}, is_l2 & np.isin(size, (0, np.inf)), np.nan)
 
 
-# By defect id, from what is expected to what a build that has the defect gives. Several apply in this order.
-MODELS: dict[str, Callable[[Failure, Outputs], Outputs]] = {
-    "quantized-average-padding": _padding_as_element_zero,
-    "ceil-overhang": _overhang,
-    "indices-at-edges": _indices_at_edges,
-    "nhwc-split-image": _split_image,
-    "quantized-wide-stride": _wide_stride,
-    "extreme-quantization": _rounded_early,
-    "requantized-small-average": _rounded_early,
-    "endless-sum": _drift,
-    "long-sum": _drift,
-    "f16-kernels": _half_precision,
+def _on_both_routes(case: Case) -> list[Case]:
+    return [case, replace(case, settings={**case.settings, "route": "kernel"})]
+
+
+def _nchw(dims: tuple[int, ...], data_type: str = "f32") -> Tensor:
+    return Tensor(dims, data_type, "nchw")
+
+
+def _nhwc(dims: tuple[int, ...]) -> Tensor:
+    return Tensor(dims, "f32", "nhwc")
+
+
+_CENTRED = (1.0, 100), (1.0, 100)
+
+# By the ids in `acl_ffi.operators.pooling.defects`. Several models apply in this order.
+WITNESSES = {
+    "empty-window": Witness(
+        _on_both_routes(case("max", _nhwc((1, 1, 1, 2)), (1, 1), (1, 2), ceil=True)), signal="SIGSEGV"
+    ),
+    "max-not-finite": Witness([case("max", _nchw((1, 4, 4, 16)), (1, 5), fill="special")]),  # the reference allows it
+    "quantized-average-padding": Witness(
+        _on_both_routes(case("avg", _nchw((1, 1, 1, 2), "u8"), (1, 2), padding_l=(0, 1), quantization=_CENTRED)),
+        _padding_as_element_zero,
+    ),
+    "ceil-overhang": Witness(
+        _on_both_routes(case("max", _nchw((1, 1, 2, 3)), (1, 2), (1, 2), "rising", ceil=True)), _overhang
+    ),
+    "indices-at-edges": Witness(
+        _on_both_routes(case("max", _nchw((1, 1, 3, 3)), (2, 2), fill="negative", padding_l=(1, 1), indices=True)),
+        _indices_at_edges,
+    ),
+    "nhwc-split-image": Witness([case("max", _nhwc((1, 4, 3, 3)), (2, 2), route="kernel", split=(1, 2))], _split_image),
+    "quantized-wide-stride": Witness(
+        [
+            *_on_both_routes(case("max", _nchw((1, 1, 2, 40), "u8"), (2, 2), (1, 3), quantization=_CENTRED)),
+            case("max", _nchw((1, 1, 2, 100), "u8"), (2, 2), (1, 3), quantization=_CENTRED),
+        ],
+        _wide_stride,
+    ),
+    "extreme-quantization": Witness(
+        [case("avg", _nchw((1, 1, 4, 20), "u8"), (2, 2), fill="bits", quantization=((200.0, 0), (1.0, 0)))],
+        _rounded_early,
+    ),
+    "requantized-small-average": Witness(
+        [case("avg", _nchw((1, 1, 8, 40), "s8"), (3, 3), quantization=((0.3749, -124), (0.2399, -82)))], _rounded_early
+    ),
+    "endless-sum": Witness(
+        [case("avg", _nchw((1, 1, 1, 2**18 + 1)), (1, 2**18 + 1), fill="tenths")], _drift, suite="default"
+    ),
+    "long-sum": Witness([case("avg", _nhwc((1, 1, 256, 256)), (256, 256), fill="tenths")], _drift, suite="default"),
+    "f16-kernels": Witness([case("avg", _nchw((1, 1, 64, 64), "f16"), (64, 64), fill="ones")], _half_precision),
+    "nhwc-huge-window": Witness(
+        [case("max", _nhwc((1, 1, 1500, 1500)), (1500, 1500), fill="ones")], signal="SIGSEGV", suite="full"
+    ),
 }
-SIGNALS = {"empty-window": "SIGSEGV", "nhwc-huge-window": "SIGSEGV"}
+
+
+def corners(suite: str) -> list[Case]:
+    return [
+        case for each in WITNESSES.values() if SUITES.index(each.suite) <= SUITES.index(suite) for case in each.cases
+    ]
+
+
+def signals(known: Sequence[str]) -> dict[str, str]:
+    """For each signal that the `known` defects may cause, the id of one that does."""
+    return {each.signal: name for name, each in WITNESSES.items() if each.signal and name in known}
 
 
 def explanation(failure: Failure, got: Arrays, expected: Outputs, known: Sequence[str]) -> str | None:
     """The first of the fewest `known` defects whose models, together, give these results."""
-    candidates, empty = [name for name in MODELS if name in known], area(failure.problem, False) == 0
-    for count in range(1, len(candidates) + 1):
-        for names in itertools.combinations(candidates, count):
+    models = {name: each.model for name, each in WITNESSES.items() if each.model and name in known}
+    empty = area(failure.problem, False) == 0  # a window that holds no element has no defined result
+    for count in range(1, len(models) + 1):
+        for names in itertools.combinations(models, count):
             modelled = expected
             for name in names:
-                modelled = MODELS[name](failure, modelled)
-            if agrees(got, allowing(modelled, empty)):  # a window that holds no element has no defined result
+                modelled = models[name](failure, modelled)
+            if agrees(got, allowing(modelled, empty)):
                 return names[0]
     return None

@@ -1,25 +1,18 @@
-"""Convolution and deconvolution, forward and backward."""
+"""The cases of convolution and deconvolution."""
 
-from __future__ import annotations
-
-import functools
-import math
 from collections.abc import Iterator
 
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi._core.arrays import Array
-from dnnl_ffi._core.operation import Problem
-from dnnl_ffi.conformance.families.convolution.reference import Correlation
-from dnnl_ffi.conformance.families.family import Arrays, Draw, Expected, Family
-from dnnl_ffi.conformance.families.shared import weighted as _weighted
-from dnnl_ffi.conformance.families.shared.draws import draw_float_fill, plain_layouts
+from dnnl_ffi.conformance.families.family import Draw
+from dnnl_ffi.conformance.families.shared.draws import draw_fill, plain_layouts
+from dnnl_ffi.conformance.families.shared.weighted import draw_attributes, draw_types
 
 _CHANNELS = (1, 3, 4, 8, 8, 9, 16, 16, 17, 32, 35)
 
 
-def _draw(family: str, draw: Draw) -> Case:
+def draw(op: str, draw: Draw) -> Case:
     rank, backward = draw.pick(1, 2, 2, 2, 3), draw.pick(None, None, None, None, "Data", "Weights")
-    types = _weighted.draw_types(draw, bool(backward))
+    types = draw_types(draw, bool(backward))
     shape = draw.pick("dense", "dense", "dense", "pointwise", "grouped", "depthwise")
     if shape == "depthwise":
         groups, outputs, inputs = draw.pick(3, 8, 16, 19, 32), 1, 1
@@ -28,7 +21,7 @@ def _draw(family: str, draw: Draw) -> Case:
     else:
         groups, outputs, inputs = 0, draw.pick(*_CHANNELS), draw.pick(*_CHANNELS)
     dilated = draw.chance(0.25)
-    axes = [_axis(draw, rank, shape == "pointwise", dilated, family == "Deconvolution") for _ in range(rank)]
+    axes = [_draw_axis(draw, rank, shape == "pointwise", dilated, op == "Deconvolution") for _ in range(rank)]
     sizes, results, kernel, strides, dilation, left, right = zip(*axes, strict=True)
     batch, channels = draw.pick(1, 1, 2, 3), max(groups, 1) * outputs
     plain, channels_last = plain_layouts(rank + 2)
@@ -43,16 +36,14 @@ def _draw(family: str, draw: Draw) -> Case:
         tensors["bias"] = Tensor((channels,), types.bias)
     settings = {"strides": strides, "dilation": dilation, "padding_l": left, "padding_r": right}
     if backward:
-        fill = draw_float_fill(draw, types.src)
-        return Case(f"{family}Forward", tensors, settings, backward=f"{family}Backward{backward}", fill=fill)
+        fill = draw_fill(draw, types.src)
+        return Case(f"{op}Forward", tensors, settings, backward=f"{op}Backward{backward}", fill=fill)
     channel_axes = (0, 1) if groups else (0,)
-    attributes, fill = _weighted.draw_attributes(
-        draw, types, tensors["dst"].dims, channel_axes, channels, ("src", "dst")
-    )
-    return Case(f"{family}Forward", tensors, settings, attributes, fill=fill)
+    attributes, fill = draw_attributes(draw, types, tensors["dst"].dims, channel_axes, channels, ("src", "dst"))
+    return Case(f"{op}Forward", tensors, settings, attributes, fill=fill)
 
 
-def _axis(draw: Draw, rank: int, pointwise: bool, dilated: bool, transposed: bool) -> tuple[int, ...]:
+def _draw_axis(draw: Draw, rank: int, pointwise: bool, dilated: bool, transposed: bool) -> tuple[int, ...]:
     """The sizes of src and dst, then kernel, stride, dilation and both paddings."""
     while True:
         size = draw.integer(1, (36, 11, 5)[rank - 1])
@@ -66,17 +57,13 @@ def _axis(draw: Draw, rank: int, pointwise: bool, dilated: bool, transposed: boo
             return size, result, kernel, stride, dilation, left, right
 
 
-def _corners(suite: str) -> Iterator[Case]:
+def corners(suite: str) -> Iterator[Case]:
     def case(src: tuple[int, ...], weights: tuple[int, ...], backward: str | None = None, **settings: object) -> Case:
         tensors = {"src": Tensor(src, "f32", "any"), "weights": Tensor(weights, "f32", "any")}
         return Case("ConvolutionForward", tensors, settings, backward=backward and f"ConvolutionBackward{backward}")
 
-    largest = {
-        "src": Tensor((1, 4, 1, 1), "u8", "any"),
-        "weights": Tensor((1, 4, 1, 1), "s8", "any"),
-        "dst": Tensor((1, 1, 1, 1), "s32", "any"),
-    }
-    yield Case("ConvolutionForward", largest, fill="extreme")
+    int8 = {"src": Tensor((1, 4, 1, 1), "u8", "any"), "weights": Tensor((1, 4, 1, 1), "s8", "any")}
+    yield Case("ConvolutionForward", int8 | {"dst": Tensor((1, 1, 1, 1), "s32", "any")}, fill="extreme")
     yield case((0, 8, 5, 5), (8, 8, 3, 3))
     for algorithm in ("auto", "winograd"):
         yield case((2, 32, 10, 10), (32, 32, 3, 3), padding_l=1, algorithm=algorithm)
@@ -85,52 +72,3 @@ def _corners(suite: str) -> Iterator[Case]:
         yield case((1, 64, 14, 14), (64, 64, 3, 3), backward, padding_l=1)
         yield case((2, 256, 14, 14), (128, 256, 1, 1), backward, strides=2)
         yield case((2, 96, 28, 28), (96, 1, 1, 3, 3), backward, strides=2, padding_l=1)
-
-
-def _reference(problem: Problem, inputs: Arrays) -> dict[str, Expected]:
-    src, dst, dims = problem.src.dims, problem.dst.dims, problem.weights.dims
-    grouped = dims if len(dims) > len(src) else (1, *dims)
-    geometry = problem.strides, problem.dilation, problem.padding_l
-    transposed = problem.family == "deconvolution"
-    # A deconvolution is the gradient for the input of a convolution whose channels are the other way round.
-    if transposed:
-        correlation = Correlation(dst, (grouped[0], grouped[2], grouped[1], *grouped[3:]), src, *geometry)
-    else:
-        correlation = Correlation(src, grouped, dst, *geometry)
-
-    def forward(x: Array, w: Array) -> Array:
-        w = w.reshape(grouped)
-        return correlation.x_gradient(x, w.swapaxes(1, 2)) if transposed else correlation.forward(x, w)
-
-    def for_src(dy: Array, w: Array) -> Array:
-        w = w.reshape(grouped)
-        return correlation.forward(dy, w.swapaxes(1, 2)) if transposed else correlation.x_gradient(dy, w)
-
-    def for_weights(x: Array, dy: Array) -> Array:
-        return correlation.w_gradient(dy, x).swapaxes(1, 2) if transposed else correlation.w_gradient(x, dy)
-
-    if problem.prop_kind == "backward":
-        return _weighted.backward(problem, inputs, for_src, for_weights)
-    place = functools.partial(_weighted.per_channel, problem)
-    return _weighted.forward(problem, inputs, forward, math.prod(grouped[2:]), place)
-
-
-FAMILIES = (
-    Family(
-        name="convolution",
-        draw=functools.partial(_draw, "Convolution"),
-        counts=(50, 1000, 8000),
-        corners=_corners,
-        fill=_weighted.fill,
-        documented=_weighted.DOCUMENTED,
-        reference=_reference,
-    ),
-    Family(
-        name="deconvolution",
-        draw=functools.partial(_draw, "Deconvolution"),
-        counts=(20, 400, 3000),
-        fill=_weighted.fill,
-        documented=_weighted.DOCUMENTED,
-        reference=_reference,
-    ),
-)

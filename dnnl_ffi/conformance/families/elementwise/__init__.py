@@ -1,1 +1,24 @@
-"""Eltwise, binary, PReLU and sum."""
+"""Eltwise, binary, PReLU and the weighted sum."""
+
+from dnnl_ffi.conformance.families.elementwise import cases, reference
+from dnnl_ffi.conformance.families.family import Family
+
+FAMILIES = (
+    Family(
+        name="eltwise",
+        draw=cases.draw_eltwise,
+        counts=(20, 700, 6000),
+        corners=cases.eltwise_corners,
+        fill=cases.fill_eltwise,
+        reference=reference.eltwise,
+    ),
+    Family(
+        name="binary",
+        draw=cases.draw_binary,
+        counts=(30, 700, 6000),
+        fill=cases.fill_binary,
+        reference=reference.binary,
+    ),
+    Family(name="prelu", draw=cases.draw_prelu, counts=(12, 300, 2000), fill=cases.fill, reference=reference.prelu),
+    Family(name="sum", draw=cases.draw_sum, counts=(10, 150, 1000), fill=cases.fill, reference=reference.weighted_sum),
+)

@@ -1,215 +1,179 @@
-"""Known defects of eltwise, binary operations and PReLU."""
-
-from __future__ import annotations
+"""The known defects of eltwise, binary and PReLU."""
 
 import math
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi._core.arrays import Array, dtype_of
-from dnnl_ffi._core.operation import Problem
-from dnnl_ffi.conformance.families.family import Arrays, Reference
-from dnnl_ffi.conformance.families.shared.models import (
-    WRONG_DST,
-    Model,
-    Outputs,
-    addressing,
-    allowing,
-    along,
-    binary_with,
-    either,
-    eltwise,
-    found_at,
-    held,
-    misreading,
-    operands,
-    places,
-    unwritten,
-    witness,
-)
+from dnnl_ffi._core.problems import Binary, Eltwise, Prelu
+from dnnl_ffi.conformance.families.family import Arrays, Outputs
+from dnnl_ffi.conformance.families.shared import models
+from dnnl_ffi.conformance.families.shared.addresses import offsets, read_at
+from dnnl_ffi.conformance.families.shared.draws import Fields, binary, eltwise
+from dnnl_ffi.conformance.families.shared.models import Failure, allowing, either, unwritten
+from dnnl_ffi.conformance.families.shared.witness import Witness, bf16, f32, s8, u8, witness
 from dnnl_ffi.defects._conditions import is_int8, vector_width
 from dnnl_ffi.defects._elementwise import innermost_run, row_copies, unrolled
 
 
-def _five_axes(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """The kernel counts through the first two axes and the last three, and steps as along the first five."""
-    src = problem.chosen["src"]
+def _only_five_axes(failure: Failure[Eltwise]) -> Outputs:
+    """The kernel loops over the first two axes and the last three, but with the strides of the first five."""
+    src = failure.problem.chosen["src"]
     counts = np.indices((*src.dims[:2], *src.dims[-3:]), sparse=True)
     reached = sum(count * stride for count, stride in zip(counts, src.strides, strict=False))
-    return unwritten(reference, problem, inputs, ~np.isin(places(src), reached))
+    return unwritten(failure, ~np.isin(offsets(src), reached))
 
 
-def _at_least_one(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    right = reference(problem, inputs)
+def _at_least_one(failure: Failure[Binary]) -> Outputs:
+    right = failure.expected()
     return allowing(right, right["dst"].values - right["dst"].error < 1, 1)
 
 
-def _loop_starts(positions: Array, run: int, vector: int) -> Array:
-    """For each position in a `run` of elements, where the turn of the kernel's loop starts that takes it."""
-    turn = unrolled(vector)
-    return np.asarray(positions - positions % np.where(positions < run - run % turn, turn, vector))
+def _first_always_selected(failure: Failure[Binary]) -> Outputs:
+    return failure.expected(src2=np.ones_like(failure.inputs["src2"]))
 
 
-def _last_channels(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """The kernel takes blocks for one vector wide. In the run that it takes for an image's last block it skips or
-    clears elements, also before a Sum reads them, and loses its place in src1. It goes on into the next image."""
-    dst, vector = problem.chosen["dst"], vector_width(problem)
+def _iteration_starts(positions: Array, run: int, vector: int) -> Array:
+    """For each position in a run of `run` elements, where the loop iteration that handles it starts."""
+    step = unrolled(vector)
+    return np.asarray(positions - positions % np.where(positions < run - run % step, step, vector))
+
+
+def _last_channels_spoiled(failure: Failure[Binary]) -> Outputs:
+    """The kernel assumes that a block is one vector wide. In what it takes for an image's last block, it skips or
+    clears elements, even before a Sum reads them, and loses its place in src1. It then runs on into the next image."""
+    dst, vector, src1 = failure.problem.chosen["dst"], vector_width(failure.problem), failure.inputs["src1"]
     image, pixels = math.prod(dst.padded_dims[1:]), math.prod(dst.dims[2:])
-    run, (images, within) = vector * pixels, np.divmod(places(dst), image)
+    run, (images, within) = vector * pixels, np.divmod(offsets(dst), image)
     positions = within - (dst.padded_dims[1] - 1) // vector * run
-    starts = _loop_starts(positions, run, vector)
-    astray = places(dst) - _loop_starts(np.maximum(starts - 1, 0), run, vector)
-    result, before = reference(problem, inputs), held(problem, inputs)["dst"]
-    for src1 in inputs["src1"], found_at(astray, problem.chosen["src1"], inputs["src1"]):
-        for summed in before, np.zeros(dst.dims):
-            result = either(result, reference(problem, inputs | {"src1": src1, "dst": summed}), positions >= 0)
-    result = allowing(allowing(result, positions >= 0, 0), positions >= 0, before)
+    starts = _iteration_starts(positions, run, vector)
+    astray = offsets(dst) - _iteration_starts(np.maximum(starts - 1, 0), run, vector)
+    result, old = failure.expected(), failure.old_values("dst")
+    for read in src1, read_at(astray, failure.problem.chosen["src1"], src1):
+        for summed in old, np.zeros(dst.dims):
+            result = either(result, failure.expected(src1=read, dst=summed), positions >= 0)
+    result = allowing(allowing(result, positions >= 0, 0), positions >= 0, old)
     return allowing(result, (images > 0) & (positions + image < run + dst.padded_dims[1] - dst.dims[1]))  # a race
 
 
-def _last_block(problem: Problem) -> Array:
-    dst = problem.chosen["dst"]
-    return np.asarray(along(problem, 1) >= dst.padded_dims[1] - dst.inner_blocks[0][1])
+def _last_block(failure: Failure[Binary]) -> Array:
+    dst = failure.problem.chosen["dst"]
+    return np.asarray(failure.indices(1) >= dst.padded_dims[1] - dst.inner_blocks[0][1])
 
 
-def _last_block_unwritten(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    return unwritten(reference, problem, inputs, _last_block(problem))
+def _last_block_unwritten(failure: Failure[Binary]) -> Outputs:
+    return unwritten(failure, _last_block(failure))
 
 
-def _last_block_cleared(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    return allowing(reference(problem, inputs), _last_block(problem), 0)
+def _last_block_cleared(failure: Failure[Binary]) -> Outputs:
+    return allowing(failure.expected(), _last_block(failure), 0)
 
 
-def _first_vectors_stale(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """They are what a register held. Threads share out an image's rows, a vector's width of them at a time."""
-    dst, vector = problem.chosen["dst"], vector_width(problem)
-    return allowing(reference(problem, inputs), places(dst) % dst.strides[0] % (vector * innermost_run(dst)) < vector)
+def _first_vectors_stale(failure: Failure[Binary]) -> Outputs:
+    """A thread's first vector is whatever a register held. Threads take rows in groups of a vector's width."""
+    dst, vector = failure.problem.chosen["dst"], vector_width(failure.problem)
+    return allowing(failure.expected(), offsets(dst) % dst.strides[0] % (vector * innermost_run(dst)) < vector)
 
 
-def _copied_rows(problem: Problem, inputs: Arrays) -> Arrays:
-    """The copies of post-ops' rows, as they are once all have been written to the scratchpad."""
-    lengths, descs = row_copies(problem), operands(problem)
+def _copied_rows(failure: Failure[Binary]) -> Arrays:
+    """The kernel's copies of the rows that post-ops read, after all have been written to the scratchpad."""
+    lengths = row_copies(failure.problem)
     scratch, start, copies = np.zeros(8 * sum(lengths.values()), np.uint8), 0, {}
-    for rank, (role, desc) in enumerate(descs.items()):
+    for rank, (role, desc) in enumerate(failure.operands().items()):
         if length := lengths.get(int(role.removeprefix("post_op_"))):
             copies[role] = np.ndarray(length, dtype_of(desc.data_type), scratch.data, start)
-            copies[role][:] = np.resize(inputs[role], length)
+            copies[role][:] = np.resize(failure.inputs[role], length)
             start += lengths.get(rank, 0) * copies[role].itemsize
     return copies
 
 
-def _rows_misread(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """A vector reads neighbours in the row even if it holds channels, and in a blocked layout steps by blocks."""
-    dst, src1 = problem.chosen["dst"], problem.src1.dims
+def _rows_misread(failure: Failure[Binary]) -> Outputs:
+    """A vector reads along the post-op's row even if it holds channels. In a blocked layout it steps by blocks."""
+    dst, src1 = failure.problem.chosen["dst"], failure.problem.src1.dims
     block = dst.inner_blocks[0][1] if dst.inner_blocks else 1
-    vector = block if block > 1 else vector_width(problem)
+    vector = block if block > 1 else vector_width(failure.problem)
     by_pixel = src1[1] < dst.dims[1] and max(src1[2:]) > 1  # then src1 sets the length of the kernel's runs
     run = dst.dims[1] if dst.strides[1] == 1 else block * math.prod((src1 if by_pixel else dst.dims)[2:])
-    positions = places(dst) % run
-    lanes, starts = positions % vector, _loop_starts(positions, run, vector)
-    firsts, later = places(dst) - lanes, (positions - starts) // vector
-    if is_int8(dst):  # each vector's division leaves its remainder in the register that held the loop's start
+    positions = offsets(dst) % run
+    lanes, starts = positions % vector, _iteration_starts(positions, run, vector)
+    firsts, later = offsets(dst) - lanes, (positions - starts) // vector
+    if is_int8(dst):  # each vector's division leaves its remainder in the register that held the iteration's start
         remainders = (starts + vector * later * (later - 1) // 2) % dst.strides[-1]
         firsts = firsts + np.where(later > 0, remainders - starts, 0)
     wanted = firsts % dst.strides[-2] // dst.strides[-1] * block + lanes
-    copies = _copied_rows(problem, inputs)
-    read = {role: np.append(copy, np.nan).take(wanted, mode="clip") for role, copy in copies.items()}
-    return misreading(reference, problem, inputs, read)
+    read = {role: np.append(copy, np.nan).take(wanted, mode="clip") for role, copy in _copied_rows(failure).items()}
+    return models.post_ops_read(failure, read)
 
 
-def _tail_of_unpadded(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """The last vector is as long as if there were no padding, and as much is cleared after each thread's first."""
-    src, vector = problem.chosen["src"], vector_width(problem)
+def _tail_ignores_padding(failure: Failure[Prelu]) -> Outputs:
+    """The last vector is only as long as it would be without padding. Each thread clears padding after its first."""
+    src, vector = failure.problem.chosen["src"], vector_width(failure.problem)
     tail, padded = math.prod(src.dims) % vector, src._padded_elements
-    outputs = unwritten(reference, problem, inputs, places(src) >= padded - padded % vector + tail)
-    return allowing(outputs, (places(src) - tail) % vector < src.padded_dims[1] - src.dims[1], 0)
+    outputs = unwritten(failure, offsets(src) >= padded - padded % vector + tail)
+    return allowing(outputs, (offsets(src) - tail) % vector < src.padded_dims[1] - src.dims[1], 0)
 
 
-def _one_layout(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    weights = problem.chosen["weights" if "ref" in problem.implementation else "diff_weights"]
-    assumed = dict.fromkeys(["diff_src", "diff_dst"], problem.src) | dict.fromkeys(["weights", "diff_weights"], weights)
-    return addressing(reference, problem, inputs, assumed)
+def _gradients_assumed_like_data(failure: Failure[Prelu]) -> Outputs:
+    """The kernel uses src's layout for its gradient and dst's, and one layout for the weights and their gradient."""
+    problem = failure.problem
+    src, weights = problem.src, problem.chosen["weights" if "ref" in problem.implementation else "diff_weights"]
+    return models.assumed_layouts(
+        failure, {"diff_src": src, "diff_dst": src, "weights": weights, "diff_weights": weights}
+    )
 
 
-def _binary(algorithm: str, tensor: Tensor, *post_ops: dict[str, Any], **fields: Any) -> Case:
+def _binary(algorithm: str, tensor: Tensor, *post_ops: Fields, **fields: object) -> Witness:
     return witness("Binary", *post_ops, algorithm=algorithm, **{"src0": tensor, "src1": tensor} | fields)
 
 
-def _prelu_backward(src: Tensor, weights: Tensor, **gradients: Tensor) -> Case:
-    return witness("PreluForward", src=src, weights=weights, backward="PreluBackward", backward_tensors=gradients)
-
-
-_COLUMNS = Tensor((5, 7), "f32", "ba")
-
-MODELS: dict[str, Model] = {
-    "binary-column-major-post-op": unwritten,
-    "binary-in-place-padding": _last_block_unwritten,
-    "binary-last-axis-post-op": _rows_misread,
-    "binary-mixed-layouts": _first_vectors_stale,
-    "binary-narrow-block": _last_channels,
-    "binary-sse41-tail": _last_block_cleared,
-    "binary-two-row-post-ops": _rows_misread,
-    "binary-u8-comparison": _at_least_one,
-    "binary-wide-block-padding": _last_channels,
-    "eltwise-many-dims": _five_axes,
-    "eltwise-vector-post-op": unwritten,
-    "prelu-backward-layout": _one_layout,
-    "prelu-backward-unwritten": unwritten,
-    "prelu-narrow-block": _tail_of_unpadded,
-}
-
-SIGNALS = {
-    "binary-16-bit-blocks-of-4": (*WRONG_DST, "write out of bounds", "dirty padding"),
-    "binary-division-padding": ("dirty padding",),
-    "binary-int8-tail": ("SIGSEGV",),
-    "binary-mixed-layouts-post-op": ("SIGSEGV",),
-    "binary-narrow-block": ("dirty padding", "write out of bounds"),
-    "binary-sse41-tail": ("dirty padding",),
-    "binary-wide-block-padding": ("dirty padding", "write out of bounds"),
-    "eltwise-integer-padding": ("dirty padding",),
-    "eltwise-many-dims": ("write out of bounds", "write between elements"),
-    "prelu-backward-empty": ("SIGFPE",),
-    "prelu-backward-layout": ("write out of bounds", "write between elements"),
-    "prelu-narrow-block": ("dirty padding", "write out of bounds"),
-    "prelu-weights-register": ("SIGILL",),
-}
+_eltwise = partial(witness, "EltwiseForward")
+_prelu = partial(witness, "PreluForward")
+_prelu_backward = partial(_prelu, backward="PreluBackward")
+_COLUMN_MAJOR = f32((5, 7), "ba")
 
 WITNESSES = {
-    "binary-16-bit-blocks-of-4": witness(
-        "Binary", algorithm="add", src0=Tensor((1, 8, 3), "bf16", "aBc4b"), src1=Tensor((1, 8, 3), "bf16", "aBc4b")
+    "binary-16-bit-blocks-of-4": _binary("add", bf16((1, 8, 3), "aBc4b")),
+    "binary-column-major-post-op": _binary("add", _COLUMN_MAJOR, binary("add", (1, 7)), model=unwritten),
+    "binary-division-padding": _binary("div", s8((1, 9, 3), "aBc8b"), dst=s8((1, 9, 3), "aBc8b")),
+    "binary-in-place-padding": _binary(
+        "le", f32((2, 7, 3), "aBc8b"), in_place={"dst": "src0"}, model=_last_block_unwritten
     ),
-    "binary-column-major-post-op": _binary("add", _COLUMNS, binary_with("add", (1, 7))),
-    "binary-division-padding": _binary("div", Tensor((1, 9, 3), "s8", "aBc8b"), dst=Tensor((1, 9, 3), "s8", "aBc8b")),
-    "binary-in-place-padding": _binary("le", Tensor((2, 7, 3), "f32", "aBc8b"), in_place={"dst": "src0"}),
-    "binary-int8-tail": _binary(
-        "add", Tensor((1, 9, 3), "f32", "aBc8b"), eltwise("relu", 0, 0), dst=Tensor((1, 9, 3), "s8", "aBc8b")
+    "binary-int8-tail": _binary("add", f32((1, 9, 3), "aBc8b"), eltwise("relu", 0, 0), dst=s8((1, 9, 3), "aBc8b")),
+    "binary-last-axis-post-op": _binary("add", f32((2, 8, 3), "acb"), binary("add", (1, 1, 3)), model=_rows_misread),
+    "binary-mixed-layouts": _binary(
+        "mul", u8((2, 31, 18), "abc"), src1=f32((2, 31, 18), "acb"), model=_first_vectors_stale
     ),
-    "binary-last-axis-post-op": _binary("add", Tensor((2, 8, 3), "f32", "acb"), binary_with("add", (1, 1, 3))),
-    "binary-mixed-layouts": _binary("mul", Tensor((2, 31, 18), "u8", "abc"), src1=Tensor((2, 31, 18), "f32", "acb")),
     "binary-mixed-layouts-post-op": _binary(
-        "add", Tensor((2, 3, 8)), binary_with("add", (1, 1, 8)), src1=Tensor((2, 3, 8), "f32", "acb")
+        "add", f32((2, 3, 8)), binary("add", (1, 1, 8)), src1=f32((2, 3, 8), "acb")
     ),
-    "binary-narrow-block": _binary("le", Tensor((1, 11, 3), "f32", "aBc4b")),
-    "binary-sse41-tail": _binary("le", Tensor((1, 11, 3), "f32", "aBc4b")),
+    "binary-narrow-block": _binary("le", f32((1, 11, 3), "aBc4b"), model=_last_channels_spoiled),
+    "binary-sse41-tail": _binary("le", f32((1, 11, 3), "aBc4b"), model=_last_block_cleared),
     "binary-two-row-post-ops": _binary(
-        "add", Tensor((2, 3, 8)), eltwise("abs", 0, 0), binary_with("add", (1, 1, 8)), binary_with("mul", (1, 1, 8))
+        "add",
+        f32((2, 3, 8)),
+        eltwise("abs", 0, 0),
+        binary("add", (1, 1, 8)),
+        binary("mul", (1, 1, 8)),
+        model=_rows_misread,
     ),
-    "binary-u8-comparison": _binary("add", Tensor((2, 9, 4), "u8", "acb"), binary_with("eq", (1, 9, 1))),
-    "binary-wide-block-padding": _binary("le", Tensor((2, 7, 3), "f32", "aBc16b")),
-    "eltwise-integer-padding": witness(
-        "EltwiseForward", algorithm="linear", alpha=1, beta=2, src=Tensor((1, 7, 3), "s8", "aBc8b")
+    "binary-u8-comparison": _binary("add", u8((2, 9, 4), "acb"), binary("eq", (1, 9, 1)), model=_at_least_one),
+    "binary-wide-block-padding": _binary("le", f32((2, 7, 3), "aBc16b"), model=_last_channels_spoiled),
+    "eltwise-integer-padding": _eltwise(algorithm="linear", alpha=1, beta=2, src=s8((1, 7, 3), "aBc8b")),
+    "eltwise-many-dims": _eltwise(algorithm="abs", src=f32((2,) * 6, (64, 32, 16, 8, 4, 2)), model=_only_five_axes),
+    "eltwise-vector-post-op": _eltwise(binary("add", (9,)), algorithm="abs", src=f32((9,)), model=unwritten),
+    "prelu-backward-empty": _prelu_backward(src=f32((0, 2)), weights=f32((0, 1))),
+    "prelu-backward-layout": _prelu_backward(
+        src=f32((5, 7)),
+        weights=_COLUMN_MAJOR,
+        backward_tensors={"diff_weights": f32((5, 7))},
+        model=_gradients_assumed_like_data,
     ),
-    "eltwise-many-dims": witness("EltwiseForward", algorithm="abs", src=Tensor((2,) * 6, "f32", (64, 32, 16, 8, 4, 2))),
-    "eltwise-vector-post-op": witness("EltwiseForward", binary_with("add", (9,)), algorithm="abs", src=Tensor((9,))),
-    "prelu-backward-empty": _prelu_backward(Tensor((0, 2)), Tensor((0, 1))),
-    "prelu-backward-layout": _prelu_backward(Tensor((5, 7)), _COLUMNS, diff_weights=Tensor((5, 7))),
-    "prelu-backward-unwritten": _prelu_backward(Tensor((2, 3, 4, 5)), Tensor((1, 3, 4, 1))),
-    "prelu-narrow-block": witness(
-        "PreluForward", src=Tensor((1, 3, 3), "f32", "aBc4b"), weights=Tensor((1, 3, 3), "f32", "aBc4b")
+    "prelu-backward-unwritten": _prelu_backward(src=f32((2, 3, 4, 5)), weights=f32((1, 3, 4, 1)), model=unwritten),
+    "prelu-narrow-block": _prelu(
+        src=f32((1, 3, 3), "aBc4b"), weights=f32((1, 3, 3), "aBc4b"), model=_tail_ignores_padding
     ),
-    "prelu-weights-register": witness(
-        "PreluForward", src=Tensor((1, 40, 2), "f32", "acb"), weights=Tensor((1, 40, 1), "s8", "acb")
-    ),
+    "prelu-weights-register": _prelu(src=f32((1, 40, 2), "acb"), weights=s8((1, 40, 1), "acb")),
+    "sve-binary-select": _binary("select", f32((20,)), src2=s8((20,)), model=_first_always_selected),
 }

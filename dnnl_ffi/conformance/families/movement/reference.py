@@ -1,25 +1,53 @@
-"""Shuffle and resampling, with their gradients."""
+"""What reorder, concat, shuffle and resampling compute."""
 
-from __future__ import annotations
-
-import functools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from dnnl_ffi.conformance.families.shared.bounded import ULP, Array, Bounded
+from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.problems import Concat, Reorder, Resampling, Shuffle
+from dnnl_ffi.conformance.families.family import Arrays, Expected, Outputs
+from dnnl_ffi.conformance.families.shared.bounded import ULP, Bounded
+from dnnl_ffi.conformance.families.shared.post_ops import dequantized, expect_dst, expect_outputs
 
 
-def shuffle(x: Array, axis: int, group_size: int) -> Array:
-    """Its gradient is the shuffle whose group size is this one's number of groups."""
+def reorder(problem: Reorder, inputs: Arrays) -> Outputs:
+    return expect_dst(problem, inputs, dequantized(problem, inputs, "src"))
+
+
+def concat(problem: Concat, inputs: Arrays) -> Outputs:
+    parts = [dequantized(problem, inputs, f"src{index}") for index in range(len(problem.srcs))]
+    values = np.concatenate([part.value for part in parts], problem.axis)
+    error = np.concatenate([np.broadcast_to(part.error, part.value.shape) for part in parts], problem.axis)
+    return expect_dst(problem, inputs, Bounded(values, error))
+
+
+def shuffle(problem: Shuffle, inputs: Arrays) -> Outputs:
+    if problem.prop_kind == "backward":  # swapping the size and the number of the groups undoes a shuffle
+        groups = problem.src.dims[problem.axis] // problem.group_size
+        return {"diff_src": Expected(shuffled(inputs["diff_dst"], problem.axis, groups))}
+    return {"dst": Expected(shuffled(inputs["src"], problem.axis, problem.group_size))}
+
+
+def shuffled(x: Array, axis: int, group_size: int) -> Array:
     return np.take(x, np.arange(x.shape[axis]).reshape(-1, group_size).T.ravel(), axis)
+
+
+def resampling(problem: Resampling, inputs: Arrays) -> Outputs:
+    linear = problem.algorithm == "resampling_linear"
+    if problem.prop_kind == "backward":
+        return expect_outputs(
+            problem, diff_src=resample_gradient(Bounded(inputs["diff_dst"]), problem.src.dims, linear)
+        )
+    return expect_dst(problem, inputs, resample(Bounded(inputs["src"]), problem.dst.dims, linear))
 
 
 def resample(x: Bounded, shape: Sequence[int], linear: bool) -> Bounded:
     for axis in range(2, len(shape)):
         parts = [
-            _weighted(x.moved(functools.partial(np.take, indices=sources, axis=axis)), weights, axis)
+            _weighted(x.rearranged(partial(np.take, indices=sources, axis=axis)), weights, axis)
             for sources, weights in _taps(x.value.shape[axis], shape[axis], linear)
         ]
         x = sum(parts[1:], parts[0])
@@ -27,11 +55,11 @@ def resample(x: Bounded, shape: Sequence[int], linear: bool) -> Bounded:
 
 
 def resample_gradient(dy: Bounded, shape: Sequence[int], linear: bool) -> Bounded:
-    # A kernel adds up the contributions along all the axes at once.
+    # A kernel adds up the contributions along all the axes at once, so each sum counts as having that many terms.
     terms = math.prod(2 * -(-new // old) + 1 for old, new in zip(shape[2:], dy.value.shape[2:], strict=True))
     for axis in range(2, len(shape)):
         parts = [
-            _weighted(dy, weights, axis).added(functools.partial(_scatter, sources, axis, shape[axis]), terms)
+            _weighted(dy, weights, axis).summed_by(partial(_scatter, sources, axis, shape[axis]), terms)
             for sources, weights in _taps(shape[axis], dy.value.shape[axis], linear)
         ]
         dy = sum(parts[1:], parts[0])
@@ -44,13 +72,13 @@ def _taps(old: int, new: int, linear: bool) -> list[tuple[Array, Bounded | None]
     if not linear:
         return [(centres // (2 * new), None)]
     left, rest = np.divmod(centres - new, 2 * new)
-    fraction = Bounded(rest / (2 * new), ULP * (left + 2.0))  # what is left of a position that was rounded to f32
+    fraction = Bounded(rest / (2 * new), ULP * (left + 2.0))  # a kernel rounds the whole position to f32
     return [(np.maximum(left, 0), 1 - fraction), (np.minimum(left + 1, old - 1), fraction)]
 
 
 def _weighted(x: Bounded, weights: Bounded | None, axis: int) -> Bounded:
     later = x.value.ndim - axis - 1
-    return x if weights is None else x * weights.moved(lambda w: w.reshape(-1, *[1] * later))
+    return x if weights is None else x * weights.rearranged(lambda w: w.reshape(-1, *[1] * later))
 
 
 def _scatter(places: Array, axis: int, size: int, values: Array) -> Array:

@@ -1,17 +1,42 @@
-"""Normalization by mean and variance, local response normalization and softmax, with their gradients."""
+"""What batch, layer and group normalization compute."""
 
-from __future__ import annotations
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from dnnl_ffi.conformance.families.shared.bounded import Array, Bounded
-from dnnl_ffi.conformance.families.shared.formulas import exp, log, power, sqrt
+from dnnl_ffi._core.problems import GroupNormalization, LayerNormalization, Normalization
+from dnnl_ffi.conformance.families.family import Arrays, Outputs
+from dnnl_ffi.conformance.families.shared.bounded import Bounded, as_float32, if_positive
+from dnnl_ffi.conformance.families.shared.formulas import prelu, sqrt
+from dnnl_ffi.conformance.families.shared.post_ops import dequantized, expect, expect_dst
 
-Axes = tuple[int, ...]
+
+class View(NamedTuple):
+    """A shape of src in which the three normalizations differ only in their axes."""
+
+    shape: tuple[int, ...]
+    pooled: tuple[int, ...]  # the axes that share a mean and a variance
+    shared: tuple[int, ...]  # the axes that share a scale and a shift
+    statistics: tuple[int, ...]  # the dims that oneDNN gives the mean and the variance
+
+    def shape_of(self, role: str) -> tuple[int, ...]:
+        ones = {"mean": self.pooled, "variance": self.pooled, "scale": self.shared, "shift": self.shared}.get(role, ())
+        return tuple(1 if axis in ones else size for axis, size in enumerate(self.shape))
 
 
-def statistics(x: Bounded, axes: Axes, centred: bool = True) -> tuple[Bounded, Bounded]:
-    """The mean and the biased variance. RMS normalization is not `centred`: its mean is 0."""
+def view_of(problem: Normalization) -> View:
+    dims = problem.src.dims
+    if isinstance(problem, LayerNormalization):
+        return View((math.prod(dims[:-1]), dims[-1]), (1,), (0,), dims[:-1])
+    if isinstance(problem, GroupNormalization):
+        groups = dims[0], problem.groups
+        return View((*groups, dims[1] // problem.groups, math.prod(dims[2:])), (2, 3), (0, 3), groups)
+    return View((*dims[:2], math.prod(dims[2:])), (0, 2), (0, 2), dims[1:2])
+
+
+def statistics(x: Bounded, axes: tuple[int, ...], centred: bool = True) -> tuple[Bounded, Bounded]:
+    """The mean and the biased variance. RMS normalization is not `centred`: it takes 0 for the mean."""
     mean = x.mean(axes) if centred else Bounded(np.zeros(()))
     deviation = x - mean
     return mean, (deviation * deviation).mean(axes)
@@ -22,49 +47,35 @@ def standardize(x: Bounded, mean: Bounded, variance: Bounded, epsilon: float) ->
     return (x.rounded() - mean.rounded()) / sqrt(variance + epsilon)
 
 
-def standardize_gradient(standard: Bounded, dy: Bounded, axes: Axes, centred: bool = True) -> Bounded:
-    """What is left of `dy` once the statistics follow x. Over √(variance + ε), it is the gradient for x."""
-    gradient = dy - standard * (dy * standard).mean(axes)
-    return gradient - dy.mean(axes) if centred else gradient
+def normalization(problem: Normalization, inputs: Arrays) -> Outputs:
+    view, flags, epsilon = view_of(problem), problem.flags, float(as_float32(problem.epsilon))
+    centred, fused = "rms_norm" not in flags, any(flag.startswith("fuse") for flag in flags)
+    x = dequantized(problem, inputs, "src").rearranged(lambda values: values.reshape(view.shape))
 
+    def take(role: str, default: float = 0.0) -> Bounded:
+        return Bounded(inputs[role].reshape(view.shape_of(role)) if role in inputs else np.array(default))
 
-def lrn(x: Bounded, axes: Axes, size: int, alpha: float, beta: float, k: float) -> Bounded:
-    return x * power(_lrn_base(x, axes, size, alpha, k), -beta)
+    mean, variance = (take("mean"), take("variance")) if "variance" in inputs else statistics(x, view.pooled, centred)
+    standard = standardize(x, mean, variance, epsilon)
+    result = standard * take("scale", 1) + take("shift") + take("src1")
 
+    if problem.prop_kind not in ("backward", "backward_data"):
+        result = (prelu(result, 0) if fused else result).rearranged(lambda values: values.reshape(problem.src.dims))
+        desc = problem.src._like(dims=view.statistics, data_type="f32")
+        outputs = expect_dst(problem, inputs, result) | {"variance": expect(variance, desc)}
+        return outputs | ({"mean": expect(mean, desc)} if centred else {})
 
-def lrn_gradient(
-    x: Bounded, dy: Bounded, axes: Axes, size: int, alpha: float, beta: float, k: float, saved_ulps: float = 0
-) -> Bounded:
-    """A kernel may read its two factors from the workspace, where they were rounded by `saved_ulps`."""
-    base = _lrn_base(x, axes, size, alpha, k)
-    factor = power(base, -beta)
-    spread = dy * (x * factor / base).rounded(saved_ulps)
-    return dy * factor.rounded(saved_ulps) - 2 * alpha * beta * x * _window_mean(spread, axes, size)
-
-
-def _lrn_base(x: Bounded, axes: Axes, size: int, alpha: float, k: float) -> Bounded:
-    return k + alpha * _window_mean(x * x, axes, size)
-
-
-def _window_mean(x: Bounded, axes: Axes, size: int) -> Bounded:
-    """The window reaches (size − 1) // 2 each way, so an even one is an element short. The divisor is whole."""
-    reach, count = (size - 1) // 2, int(size ** len(axes))
-
-    def add(values: Array) -> Array:
-        for axis in axes:
-            padded = np.pad(values, [(reach, reach) if each == axis else (0, 0) for each in range(values.ndim)])
-            values = np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1, axis).sum(-1)
-        return values
-
-    return x.added(add, count) / count
-
-
-def softmax(x: Bounded, axis: int, logarithm: bool) -> Bounded:
-    shifted = x - Bounded(x.value.max(axis, keepdims=True, initial=-np.inf))
-    powers = exp(shifted)
-    total = powers.sum((axis,))
-    return shifted - log(total) if logarithm else powers / total
-
-
-def softmax_gradient(y: Bounded, dy: Bounded, axis: int, logarithm: bool) -> Bounded:
-    return dy - exp(y) * dy.sum((axis,)) if logarithm else y * (dy - (dy * y).sum((axis,)))
+    dy = if_positive(result, take("diff_dst"), 0) if fused else take("diff_dst")
+    gradient = scaled = dy * take("scale", 1)
+    if "use_global_stats" not in flags:  # then the variance and the mean depend on x too
+        gradient -= standard * (scaled * standard).mean(view.pooled)
+        if centred:
+            gradient -= scaled.mean(view.pooled)
+    data_type = problem.scale_shift_data_type if isinstance(problem, LayerNormalization) else None
+    per_channel = problem.src._like(dims=(math.prod(view.shape_of("scale")),), data_type=data_type or "f32")
+    return {
+        "diff_src": expect(gradient / sqrt(variance + epsilon), problem.diff_src),
+        "diff_src1": expect(dy, problem.diff_src),
+        "diff_scale": expect((dy * standard).sum(view.shared), per_channel),
+        "diff_shift": expect(dy.sum(view.shared), per_channel),
+    }

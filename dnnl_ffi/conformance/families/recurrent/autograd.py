@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array
+
+Index = int | tuple[int | slice, ...]
 
 _order = itertools.count()
 
@@ -16,9 +17,9 @@ _order = itertools.count()
 class Node:
     """An array, and for each node that it was computed from, how a gradient passes back to that node."""
 
-    __array_ufunc__ = None
+    __array_ufunc__ = None  # so that NumPy leaves arithmetic with a node to this class
 
-    def __init__(self, value: Any, *sources: tuple[Node, Callable[[Array], Any]]) -> None:
+    def __init__(self, value: Array, *sources: tuple[Node, Callable[[Array], Array]]) -> None:
         self.value, self.sources, self.order = value, sources, next(_order)
 
     def __add__(self, other: Node) -> Node:
@@ -33,7 +34,7 @@ class Node:
     def __matmul__(self, other: Node) -> Node:
         return Node(self.value @ other.value, (self, lambda g: g @ other.value.T), (other, lambda g: self.value.T @ g))
 
-    def __getitem__(self, index: Any) -> Node:
+    def __getitem__(self, index: Index) -> Node:
         def scatter(gradient: Array) -> Array:
             whole = np.zeros(self.value.shape)
             whole[index] = gradient
@@ -51,29 +52,30 @@ class Node:
 
 
 def gradients(seeds: Sequence[tuple[Node, Array]], leaves: Sequence[Node]) -> list[Array]:
-    """The derivative, by each leaf, of the sum of each seed's node times its array."""
-    root = Node(0.0, *((node, _constant(gradient)) for node, gradient in seeds))
-    reached, unvisited = {root}, [root]
+    """The gradient for each leaf, given some nodes and their gradients."""
+    totals: dict[Node, Array] = {}
+
+    def add(node: Node, gradient: Array) -> None:
+        gradient = _unbroadcast(gradient, node.value.shape)
+        totals[node] = totals[node] + gradient if node in totals else gradient
+
+    for node, gradient in seeds:
+        add(node, gradient)
+    reached, unvisited = set(totals), list(totals)
     while unvisited:
         fresh = {source for source, _ in unvisited.pop().sources} - reached
         reached |= fresh
         unvisited += fresh
-    totals: dict[Node, Any] = {root: 1.0}
-    for node in sorted(reached, key=lambda node: -node.order):
+    for node in sorted(reached, key=lambda node: -node.order):  # a node is done before those that it came from
         if node.sources:
             total = totals.pop(node)
             for source, backward in node.sources:
-                gradient = _unbroadcast(backward(total), np.shape(source.value))
-                totals[source] = totals[source] + gradient if source in totals else gradient
+                add(source, backward(total))
     return [totals.get(leaf, np.zeros(leaf.value.shape)) for leaf in leaves]
 
 
-def _constant(gradient: Array) -> Callable[[Array], Array]:
-    return lambda _: gradient
-
-
-def _unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Any:
+def _unbroadcast(gradient: Array, shape: tuple[int, ...]) -> Array:
     if gradient.shape == shape:
         return gradient
     gradient = gradient.sum(tuple(range(gradient.ndim - len(shape))))
-    return gradient.sum(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True)
+    return np.asarray(gradient.sum(tuple(axis for axis, size in enumerate(shape) if size == 1), keepdims=True))

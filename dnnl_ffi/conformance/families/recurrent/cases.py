@@ -1,20 +1,16 @@
-"""The six recurrent cells, forward and backward: their cases and their data."""
+"""The cases of the recurrent cells, and their data. `cell` is the start of a class's name, such as "LbrGru"."""
 
-from __future__ import annotations
-
-import dataclasses
-import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from dnnl_ffi._cases.case import Case, Tensor
-from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Problem
-from dnnl_ffi.conformance.families.family import Arrays, Draw, Family
-from dnnl_ffi.conformance.families.recurrent.reference import network, weights_factor
+from dnnl_ffi._core.problems import Recurrent
+from dnnl_ffi.conformance.families.family import INT8, Arrays, DataGenerator, Draw
+from dnnl_ffi.conformance.families.recurrent.reference import WEIGHTS, weights_factor
+from dnnl_ffi.conformance.families.shared.draws import Fields
 
 _DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
 _STATES = ("src_iter", "dst_iter")
@@ -32,9 +28,9 @@ def cell_case(
     layout: str = "tnc",
     weights: str = "any",
     backward: bool = False,
-    **settings: Any,
+    **settings: object,
 ) -> Case:
-    """`sizes` are (T, N, C, H), and `parts` the optional tensors."""
+    """`sizes` are the steps, the batch, the input's channels and the hidden ones. `parts` are the optional tensors."""
     steps, rows, channels, hidden = sizes
     stack, state = (layers, 1 + direction.startswith("bi")), projected or hidden
     gates = {"VanillaRnn": 1, "Lstm": 4}.get(cell, 3)
@@ -59,7 +55,7 @@ def cell_case(
     return Case(f"{cell}Forward", tensors, settings, backward=f"{cell}Backward" if backward else None)
 
 
-def _draw(cell: str, draw: Draw) -> Case:
+def draw(cell: str, draw: Draw) -> Case:
     attends, backward = "Augru" in cell, draw.chance(0.3)
     quantized = cell in ("Lstm", "Gru") and not backward and draw.chance(0.25)
     widths = (1, 2, 3, 7, 8, 9, 16, 17, 33, draw.pick(5, 64, 70))
@@ -68,7 +64,7 @@ def _draw(cell: str, draw: Draw) -> Case:
     channels = (projected or hidden) if layers > 1 or draw.chance(0.4) else draw.pick(*widths)
     parts = [part for part in ("bias", *_STATES) if draw.chance(0.75)]
     parts += ["peephole"] * (cell == "Lstm" and not quantized and draw.chance(0.3))
-    settings: dict[str, Any] = {}
+    settings: Fields = {}
     if cell == "VanillaRnn":
         settings["activation"] = draw.pick("relu", "tanh", "logistic")
         settings["alpha"] = draw.pick(0.0, 0.25) if settings["activation"] == "relu" else 0.0
@@ -85,40 +81,40 @@ def _draw(cell: str, draw: Draw) -> Case:
         layout=draw.pick("tnc", "tnc", "ntc"),
         weights="any" if quantized else draw.pick("any", "ldigo"),
         backward=backward,
-        **settings,
     )
+    case = replace(case, settings={**settings, **case.settings})
     return with_8_bits(case, draw) if quantized else case
 
 
 def with_8_bits(case: Case, draw: Draw) -> Case:
     types = dict.fromkeys(_STATES, draw.pick("u8", "f32")) | {"dst_layer": draw.pick("u8", "f32")}
-    types |= dict.fromkeys(("weights_layer", "weights_iter", "weights_projection"), "s8")
+    types |= dict.fromkeys(WEIGHTS, "s8")
     tensors = {role: each._replace(data_type=types.get(role, each.data_type)) for role, each in case.tensors.items()}
-    attributes: dict[str, Any] = {"rnn_data_qparams": draw.pick((64.0, 128.0), (32.0, 64.0))}
+    attributes: Fields = {"rnn_data_qparams": draw.pick((64.0, 128.0), (32.0, 64.0))}
     for role, name, axes in [("weights_layer", "weights", (3, 4)), ("weights_projection", "weights_projection", (3,))]:
         if role in tensors:
             values = [draw.pick(32.0, 64.0, 128.0) for _ in range(math.prod(tensors[role].dims[3:]))]
             attributes[f"rnn_{name}_qparams"] = draw.pick(64.0, {"values": values, "axes": axes})
-    return dataclasses.replace(case, tensors=tensors, attributes=attributes)
+    return replace(case, tensors=tensors, attributes=attributes)
 
 
-def laid_out(case: Case, **layouts: Any) -> Case:
+def laid_out(case: Case, **layouts: str | tuple[int, ...]) -> Case:
     changed = {role: case.tensors[role]._replace(layout=layout) for role, layout in layouts.items()}
-    return dataclasses.replace(case, tensors={**case.tensors, **changed})
+    return replace(case, tensors={**case.tensors, **changed})
 
 
-def with_attention(case: Case, layout: Any) -> Case:
+def with_attention(case: Case, layout: str | tuple[int, ...]) -> Case:
     attention = Tensor((*case.tensors["src_layer"].dims[:2], 1), "f32", layout)
-    return dataclasses.replace(case, tensors={**case.tensors, "attention": attention})
+    return replace(case, tensors={**case.tensors, "attention": attention})
 
 
-def _corners(cell: str, suite: str) -> Iterator[Case]:
-    """What brings on a defect in one cell is tried on all."""
+def corners(cell: str, suite: str) -> Iterator[Case]:
+    """Whatever triggers a defect in one cell is tried on all of them."""
     yield cell_case(cell, (1, 1, 1, 1), weights="ldigo")
     yield cell_case(cell, (1, 1, 1, 1), backward=True)
     yield cell_case(cell, (1, 32, 1, 1))
     yield cell_case(cell, (2, 0, 2, 2))
-    yield dataclasses.replace(cell_case(cell, (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})
+    yield replace(cell_case(cell, (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})
     yield cell_case(cell, (2, 2, 2, 2), ("bias",), backward=True)
     yield cell_case(cell, (1, 19, 70, 1), backward=True)
     yield laid_out(cell_case(cell, (3, 2, 4, 4), backward=True), src_layer="ntc")
@@ -132,48 +128,26 @@ def _corners(cell: str, suite: str) -> Iterator[Case]:
         yield cell_case(cell, (0, 2, 2, 2))
         for layout in ("ntc", (4, 2, 1)):
             yield with_attention(cell_case(cell, (2, 2, 1, 1), weights="ldigo"), layout)
-        yield dataclasses.replace(cell_case(cell, (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"})
+        yield replace(cell_case(cell, (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"})
     if suite != "smoke":  # long and wide enough for the kernels to work in blocks
         yield cell_case(cell, (20, 48, 130, 130))
         yield cell_case(cell, (4, 48, 130, 130), backward=True)
 
 
-def _fill(problem: Problem, inputs: dict[str, MemoryDesc], rng: np.random.Generator) -> Arrays:
-    values = {role: rng.uniform(-1, 1, desc.dims) for role, desc in inputs.items()}
-    for role, desc in inputs.items():
-        if role in ("weights_layer", "weights_iter", "weights_projection"):
+def fill(problem: Recurrent, data: DataGenerator) -> Arrays:
+    values = {role: data.rng.uniform(-1, 1, desc.dims) for role, desc in data.tensors.items()}
+    for role, desc in data.tensors.items():
+        if role in WEIGHTS:
             values[role] /= math.sqrt(max(desc.dims[2], 1))
             if problem.attributes.rnn_weights_qparams:  # without VNNI, pairs of larger products saturate
                 factor = weights_factor(problem, role)
                 values[role] = np.clip(np.rint(values[role] * factor), -63, 63) / factor
-        elif role == "attention":  # both ends are reached
+        elif role == "attention":  # some values are exactly 0 or 1
             values[role] = np.clip(0.5 + 0.6 * values[role], 0, 1)
-        elif desc.data_type in ("u8", "s8") and problem.attributes.rnn_data_qparams:
+        elif desc.data_type in INT8 and problem.attributes.rnn_data_qparams:
             scale, shift = problem.attributes.rnn_data_qparams
             values[role] = values[role] * scale + shift
-    for role, desc in problem.tensors().items():
+    for role, desc in problem.tensors().items():  # oneDNN adds to the gradients of weights, so they start nonzero
         if role.startswith(("diff_weights", "diff_bias")) and not problem.diff_weights_overwrite:
-            values[role] = rng.integers(-1, 2, desc.dims).astype(np.float64)
+            values[role] = data.rng.integers(-1, 2, desc.dims).astype(np.float64)
     return values
-
-
-def _kind(name: str, cell: str, counts: tuple[int, int, int]) -> Family:
-    return Family(
-        name=name,
-        draw=functools.partial(_draw, cell),
-        counts=counts,
-        corners=functools.partial(_corners, cell),
-        fill=_fill,
-        reference=network,
-        documented=("augru-state-in-place",),
-    )
-
-
-FAMILIES = (
-    _kind("augru", "Augru", (20, 350, 2500)),
-    _kind("lbr_augru", "LbrAugru", (20, 350, 2500)),
-    _kind("vanilla_rnn", "VanillaRnn", (12, 200, 1500)),
-    _kind("vanilla_lstm", "Lstm", (20, 350, 2500)),
-    _kind("vanilla_gru", "Gru", (16, 250, 2000)),
-    _kind("lbr_gru", "LbrGru", (12, 200, 1500)),
-)

@@ -1,23 +1,23 @@
-"""Known defects of the recurrent cells.
+"""The known defects of the recurrent cells.
 
-A defect within a step is a subclass of `Cell`, so that several can act together.
+The model of a defect within one step is a subclass of `Cell`, so that several can act together.
 """
 
-from __future__ import annotations
-
-import dataclasses
-import functools
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array, dtype_of
-from dnnl_ffi._core.operation import Problem
-from dnnl_ffi.conformance.families.family import Arrays, Draw, Reference
+from dnnl_ffi._core.problems import Augru, Recurrent
+from dnnl_ffi.conformance.families.family import Draw, Outputs
 from dnnl_ffi.conformance.families.recurrent.autograd import Node
 from dnnl_ffi.conformance.families.recurrent.cases import cell_case, laid_out, with_8_bits, with_attention
-from dnnl_ffi.conformance.families.recurrent.reference import Cell
-from dnnl_ffi.conformance.families.shared.models import Model, Outputs, allowing, found_at, held, places, wrong_values
+from dnnl_ffi.conformance.families.recurrent.reference import Cell, Network
+from dnnl_ffi.conformance.families.shared.addresses import offsets, read_at
+from dnnl_ffi.conformance.families.shared.models import Failure, allowing
+from dnnl_ffi.conformance.families.shared.witness import Witness
 from dnnl_ffi.defects._recurrent import padded_row
 
 
@@ -39,9 +39,9 @@ class _OldFormula(Cell):
 
 
 class _FalseGradient(_OldFormula):
-    """The right value, with a plain GRU's gradient but for one factor on the update gate's.
+    """The value is right, but the gradient is a plain GRU's, with one more factor for the update gate.
 
-    With the old formula, attention gets the gradient of the last channel alone.
+    In builds with the old formula, attention gets the gradient of the last channel alone.
     """
 
     def blend(self, update: Node, attention: Node, h: Node, candidate: Node) -> Node:
@@ -57,10 +57,10 @@ class _FalseGradient(_OldFormula):
 
 
 class _LateState(Cell):
-    """In the last layer, the gradient of weights_iter takes each step's new state for its old one."""
+    """In the last layer, the gradient of weights_iter uses each step's new state instead of its old one."""
 
     def step(self, x: Node, h: Node, c: Node, attention: Node) -> tuple[Node, Node]:
-        self.new = Node(None)  # known once the step is done, and needed only for gradients
+        self.new = Node(np.empty(0))  # filled in after the step, which is early enough for the gradients
         h, c = super().step(x, h, c, attention)
         self.new.value = h.value
         return h, c
@@ -75,13 +75,13 @@ class _MisplacedGates(Cell):
 
     def misread(self, gradient: Array) -> Array:
         rows, gates, hidden = gradient.shape
-        scratchpad = np.full((rows, padded_row(self.problem.weights_iter.dims[2])), np.nan)  # as it is poisoned
+        scratchpad = np.full((rows, padded_row(self.problem.weights_iter.dims[2])), np.nan)  # as the runner fills it
         narrow = scratchpad.ravel()[: rows * padded_row(gates * hidden)].reshape(rows, -1)
         narrow[:, : gates * hidden] = gradient.reshape(rows, -1)
         return scratchpad[:, : gates * hidden].reshape(gradient.shape)
 
     def misplace(self, gates: list[Node]) -> list[Node]:
-        def source(number: int) -> Any:
+        def source(number: int) -> tuple[Node, Callable[[Array], Array]]:
             return gates[number], lambda g: self.misread(g)[:, number]
 
         joint = Node(np.stack([gate.value for gate in gates], 1), *map(source, range(4)))
@@ -95,26 +95,30 @@ class _MisplacedGates(Cell):
         return [product + bias for product, bias in zip(products, self.b, strict=True)]
 
 
-def _with_flaw(flaw: type[Cell], reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    return reference(problem.but(cell=type("Flawed", (problem.cell, flaw), {}) if problem.cell else flaw), inputs)
+def _with_cell(flawed: type[Cell], failure: Failure[Recurrent]) -> Outputs:
+    """Another defect's model may have replaced the cell already. The new cell then inherits from both."""
+    if isinstance(failure.reference, Network) and failure.reference.cell is not Cell:
+        flawed = type("Flawed", (failure.reference.cell, flawed), {})
+    return replace(failure, reference=Network(flawed)).expected()
 
 
-def _attention_as_dense(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    desc = problem.attention
-    return reference(problem, inputs | {"attention": found_at(places(desc._like("tnc")), desc, inputs["attention"])})
+def _attention_assumed_dense(failure: Failure[Augru]) -> Outputs:
+    desc = failure.problem.attention
+    return failure.expected(attention=read_at(offsets(desc._like("tnc")), desc, failure.inputs["attention"]))
 
 
-def _attention_of_first_block(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """Every block of rows gets the attention of the first. The size of a block is the library's choice."""
-    rows, got = problem.src_layer.dims[1], problem.got["dst_layer"]
-    attentions = (inputs["attention"][:, np.arange(rows) % block] for block in range(1, rows + 1) if rows % block == 0)
-    models = (reference(problem, inputs | {"attention": attention}) for attention in attentions)
-    return min(models, key=lambda model: np.abs(model["dst_layer"].values - got).max())
+def _attention_of_first_block(failure: Failure[Augru]) -> Outputs:
+    """Every block of rows gets the attention of the first. The library chooses the size of a block, so try them all."""
+    rows, attention = failure.problem.src_layer.dims[1], failure.inputs["attention"]
+    blocks = [block for block in range(1, rows + 1) if rows % block == 0]
+    models = (failure.expected(attention=attention[:, np.arange(rows) % block]) for block in blocks)
+    return min(models, key=lambda model: np.abs(model["dst_layer"].values - failure.got["dst_layer"]).max())
 
 
-def _shift_added_twice(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """The two directions' 8-bit values are added as they are stored, and the sum saturates."""
-    (scale, shift), expected = problem.attributes.rnn_data_qparams, reference(problem, inputs)
+def _shift_added_twice(failure: Failure[Recurrent]) -> Outputs:
+    """The 8-bit values of the two directions are added as they are stored, and the sum saturates."""
+    problem, expected = failure.problem, failure.expected()
+    scale, shift = problem.attributes.rnn_data_qparams or (1, 0)
     values, limits = expected["dst_layer"].values, np.iinfo(dtype_of(problem.src_layer.data_type))
     if problem.dst_layer.data_type == "f32":
         values = (np.clip(values * scale + 2 * shift, limits.min, limits.max) - 2 * shift) / scale
@@ -123,67 +127,56 @@ def _shift_added_twice(reference: Reference, problem: Problem, inputs: Arrays) -
     return expected | {"dst_layer": expected["dst_layer"]._replace(values=values)}
 
 
-def _src_from_the_fence(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """Each element of the first layer's diff_weights_layer sums over all rows, some of which are poison."""
-    expected = reference(problem, inputs)
+def _src_read_past_its_end(failure: Failure[Recurrent]) -> Outputs:
+    """Each element of the first layer's diff_weights_layer is a sum over all rows, and those past the end hold NaN."""
+    expected = failure.expected()
     expected["diff_weights_layer"].values[0] = np.nan
     return expected
 
 
-def _stopped_early(reference: Reference, problem: Problem, inputs: Arrays) -> Outputs:
-    """A matrix product refuses the stride, and 2.x stops there without a word."""
-    before = held(problem, inputs)
-    return {
-        role: allowing({role: each}, values=before[role])[role] for role, each in reference(problem, inputs).items()
-    }
+def _stopped_early(failure: Failure[Recurrent]) -> Outputs:
+    """A matrix product refuses the stride, and oneDNN 2.x stops there without reporting an error."""
+    right = failure.expected()
+    return {role: allowing(right, values=failure.old_values(role))[role] for role in right}
 
 
-MODELS: dict[str, Model] = {
-    "augru-backward-gradient": functools.partial(_with_flaw, _FalseGradient),
-    "augru-old-formula": functools.partial(_with_flaw, _OldFormula),
-    "augru-state-in-place": functools.partial(_with_flaw, _OverwrittenState),
-    "rnn-backward-no-state": functools.partial(_with_flaw, _LateState),
-    "lstm-wide-projection": functools.partial(_with_flaw, _MisplacedGates),
-    "lbr-augru-brgemm-attention": _attention_of_first_block,
-    "augru-attention-layout": _attention_as_dense,
-    "rnn-int8-sum-shift": _shift_added_twice,
-    "rnn-backward-src-layout": _src_from_the_fence,
-    "rnn-row-stride": _stopped_early,
-}
-
-SIGNALS = {
-    "gru-backward-scratchpad": ("SIGSEGV", "error", "write out of bounds"),  # it overwrites a table of pointers
-    "lbr-augru-empty": ("SIGFPE",),
-    "lstm-16-bit-projection": (*wrong_values("dst_layer", "dst_iter", "dst_iter_c"), "write out of bounds"),
-    "rnn-backward-src-layout": ("SIGSEGV",),
-    "rnn-empty": ("SIGFPE", "SIGSEGV"),
-    "rnn-fpmath-isa": ("SIGSEGV", "SIGILL", "SIGTRAP"),
-    "rnn-projection-transpose": ("SIGSEGV",),
-    "rnn-row-stride": ("SIGSEGV", "error"),
-}
+_AUGRU = cell_case("Augru", (1, 2, 3, 3), weights="ldigo")
+_PROJECTED = cell_case("Lstm", (1, 1, 7, 32), projected=7, weights="ldigo")
 
 WITNESSES = {
-    "augru-attention-layout": with_attention(cell_case("Augru", (2, 2, 1, 1), weights="ldigo"), "ntc"),
-    "augru-backward-gradient": cell_case("Augru", (1, 1, 1, 1), backward=True),
-    "augru-old-formula": cell_case("Augru", (1, 1, 1, 1), weights="ldigo"),
-    "augru-state-in-place": dataclasses.replace(
-        cell_case("Augru", (1, 2, 3, 3), weights="ldigo"), in_place={"dst_iter": "src_iter"}
+    "augru-attention-layout": Witness(
+        with_attention(cell_case("Augru", (2, 2, 1, 1), weights="ldigo"), "ntc"), _attention_assumed_dense
     ),
-    "gru-backward-scratchpad": cell_case("Gru", (1, 19, 70, 1), backward=True),
-    "lbr-augru-brgemm-attention": cell_case("LbrAugru", (1, 32, 1, 1)),
-    "lbr-augru-empty": cell_case("LbrAugru", (2, 0, 2, 2)),
-    "lstm-16-bit-projection": cell_case("Lstm", (1, 1, 8, 8), projected=8, data_type="bf16"),
-    "lstm-wide-projection": cell_case("Lstm", (1, 3, 1, 1), projected=17, backward=True),
-    "rnn-backward-no-state": cell_case("Lstm", (2, 2, 2, 2), ("bias",), backward=True),
-    "rnn-backward-src-layout": laid_out(cell_case("Gru", (3, 2, 4, 4), backward=True), src_layer="ntc"),
-    "rnn-empty": cell_case("Lstm", (2, 0, 2, 2)),
-    "rnn-fpmath-isa": dataclasses.replace(cell_case("Lstm", (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"}),
-    "rnn-int8-sum-shift": with_8_bits(
-        cell_case("Lstm", (1, 2, 2, 2), direction="bidirectional_sum", data_type="u8"), Draw("sum")
+    "augru-backward-gradient": Witness(
+        cell_case("Augru", (1, 1, 1, 1), backward=True), partial(_with_cell, _FalseGradient)
     ),
-    "rnn-projection-transpose": dataclasses.replace(
-        laid_out(cell_case("Lstm", (1, 1, 7, 32), projected=7, weights="ldigo"), weights_projection="any"),
-        packed_from={"weights_projection": "ldoi"},
+    "augru-old-formula": Witness(cell_case("Augru", (1, 1, 1, 1), weights="ldigo"), partial(_with_cell, _OldFormula)),
+    "augru-state-in-place": Witness(
+        replace(_AUGRU, in_place={"dst_iter": "src_iter"}), partial(_with_cell, _OverwrittenState), documented=True
     ),
-    "rnn-row-stride": laid_out(cell_case("Gru", (2, 2, 4, 4), weights="ldigo"), src_layer=(4, 0, 1)),
+    "gru-backward-scratchpad": Witness(cell_case("Gru", (1, 19, 70, 1), backward=True)),
+    "lbr-augru-brgemm-attention": Witness(cell_case("LbrAugru", (1, 32, 1, 1)), _attention_of_first_block),
+    "lbr-augru-empty": Witness(cell_case("LbrAugru", (2, 0, 2, 2))),
+    "lstm-16-bit-projection": Witness(cell_case("Lstm", (1, 1, 8, 8), projected=8, data_type="bf16")),
+    "lstm-wide-projection": Witness(
+        cell_case("Lstm", (1, 3, 1, 1), projected=17, backward=True), partial(_with_cell, _MisplacedGates)
+    ),
+    "rnn-backward-no-state": Witness(
+        cell_case("Lstm", (2, 2, 2, 2), ("bias",), backward=True), partial(_with_cell, _LateState)
+    ),
+    "rnn-backward-src-layout": Witness(
+        laid_out(cell_case("Gru", (3, 2, 4, 4), backward=True), src_layer="ntc"), _src_read_past_its_end
+    ),
+    "rnn-empty": Witness(cell_case("Lstm", (2, 0, 2, 2))),
+    "rnn-fpmath-isa": Witness(replace(cell_case("Lstm", (2, 6, 16, 16)), attributes={"fpmath_mode": "bf16"})),
+    "rnn-int8-sum-shift": Witness(
+        with_8_bits(cell_case("Lstm", (1, 2, 2, 2), direction="bidirectional_sum", data_type="u8"), Draw("sum")),
+        _shift_added_twice,
+    ),
+    "rnn-projection-transpose": Witness(
+        replace(laid_out(_PROJECTED, weights_projection="any"), packed_from={"weights_projection": "ldoi"})
+    ),
+    "rnn-row-stride": Witness(
+        laid_out(cell_case("Gru", (2, 2, 4, 4), weights="ldigo"), src_layer=(4, 0, 1)), _stopped_early
+    ),
 }

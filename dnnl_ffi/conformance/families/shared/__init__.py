@@ -1,1 +1,1 @@
-"""Float64 references that also say how far a correct f32 kernel may be from them. They use NumPy alone."""
+"""What several families use to draw cases, to compute references, and to describe known defects."""

@@ -10,29 +10,31 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from dnnl_ffi._core.arrays import Array
+
 Operand: TypeAlias = "Bounded | Array | float"
+Contraction: TypeAlias = Callable[[Array, Array], Array]  # a sum of products, such as np.matmul
 
-# One unit in f32's last place. That is twice a rounding, so a kernel may take two steps for one, as x * (1 / y).
+# One unit in f32's last place. That covers two roundings, so a kernel may compute x / y as x * (1 / y).
 ULP = 2.0**-23
 # oneDNN promises no accuracy for exp, log, tanh, erf and pow. Eight units are twice what vector libraries allow.
 FUNCTION_ULPS = 8
-_UNDERFLOW = 2.0**-125  # exp is a factor near 1 times a power of 2, and gives 0 once either would be denormal
+# Kernels compute exp as a factor near 1 times a power of 2, and give 0 once that would be denormal.
+_UNDERFLOW = 2.0**-125
 
 
 @dataclass(frozen=True)
 class Bounded:
-    """`value`, which a correct kernel has to within `error`."""
+    """An exact `value`. A correct kernel's own value differs from it by at most `error`."""
 
     value: Array
     error: Array | float = 0.0
 
-    __array_ufunc__ = None  # so that `array * bounded` comes here
+    __array_ufunc__ = None  # so that `array * bounded` calls `__rmul__`
 
     def rounded(self, ulps: float = 1) -> Bounded:
         return self.widened(ulps * ULP * np.abs(self.value))
@@ -59,41 +61,41 @@ class Bounded:
         return Bounded(self.value * other.value, error).rounded()
 
     def __truediv__(self, other: Operand) -> Bounded:
-        return self * bounded(other).through(np.reciprocal)
+        return self * bounded(other).apply(np.reciprocal)
 
     def __rtruediv__(self, other: Operand) -> Bounded:
         return bounded(other) / self
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def through(self, function: Callable[[Array], Array]) -> Bounded:
-        """An exact function of each element. It is as uncertain as it varies within the bound, jumps included."""
+    def apply(self, function: Callable[[Array], Array]) -> Bounded:
+        """Apply an exact function. The new error is how much it varies within the old one, jumps included."""
         value = function(self.value)
         if not np.any(self.error):
             return Bounded(value)
         below, above = (np.abs(function(self.value + side * self.error) - value) for side in (-1, 1))
         return Bounded(value, np.fmax(below, above))
 
-    def approximately(self, function: Callable[[Array], Array]) -> Bounded:
-        """A function that kernels approximate. They round as they reduce its argument."""
-        result = self.rounded().through(function)
+    def approximate(self, function: Callable[[Array], Array]) -> Bounded:
+        """Apply a function that kernels only approximate. They also round its argument as they reduce its range."""
+        result = self.rounded().apply(function)
         return result.rounded(FUNCTION_ULPS).widened(_UNDERFLOW)
 
-    def moved(self, move: Callable[[Array], Array]) -> Bounded:
-        """The elements in another arrangement."""
+    def rearranged(self, move: Callable[[Array], Array]) -> Bounded:
+        """Move the elements, as a reshape does. Their errors move with them."""
         error = move(np.broadcast_to(self.error, self.value.shape)) if np.ndim(self.error) else self.error
         return Bounded(move(self.value), error)
 
-    def added(self, add: Callable[[Array], Array], terms: int) -> Bounded:
+    def summed_by(self, add: Callable[[Array], Array], terms: int) -> Bounded:
         """`add` sums the elements in groups of at most `terms`. A kernel may take them in any order."""
-        total = self.moved(add) if np.ndim(self.error) else Bounded(add(self.value), terms * self.error)
+        total = self.rearranged(add) if np.ndim(self.error) else Bounded(add(self.value), terms * self.error)
         magnitude = add(np.abs(self.value))
         if not np.any(self.error) and _sums_exactly(magnitude, self.value):
             return total
         return total.widened(terms * ULP / 2 * magnitude)
 
     def sum(self, axes: tuple[int, ...]) -> Bounded:
-        return self.added(lambda x: x.sum(axes, keepdims=True), math.prod(self.value.shape[axis] for axis in axes))
+        return self.summed_by(lambda x: x.sum(axes, keepdims=True), math.prod(self.value.shape[axis] for axis in axes))
 
     def mean(self, axes: tuple[int, ...]) -> Bounded:
         return self.sum(axes) / math.prod(self.value.shape[axis] for axis in axes)
@@ -118,9 +120,7 @@ def if_positive(test: Operand, then: Operand, otherwise: Operand) -> Bounded:
     return Bounded(np.where(positive, then.value, otherwise.value), error)
 
 
-def sum_of_products(
-    contract: Callable[[Array, Array], Array], a: Array, b: Array, terms: int, scaled: bool = False
-) -> Bounded:
+def sum_of_products(contract: Contraction, a: Array, b: Array, terms: int, scaled: bool = False) -> Bounded:
     """`contract` adds `terms` products of `a` and `b`. It is exact for small integers that are not `scaled`."""
     value = contract(a, b)
     if not scaled and _sums_exactly(terms * np.abs(a).max(initial=0) * np.abs(b).max(initial=0), a, b):

@@ -1,22 +1,31 @@
-"""Random choices and test data that several kinds share."""
-
-from __future__ import annotations
+"""Random choices that several families make for their cases."""
 
 import string
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
+from dnnl_ffi._cases.case import Plain, Tensor
+from dnnl_ffi.conformance.families.family import INTEGERS, Draw
+from dnnl_ffi.conformance.families.shared.formulas import BINARY
 
-from dnnl_ffi._core.arrays import Array
-from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Problem
-from dnnl_ffi.conformance.families.family import Draw, small_integers
+Fields = dict[str, Plain]  # the settings of a case, its attributes, or one of its post-ops
 
 FLOATS = ("f32",) * 10 + ("bf16", "f16")
-INT8 = ("s8", "u8")
-INTEGERS = (*INT8, "s32")
 CHANNELS = (1, 3, 7, 8, 9, 16, 17, 24, 31, 32, 35, 64, 67)  # around the widths of vectors
+_ACTIVATIONS = (
+    *[("relu", 0.0, 0.0)] * 3,
+    ("relu", 0.25, 0.0),
+    ("linear", 0.5, -1.5),
+    ("clip", -2.0, 6.0),
+    ("abs", 0.0, 0.0),
+    ("tanh", 0.0, 0.0),
+    ("elu", 1.5, 0.0),
+    ("logistic", 0.0, 0.0),
+    ("swish", 0.5, 0.0),
+    ("gelu_erf", 0.0, 0.0),
+    ("gelu_tanh", 0.0, 0.0),
+    ("hardswish", 1 / 6, 0.5),
+    ("soft_relu", 1.0, 0.0),
+)
 
 
 def draw_dims(draw: Draw, lowest_rank: int = 1) -> tuple[int, ...]:
@@ -29,7 +38,7 @@ def draw_dims(draw: Draw, lowest_rank: int = 1) -> tuple[int, ...]:
 
 
 def plain_layouts(rank: int) -> tuple[str, str]:
-    """Row-major, and channels last; for a matrix, column-major. Past 5 dims there is no tag for channels last."""
+    """Row-major and channels-last, or column-major for a matrix. Past 5 dims there is no tag for channels-last."""
     letters = string.ascii_lowercase[:rank]
     if rank > 5:
         return letters, letters
@@ -44,7 +53,7 @@ def draw_layout(draw: Draw, rank: int) -> str:
 
 
 def draw_broadcast(draw: Draw, dims: Sequence[int]) -> tuple[int, ...]:
-    """Dims that broadcast to `dims`: mostly the patterns that kernels single out, sometimes any."""
+    """Dims that broadcast to `dims`. Most follow the patterns for which kernels have special code."""
     axes = range(len(dims))
     kept = draw.pick((), (1,), (1,), axes, axes[-1:], axes[2:], [axis for axis in axes if draw.chance(0.5)])
     return tuple(size if axis in kept else 1 for axis, size in enumerate(dims))
@@ -54,24 +63,41 @@ def draw_scale(draw: Draw) -> float:
     return draw.pick(0.25, 0.5, 2.0, 0.3, 1.7)
 
 
-def draw_float_fill(draw: Draw, data_type: str) -> str:
-    """Small integers make sums exact; `real` numbers fill the mantissa, and so show a kernel that drops bits."""
+def draw_fill(draw: Draw, data_type: str) -> str:
+    """The "plain" integers make sums exact. The "real" numbers use the whole mantissa, and so show lost precision."""
     return "plain" if data_type in INTEGERS else draw.pick("plain", "real")
 
 
-def given(**fields: Any) -> dict[str, Any]:
-    """Without those that are empty, so that a case's id depends only on what it uses."""
+def draw_post_ops(draw: Draw, dst_dims: Sequence[int], kinds: Sequence[str] = ("Eltwise", "Binary")) -> list[Fields]:
+    """One to three post-ops of these kinds, with at most one Sum."""
+    chain: list[Fields] = []
+    for _ in range(draw.pick(1, 1, 2, 3)):
+        kind = draw.pick(*kinds)
+        if kind == "Eltwise":
+            chain.append(eltwise(*draw.pick(*_ACTIVATIONS)))
+        elif kind == "Binary":
+            algorithm = draw.pick("add", "add", "add", "mul", "mul", *BINARY)
+            layout, dims = draw.pick(*plain_layouts(len(dst_dims))), draw_broadcast(draw, dst_dims)
+            chain.append(binary(algorithm, dims, draw.pick("f32", "f32", "f32", "s8", "u8"), layout))
+        elif kind == "Prelu":
+            chain.append({"kind": kind, "axes": draw.pick((), (1,), (1,), tuple(range(len(dst_dims))))})
+        elif all(post_op["kind"] != kind for post_op in chain):
+            chain.append({"kind": kind, "scale": draw.pick(1.0, 1.0, 0.5, -2.0)})
+    return chain
+
+
+def eltwise(algorithm: str, alpha: float, beta: float) -> Fields:
+    """An eltwise post-op."""
+    return {"kind": "Eltwise", "algorithm": algorithm, "alpha": alpha, "beta": beta}
+
+
+def binary(
+    algorithm: str, dims: Sequence[int], data_type: str = "f32", layout: str | Sequence[int] | None = None
+) -> Fields:
+    """A binary post-op, and its tensor."""
+    return {"kind": "Binary", "algorithm": algorithm, "src1": Tensor(dims, data_type, layout)}
+
+
+def nonempty(**fields: Plain) -> Fields:
+    """The fields that are not empty, so that a case's id depends only on what the case uses."""
     return {name: value for name, value in fields.items() if value}
-
-
-def numbers(problem: Problem, desc: MemoryDesc, rng: np.random.Generator, limit: int = 8) -> Array:
-    """Values within ±`limit`: integers, unless the fill is `real`."""
-    if problem.fill == "real" and desc.data_type not in INTEGERS:
-        return rng.uniform(-limit, limit, desc.dims)
-    return small_integers(desc, rng, limit)
-
-
-def nonzero(desc: MemoryDesc, rng: np.random.Generator) -> Array:
-    """Factors and divisors. Small ones, so that an 8-bit result does not just saturate."""
-    choices = [1, 2, 3, *([] if desc.data_type == "u8" else [-1, -2])]
-    return rng.choice(choices if desc.data_type in INTEGERS else [*choices, 0.25, -0.75, 1.5], desc.dims)

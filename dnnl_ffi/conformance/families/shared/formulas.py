@@ -1,6 +1,4 @@
-"""The eltwise and binary algorithms, from the tables in oneDNN's developer guide."""
-
-from __future__ import annotations
+"""The eltwise and binary algorithms, from the tables in oneDNN's developer guide. Post-ops use them too."""
 
 import math
 from collections.abc import Callable
@@ -8,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.conformance.families.shared.bounded import (
     FUNCTION_ULPS,
     ULP,
-    Array,
     Bounded,
     Operand,
     as_float32,
@@ -28,7 +26,7 @@ _TANH_SERIES_RANGE = 2.0**-8  # kernels switch to a series at 0.005 or 0.05, and
 
 
 class _Activation(NamedTuple):
-    """Each is a function of (x, alpha, beta). The slopes at corners are the documented ones."""
+    """Functions of (x, alpha, beta). Where there is no derivative, the slope is the one that oneDNN documents."""
 
     forward: _Formula
     slope: _Formula | None = None
@@ -36,34 +34,34 @@ class _Activation(NamedTuple):
 
 
 def exp(x: Bounded) -> Bounded:
-    return x.approximately(np.exp)
+    return x.approximate(np.exp)
 
 
 def log(x: Bounded) -> Bounded:
-    return x.approximately(np.log).widened(_LOG_ERROR)
+    return x.approximate(np.log).widened(_LOG_ERROR)
 
 
 def sqrt(x: Bounded) -> Bounded:
-    return x.through(np.sqrt).rounded()
+    return x.apply(np.sqrt).rounded()
 
 
 def power(x: Bounded, exponent: float) -> Bounded:
-    return x.approximately(lambda value: value**exponent)
+    return x.approximate(lambda value: value**exponent)
 
 
 def _tanh(x: Bounded) -> Bounded:
-    """Kernels for Arm take it as 1 - 2 / (1 + e²ˣ), which cancels, and as a series only very near 0.
+    """Kernels for Arm compute 1 - 2 / (1 + e²ˣ), which cancels for small x. They use a series only very near 0.
 
-    The quotient is near 1 there. It has half the relative error of exp, and that of a sum and a division. Further out,
-    the units that every function is allowed take over from these.
+    Where it cancels, the quotient is near 1, with half the relative error of exp plus that of a sum and a division.
+    For larger x this extra error fades, and the units that every function is allowed cover it.
     """
-    result = x.approximately(np.tanh)
+    result = x.approximate(np.tanh)
     cancelled = (FUNCTION_ULPS / 2 + 2) * ULP * (1 - np.abs(result.value))
     return result.widened(np.where(np.abs(x.value) >= _TANH_SERIES_RANGE, cancelled, 0))
 
 
 def _logistic(x: Bounded) -> Bounded:
-    return x.approximately(lambda value: np.exp(-np.logaddexp(0, -value)))
+    return x.approximate(lambda value: np.exp(-np.logaddexp(0, -value)))
 
 
 def _softplus(x: Bounded) -> Bounded:
@@ -72,7 +70,7 @@ def _softplus(x: Bounded) -> Bounded:
     Those of the Arm Compute Library follow the formula as it stands, and so have the error of a vector log.
     """
     rounding = 2 * ULP * (1 + np.abs(x.value))
-    return x.approximately(lambda value: np.logaddexp(0, value)).widened(np.maximum(rounding, _LOG_ERROR))
+    return x.approximate(lambda value: np.logaddexp(0, value)).widened(np.maximum(rounding, _LOG_ERROR))
 
 
 def _erf(x: Array) -> Array:
@@ -81,8 +79,8 @@ def _erf(x: Array) -> Array:
 
 
 def _normal_cdf(x: Bounded) -> Bounded:
-    # Kernels take erf as 1 - erfc, so its error does not shrink with it.
-    return 0.5 * (1 + (x / math.sqrt(2)).approximately(_erf).widened(FUNCTION_ULPS * ULP))
+    # Kernels compute erf as 1 - erfc, so its absolute error stays the same however small erf is.
+    return 0.5 * (1 + (x / math.sqrt(2)).approximate(_erf).widened(FUNCTION_ULPS * ULP))
 
 
 def _gelu_tanh(x: Bounded) -> Bounded:
@@ -100,7 +98,7 @@ def _mish_slope(x: Bounded, alpha: float, beta: float) -> Bounded:
 
 
 def _clip(x: Bounded, low: float, high: float) -> Bounded:
-    return x.through(lambda value: np.clip(value, low, high))
+    return x.apply(lambda value: np.clip(value, low, high))
 
 
 def _clip_slope(x: Bounded, low: float, high: float) -> Bounded:
@@ -116,7 +114,7 @@ def _relu_slope(x: Bounded, alpha: float, beta: float) -> Bounded:
 
 
 ACTIVATIONS = {
-    "abs": _Activation(lambda x, a, b: x.through(np.abs), lambda x, a, b: x.through(np.sign)),
+    "abs": _Activation(lambda x, a, b: x.apply(np.abs), lambda x, a, b: x.apply(np.sign)),
     "bounded_relu": _Activation(lambda x, a, b: _clip(x, 0, a), lambda x, a, b: _clip_slope(x, 0, a)),
     "clip": _Activation(_clip, _clip_slope),
     "clip_v2": _Activation(_clip, _between, _between),
@@ -144,7 +142,7 @@ ACTIVATIONS = {
     "mish": _Activation(lambda x, a, b: x * _tanh(_softplus(x)), _mish_slope),
     "pow": _Activation(lambda x, a, b: a * power(x, b), lambda x, a, b: a * power(x, b - 1) * b if b else 0),
     "relu": _Activation(lambda x, a, b: if_positive(x, x, a * x), _relu_slope, _relu_slope),
-    "round": _Activation(lambda x, a, b: x.through(np.rint)),
+    "round": _Activation(lambda x, a, b: x.apply(np.rint)),
     "soft_relu": _Activation(lambda x, a, b: _softplus(a * x) / a, lambda x, a, b: _logistic(a * x)),
     "sqrt": _Activation(lambda x, a, b: sqrt(x), lambda x, a, b: 0.5 / sqrt(x), lambda y, a, b: 0.5 / y),
     "square": _Activation(lambda x, a, b: x * x, lambda x, a, b: 2 * x),
@@ -189,11 +187,6 @@ def binary(algorithm: str, x: Bounded, y: Bounded) -> Bounded:
 
 def prelu(x: Bounded, weights: Operand) -> Bounded:
     return if_positive(x, x, x * weights)
-
-
-def prelu_gradients(x: Bounded, weights: Bounded, dy: Bounded) -> tuple[Bounded, Bounded]:
-    shared = tuple(axis for axis, size in enumerate(weights.value.shape) if size == 1)
-    return if_positive(x, dy, dy * weights), if_positive(x, 0, dy * x).sum(shared)
 
 
 def _activation(algorithm: str) -> _Activation:

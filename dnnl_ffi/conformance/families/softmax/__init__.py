@@ -1,1 +1,15 @@
-"""Softmax and log-softmax."""
+"""Softmax and log-softmax, forward and backward."""
+
+from dnnl_ffi.conformance.families.family import Family
+from dnnl_ffi.conformance.families.softmax import cases, reference
+
+FAMILIES = (
+    Family(
+        name="softmax",
+        draw=cases.draw,
+        counts=(20, 500, 4000),
+        corners=cases.corners,
+        fill=cases.fill,
+        reference=reference.outputs,
+    ),
+)

@@ -9,7 +9,8 @@ import numpy as np
 
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.primitive import Primitive
-from dnnl_ffi.conformance.families.family import Arrays, Family, Skip, small_integers
+from dnnl_ffi._core.problems import Problem
+from dnnl_ffi.conformance.families.family import Arrays, DataGenerator, Family, Skip
 from dnnl_ffi.conformance.records import Fault
 from dnnl_ffi.conformance.runner.buffers import Fence, Fenced, damage, fenced_scratchpad, given_dtype
 from dnnl_ffi.conformance.runner.compare import generator_for, stored
@@ -32,7 +33,7 @@ class Run(NamedTuple):
         ]
 
 
-def fill(family: Family, kernel: Kernel) -> Arrays:
+def fill(family: Family[Problem], kernel: Kernel) -> Arrays:
     """Values for the case's inputs, and for the outputs that the kernel adds to. Their types hold them exactly."""
     desc, forward = kernel.desc, kernel.forward
     wanted = forward.inputs | {role: tensor for role, tensor in desc.inputs.items() if role not in forward.outputs}
@@ -44,9 +45,7 @@ def fill(family: Family, kernel: Kernel) -> Arrays:
             dtype_of(tensor.data_type)
     except UnimplementedError as error:  # it is NumPy that lacks the type, not the build
         raise Skip(str(error)) from None
-    rng = generator_for(kernel.case)
-    given = family.fill(kernel.problem, wanted, rng)
-    given |= {role: small_integers(tensor, rng) for role, tensor in wanted.items() if role not in given}
+    given = family.inputs(kernel.problem, DataGenerator(kernel.case.fill, wanted, generator_for(kernel.case)))
     inputs = {}
     for role, tensor in (desc.outputs | wanted).items():
         if (values := given.get(role)) is not None:

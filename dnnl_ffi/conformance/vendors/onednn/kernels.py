@@ -12,9 +12,10 @@ from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.operation import Operation, Problem
+from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc, _handles
+from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.conformance.records import Fault, Result
 from dnnl_ffi.conformance.vendors.onednn import labels
 from dnnl_ffi.errors import UnimplementedError
@@ -37,11 +38,10 @@ class Kernel:
     def problem(self) -> Problem:
         """What the references and the defects' conditions are given."""
         desc, case = self.desc, self.case
-        return desc._problem.but(
+        return desc._problem.replace(
             implementation=desc.implementation,
             chosen=desc.inputs | desc.outputs,
             threads=desc._threads,
-            fill=case.fill,
             in_place=case.in_place,
             walks_cached_kernels=case.fill == CACHED_WALK,
             **self.sized(desc._problem.tensors()),

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.conformance.families.family import Arrays, Expected, Family
+from dnnl_ffi.conformance.families.known import WITNESSES
+from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.records import Result
 from dnnl_ffi.conformance.runner.buffers import given_dtype
 from dnnl_ffi.conformance.runner.compare import compare_outputs, listing, prefill
@@ -15,7 +18,7 @@ from dnnl_ffi.errors import ArgumentError, Error, UnimplementedError
 class Trial:
     """Judges the kernels of one case, which share its inputs and, where they can, its reference's results."""
 
-    def __init__(self, family: Family, detailed: bool) -> None:
+    def __init__(self, family: Family[Problem], detailed: bool) -> None:
         self._family, self._detailed = family, detailed
         self._inputs: Arrays = {}
         self._expected: dict[str, Expected] = {}
@@ -49,8 +52,9 @@ class Trial:
         wrong, differences = compare_outputs(got, self._expected, before)
         if not damage and not wrong:
             return {"status": "passed", "differences": differences}
-        defect = labels.explanation(self._family, kernel.problem.but(got=got, before=before), inputs, damage, wrong)
-        if defect and defect.id in self._family.documented:
+        failure = Failure(kernel.case, kernel.problem, self._family.reference, inputs, before, got)
+        defect = labels.explanation(failure, damage, wrong)
+        if defect and WITNESSES[defect.id].documented:
             return {"status": "passed", "differences": [*differences, f"{defect.summary} ({defect.id})"]}
         listed = self._listed_inputs(kernel, known=bool(defect))
         return {"status": "failed", "faults": damage + wrong, "defect": defect.id if defect else None, "inputs": listed}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from dnnl_ffi import defects
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.conformance.families import FAMILIES
-from dnnl_ffi.conformance.families.family import Skip, Source
+from dnnl_ffi.conformance.families.family import Family, Skip
 from dnnl_ffi.conformance.records import Build, Job, Result
 from dnnl_ffi.conformance.report.script import onednn_program
 from dnnl_ffi.conformance.vendors.onednn import labels, loading
@@ -22,7 +23,7 @@ open_build = loading.open_build
 program = onednn_program
 
 
-def sources(primitives: Sequence[str]) -> list[Source]:
+def sources(primitives: Sequence[str]) -> list[Family[Any]]:
     return [FAMILIES[name] for name in primitives]
 
 
