@@ -62,4 +62,11 @@ def _line_writer() -> tuple[Callable[[str], object] | None, float]:
         return lambda text: text and output.update({"text/plain": text.strip()}, raw=True), _INTERVAL_SECONDS
     if sys.stderr and sys.stderr.isatty():
         return None, _INTERVAL_SECONDS
-    return lambda text: text.strip() and print(text.strip(), file=sys.stderr, flush=True), _LOG_INTERVAL_SECONDS
+    return _log, _LOG_INTERVAL_SECONDS
+
+
+def _log(text: str) -> None:
+    # A full disk or a closed pipe must not stop the work. tqdm would also keep its lock, and then hang as it closes.
+    with contextlib.suppress(OSError):
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)

@@ -25,10 +25,10 @@ _COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Without `arguments` it is the program itself, and takes over Ctrl-C."""
+    """Without `arguments`, it runs as the program: it reads `sys.argv` and takes over Ctrl-C."""
     if arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        # Wherever there is a report to lose, interrupts are held. Elsewhere an exception would only risk a traceback:
-        # an import of NumPy, for one, turns it into another.
+        # Code that has a report to lose holds interrupts itself. Anywhere else we exit at once, because a
+        # KeyboardInterrupt can end in a traceback: NumPy's import, for example, turns it into an ImportError.
         signal.signal(signal.SIGINT, lambda *_: os._exit(INTERRUPTED))
     try:
         return _run(sys.argv[1:] if arguments is None else arguments)
@@ -37,10 +37,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str]) -> int:
-    # These are imported only now that Ctrl-C is taken care of.
+    # These are imported only now that Ctrl-C is handled.
     import argparse
     import importlib
 
+    from dnnl_ffi.cli._terminal import complain, flush_errors
     from dnnl_ffi.errors import Error
 
     parser = argparse.ArgumentParser(prog="dnnl-ffi", description="Inspect, test and time oneDNN and ACL builds.")
@@ -58,8 +59,9 @@ def _run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # as in `dnnl-ffi conform --list | head`
         return 141
     except (UnicodeEncodeError, UnicodeDecodeError) as error:  # as from opening a library at such a path
-        print(f"dnnl-ffi: cannot use {error.object!r:.500}, because it is not UTF-8", file=sys.stderr)
-        return 2
+        complain(f"cannot use {error.object!r:.500}, because it is not UTF-8")
     except (Error, OSError) as error:
-        print(f"dnnl-ffi: {error}", file=sys.stderr)
-        return 2
+        complain(str(error))
+    finally:
+        flush_errors()
+    return 2

@@ -1,9 +1,11 @@
-"""Standard output. Nothing here imports NumPy."""
+"""Standard output and error, either of which may be full or closed. Nothing here imports NumPy."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
+from typing import TextIO
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -12,5 +14,22 @@ def show(text: str, end: str = "\n") -> None:
     try:
         print(text.encode(encoding, "replace").decode(encoding), end=end, flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail again as it exits
+        _discard(sys.stdout)
         raise OSError(error.errno, error.strerror, "standard output") from None
+
+
+def complain(message: str) -> None:
+    with contextlib.suppress(OSError):  # the exit status still tells
+        print(f"dnnl-ffi: {message}", file=sys.stderr)
+
+
+def flush_errors() -> None:
+    try:
+        print(end="", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Otherwise Python would fail to flush the stream as it exits, and would change the exit status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

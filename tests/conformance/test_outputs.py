@@ -203,3 +203,15 @@ def test_paths_need_not_be_utf_8(program, spoiler, monkeypatch, tmp_path):
     for words in (["info"], ["conform", "--benchdnn", "--pool ic8ih7kh3"]):
         done = program("", *words, "--library", library)
         assert "Traceback" not in done.stderr and (done.stdout or "not UTF-8" in done.stderr), done.stderr
+
+
+@pytest.mark.parametrize(("page", "status"), [("page", 0), ("/dev/full", 2)])
+def test_a_full_standard_error_loses_no_report_and_keeps_the_exit_status(program, tmp_path, page, status):
+    before = """
+from dnnl_ffi._common import progress
+progress._LOG_INTERVAL_SECONDS = 0.001
+os.dup2(os.open("/dev/full", os.O_WRONLY), 2)
+signal.alarm(120)
+"""
+    done = program(before, "conform", "--suite", "smoke", "--primitive", "augru", "--json", "json", "--html", page)
+    assert done.returncode == status and conformance.load(tmp_path / "json").complete
