@@ -14,9 +14,10 @@ from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
 from dnnl_ffi.cli._terminal import show
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import SUITES
+from dnnl_ffi.conformance.records import Result
 from dnnl_ffi.conformance.report.results import load
 from dnnl_ffi.conformance.report.summary import has_failed
-from dnnl_ffi.conformance.runner.rerun import cases_of
+from dnnl_ffi.conformance.runner.rerun import cases_of, steps_of
 from dnnl_ffi.conformance.runner.run import TIMEOUT, assign, by_id, run_work, targets
 from dnnl_ffi.conformance.runner.suites import find_case, primitive_names
 from dnnl_ffi.errors import ArgumentError
@@ -65,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
             outputs.add_conformance(results)
         results.shards = [f"{number}/{shards}"] if options.shard else []
         results.results += [
-            {"target": build["target"], "primitive": primitive, "case": text, "implementation": None}
+            Result(target=build["target"], primitive=primitive, case=text, implementation=None)
             | {"status": "skipped", "defect": None, "reason": reason}
             for build in results.builds
             if build["vendor"] == "oneDNN"
@@ -75,7 +76,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[str, str, str]]]:
-    """The cases that were asked for in place of a suite, and benchdnn's that we cannot run."""
+    """The cases that were asked for in place of a suite, and the benchdnn problems that we cannot run."""
     pasted = options.batch or options.benchdnn
     if options.driver and not pasted:
         raise ArgumentError("--driver goes with --batch or --benchdnn")
@@ -97,7 +98,7 @@ def _named(options: argparse.Namespace) -> list[Case]:
         return [*map(find_case, options.case)]
     failures = [result for result in load(options.from_report).results if has_failed(result)]
     if options.case:
-        steps = {step["case"]: step for result in failures for step in result.get("sequence") or [result]}
+        steps = {step["case"]: step for result in failures for step in steps_of(result)}
         return [case for name in options.case for case in cases_of(steps.get(name, {"case": name}))]
     if not failures:
         raise ArgumentError(f"--from-report {options.from_report} has no failure to rerun: name cases with --case")

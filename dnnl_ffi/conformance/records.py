@@ -2,10 +2,74 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
-Build: TypeAlias = dict[str, Any]
-Result: TypeAlias = dict[str, Any]
+
+class Build(TypedDict, total=False):
+    """A library as a worker found it."""
+
+    target: str
+    """The name that results refer to it by. The runner adds it."""
+    vendor: str
+    version: str
+    path: str
+    threading: str
+    isa: str
+    threads: int
+    # Only in a merged report whose builds differ in them:
+    name: str
+    machine: dict[str, Any]
+    shards: list[str]
+
+
+class Result(TypedDict, total=False):
+    """What one kernel did on one case. A worker's notice of what it is about to run is one without a `status`."""
+
+    status: str
+    implementation: str | None
+    defect: str | None
+    reason: str
+    differences: list[str]
+    faults: list[Fault]
+
+    # The runner adds these for the report.
+    target: str
+    primitive: str
+    case: str
+    reproduces: str
+    sequence: list[Step]
+    elements: int
+    command: str
+    definition: dict[str, Any]
+    benchdnn: str
+    script: str | None
+
+    # These come from the worker, and stay out of the report.
+    error: bool
+    """The library reported an error, so the worker is replaced."""
+    signals: dict[str, str]
+    """In a notice: for a signal such as SIGFPE, the known defect that would explain it."""
+    forward: str
+    """The forward kernel that ran first, or in a forward case the kernel itself."""
+    problem: str
+    """ACL's problem, as a Python expression."""
+    inputs: dict[str, str] | None
+    """A failure's inputs as NumPy expressions, or None if they are too large to list."""
+
+    # Only in a replay.
+    defects: list[str]
+    first_ms: float
+    warm_ms: float
+    runs: int
+    line: int
+
+
+class Step(TypedDict, total=False):
+    """One of the cases that it takes to reproduce a failure."""
+
+    case: str
+    kernels: list[str]
+    definition: dict[str, Any]
 
 
 class Fault(TypedDict, total=False):
@@ -19,9 +83,9 @@ class Fault(TypedDict, total=False):
     count: int
     of: int
     index: list[int]
-    expected: float | str
-    got: float | str
-    tolerance: float | str
+    expected: int | float | str
+    got: int | float | str
+    tolerance: int | float | str
 
 
 class Job(TypedDict, total=False):

@@ -6,7 +6,6 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Primitive, in_layout
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
-from dnnl_ffi.conformance.records import Job
+from dnnl_ffi.conformance.records import Job, Result
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
 from dnnl_ffi.replay.memory_limit import require_memory
 
@@ -28,19 +27,19 @@ _MIN_RUNS, _SECONDS_FOR_ONE_RUN = 3, 1.0
 _REFUSALS = (UnimplementedError, UnsupportedError, ArgumentError, ArgumentTypeError, DefectError)
 
 
-def measure(library: Library, job: Job) -> Iterator[dict[str, Any]]:
+def measure(library: Library, job: Job) -> Iterator[Result]:
     """Yields the kernel's name before it runs, in case it crashes, and then the result.
 
     An error of the library's skips the problem, or fails it if the job is `checked`.
     """
     library.c.dnnl_set_verbose(0)  # the user's shell may still have it on, and printing takes time
-    kernel: dict[str, Any] = {}
+    kernel: Result = {}
     try:
         desc = describe(case := Case.from_json(job["case"]), library)
         kernel = {"implementation": desc.implementation, "defects": [defect.id for defect in desc.defects]}
         kernel |= {} if case.backward else {"forward": desc.implementation}  # for a failure's script
         yield kernel
-        yield kernel | {"status": "replayed", **_time(bind(case, desc))}
+        yield kernel | {"status": "replayed"} | _time(bind(case, desc))
     except (Error, UnsupportedError, MemoryError) as error:
         reason = str(error).partition("\n")[0] or "it ran out of memory"
         if job.get("checked") and not isinstance(error, (*_REFUSALS, MemoryError)):
@@ -95,7 +94,7 @@ def _pattern(role: str, data_type: str) -> Array:
     return np.abs(values * 64).astype(np.int32 if data_type == "s32" else np.uint8)
 
 
-def _time(run: Callable[[], object]) -> dict[str, Any]:
+def _time(run: Callable[[], object]) -> Result:
     def once() -> float:
         start = time.perf_counter()
         run()

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dnnl_ffi._common.tables import text_table
+from dnnl_ffi.conformance.records import Result
 from dnnl_ffi.conformance.report import html, summary
 from dnnl_ffi.conformance.report import text as _text
 from dnnl_ffi.conformance.report.machine import cpu_name
@@ -159,9 +160,9 @@ def _failures(report: Json) -> Iterator[tuple[str, list[tuple[str, str]], str]]:
                 yield f"{name} on {run['target']}: {what}", _text.details(failure), standing
 
 
-def _failure(run: Json) -> Json:
+def _failure(run: Json) -> Result:
     """What went wrong in checking, or else in timing. It is empty if nothing did."""
-    check: Json = run.get("check", {})
+    check: Result = run.get("check", {})
     return check if check and summary.has_failed(check) else run.get("failure", {})
 
 

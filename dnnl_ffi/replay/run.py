@@ -13,6 +13,7 @@ from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._common import interrupts
 from dnnl_ffi._common.progress import showing_progress
 from dnnl_ffi._core.queries import is_reference
+from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report.machine import machine
 from dnnl_ffi.conformance.report.summary import has_failed, severity
 from dnnl_ffi.conformance.runner import run as conformance
@@ -107,7 +108,7 @@ def _record_runs(problem: Json, runs: list[Json]) -> None:
 
 
 class _Build:
-    def __init__(self, target: Target, facts: Json, timer: Judge) -> None:
+    def __init__(self, target: Target, facts: Build, timer: Judge) -> None:
         self.target, self.facts, self._timer = target._replace(threads=facts["threads"]), facts, timer
         self.judge: Judge | None = None
         self._records: dict[str, VerboseRecord] = {}  # by the id of their case
@@ -117,7 +118,7 @@ class _Build:
         ((_, results),) = self._timer.run([case])
         result = next(filter(has_failed, results), results[0])
         run: Json = {"target": self.facts["target"]}
-        run |= {name: result[name] for name in _RUN_FIELDS if result.get(name) is not None}
+        run |= {name: result.get(name) for name in _RUN_FIELDS if result.get(name) is not None}
         if has_failed(result):
             fault, reason = result["faults"][0]["fault"], result["faults"][0]["reason"]
             causes = {
@@ -133,7 +134,7 @@ class _Build:
             run["check"] = self._check(self.judge, case)
         return run
 
-    def _check(self, judge: Judge, case: Case) -> Json:
+    def _check(self, judge: Judge, case: Case) -> Result:
         try:
             require_memory_to_check(case)
         except UnsupportedError as error:
@@ -141,7 +142,7 @@ class _Build:
         ((_, results),) = judge.run([case])
         return self._entry(case, min(results, key=severity))
 
-    def _entry(self, case: Case, result: Json) -> Json:
+    def _entry(self, case: Case, result: Result) -> Result:
         entry = conformance.entry(self.target, self.facts, case, result)
         if "command" in entry:  # no suite has these cases, so the log's own lines rerun them
             records = [self._records[step["case"]] for step in entry.get("sequence", [entry])]

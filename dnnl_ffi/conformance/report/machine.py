@@ -19,7 +19,7 @@ from dnnl_ffi import __version__
 
 CPU_FIELDS = ("architecture", "cpu", "cpu_id", "features", "sve_bits")
 
-# Only the features that kernels are chosen by. The others come and go with the operating system and the microcode.
+# Only the features that decide which kernels run. The others vary with the operating system and the microcode.
 _X86_FEATURES = ("sse4", "avx", "amx", "fma", "f16c")
 _AT_HWCAP, _AT_HWCAP2, _HWCAP_CPUID, _PR_SVE_GET_VL = 16, 26, 1 << 11, 51
 _ARM_FEATURE_BITS = {
@@ -40,7 +40,7 @@ def cpu_name(facts: Mapping[str, Any]) -> str:
 
 
 def may_be_alike(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Whether nothing that both say of their CPUs differs. Older reports say less."""
+    """Whether the CPUs agree in every field that both reports have. Older reports have fewer fields."""
     return all(first[name] == second[name] for name in CPU_FIELDS if name in first and name in second)
 
 
@@ -64,7 +64,7 @@ def _x86_cpu() -> dict[str, Any]:
 
 
 def _arm_cpu() -> dict[str, Any]:
-    """From the process's own view, because under an emulator /proc/cpuinfo may describe the host."""
+    """Ask the process's own CPU, because under an emulator /proc/cpuinfo may describe the host."""
     libc = ctypes.CDLL(None)
     libc.getauxval.argtypes, libc.getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
     features = sorted(

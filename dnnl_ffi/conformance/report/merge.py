@@ -1,4 +1,4 @@
-"""Which builds of several reports are one column, and which columns a comparison pairs."""
+"""Merge reports and compare them. A column is one build on one kind of CPU."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def compare(baseline: Report, later: Report) -> dict[str, list[Change]]:
     names = {column.name for column in new.values()}
     found = {}
     for target, cases in new_cases.items():
-        # The closest are taken: the same build, or else one that is gone; and on the same CPU, if there is one.
+        # Compare with the same build, or else with one that the later report lacks. Prefer the same CPU.
         column = new[target]
         distances = {
             other: (
@@ -89,7 +89,7 @@ def compare(baseline: Report, later: Report) -> dict[str, list[Change]]:
 
 
 def _columns(report: Report) -> dict[str, _Column]:
-    """By `target`. A build of a merged report may have a machine and shards of its own."""
+    """The columns by `target`. A build of a merged report may have a machine and shards of its own."""
     builds: dict[str, dict[str, Any]] = {result["target"]: {} for result in report["results"]}
     builds |= {build["target"]: build for build in report["builds"]}
     columns = {}
@@ -100,19 +100,19 @@ def _columns(report: Report) -> dict[str, _Column]:
 
 
 def _titles(columns: Sequence[_Column]) -> dict[tuple[Any, ...], str]:
-    """A title for each column, with only as much added to its name as tells it from the others."""
+    """A title for each column, which adds to its name only what is needed to tell it from the others."""
     cpus = {column.cpu: cpu_name(column.machine) for column in columns}
     titles: dict[tuple[Any, ...], str] = {}
     for column in columns:
         title = column.name + (f" on {cpus[column.cpu]}" if len(cpus) > 1 else "")
         if list(cpus.values()).count(cpus[column.cpu]) > 1:  # virtual machines give many CPUs one name
             title += f" [{hashlib.sha256(column.cpu.encode()).hexdigest()[:6]}]"
-        if sum(other.key[:2] == column.key[:2] for other in columns) > 1:  # a variable can cap the instruction set
+        if sum(other.key[:2] == column.key[:2] for other in columns) > 1:  # the instruction set may have been capped
             title += f" ({column.isa})"
         titles[column.key] = title
     return titles
 
 
 def _united(parts: Sequence[list[str]]) -> list[str]:
-    """No shards stands for the whole suite."""
+    """The union of lists of shards. An empty list stands for the whole suite."""
     return sorted({shard for part in parts for shard in part}) if all(parts) else []

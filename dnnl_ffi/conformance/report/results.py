@@ -6,35 +6,18 @@ import json
 import os
 from collections import Counter
 from dataclasses import dataclass, field
-from types import NoneType
 from typing import Any
 
 from dnnl_ffi._common import files
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._common.tables import html_table
+from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report import merge, summary, text
+from dnnl_ffi.conformance.report.validation import validate
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
 FORMAT = 1
 _MAX_BYTES = 2**30
-
-# The types of each record's fields: those that it must have, and those that it may have.
-_TEXT_OR_NULL, _NUMBER = (str, NoneType), (int, float, str)
-_REPORT = {"results": list, "builds": list, "machine": dict}, {"complete": bool, "shards": list}
-_BUILD = (
-    {"target": str},
-    {"path": str, "isa": str, "threading": str, "threads": int, "name": str, "machine": dict, "shards": list},
-)
-_RESULT = (
-    {"target": str, "primitive": str, "case": str, "status": str}
-    | {"implementation": _TEXT_OR_NULL, "defect": _TEXT_OR_NULL},
-    {"reason": str, "differences": list, "faults": list, "elements": int}
-    | {"command": str, "benchdnn": str, "script": _TEXT_OR_NULL}
-    | {"reproduces": str, "sequence": list, "definition": dict},
-)
-_STEP = {"case": str, "kernels": list}, {"definition": dict}
-_FAULT = {"fault": str}, {"tensor": str, "reason": str}
-_WORST = {"count": int, "of": int, "index": list, "expected": _NUMBER, "got": _NUMBER, "tolerance": _NUMBER}, {}  # type: ignore[var-annotated]
 
 
 @dataclass(repr=False)
@@ -47,16 +30,16 @@ class Results:
     True
     """
 
-    results: list[dict[str, Any]]
+    results: list[Result]
     """One for each build, case and kernel, as in the JSON report. `pandas.DataFrame` takes it."""
-    builds: list[dict[str, Any]]
+    builds: list[Build]
     """What was tested. Results refer to a build by its `target`."""
     machine: dict[str, Any]
     """Where it was tested. If merged reports are from different CPUs, each build has a `machine` of its own."""
     complete: bool = True
     """False if the run was interrupted."""
     shards: list[str] = field(default_factory=list)
-    """The parts of a suite that it holds, such as `1/4`. Empty for a whole one."""
+    """The parts of a suite that it holds, such as `1/4`. It is empty for the whole suite."""
 
     @property
     def ok(self) -> bool:
@@ -79,15 +62,17 @@ class Results:
 
     def _json(self) -> str:
         head = {"format": FORMAT} | {name: value for name, value in vars(self).items() if name != "results"}
-        lines = ",\n".join(json.dumps(result) for result in self.results)  # a line each, for grep and diff
+        lines = ",\n".join(json.dumps(result) for result in self.results)  # one line per result, for grep and diff
         return f'{json.dumps(head)[:-1]}, "results": [\n{lines}\n]}}\n'
 
     @property
     def _targets(self) -> list[str]:
-        return list(dict.fromkeys(record["target"] for record in (*self.builds, *self.results)))
+        return list(
+            dict.fromkeys([build["target"] for build in self.builds] + [each["target"] for each in self.results])
+        )
 
     def _objection(self, strict: bool) -> str:
-        """Why it does not pass, or nothing."""
+        """Why the run does not pass, or an empty string if it does."""
         counts = Counter(map(summary.standing, self.results))
         if counts["FAILED"]:
             return "there are unknown failures"
@@ -102,14 +87,18 @@ class Results:
         cases = len({result["case"] for result in self.results})
         counts = summary.counted(Counter(map(summary.standing, self.results))) or "none"
         word = f"FAIL, {objection}" if objection else "PASS"
-        parts = {build["target"]: build.get("shards", self.shards) for build in self.builds} or {"": self.shards}
-        alike = all(shards == self.shards for shards in parts.values())
-        part = "".join(
-            f" (only shard {', '.join(shards)}{'' if alike else f' of {target}'})"
-            for target, shards in ({"": self.shards} if alike else parts).items()
+        return f"{word}. {cases:,} case{'s' * (cases != 1)}{self._note_on_shards()}; results by kernel: {counts}"
+
+    def _note_on_shards(self) -> str:
+        """Which shards it holds, if some are missing: for the whole run, or for each build if they differ."""
+        held = {f" of {build['target']}": build.get("shards", self.shards) for build in self.builds}
+        if all(shards == self.shards for shards in held.values()):
+            held = {"": self.shards}
+        return "".join(
+            f" (only shard {', '.join(shards)}{whose})"
+            for whose, shards in held.items()
             if shards and len(shards) != int(shards[0].partition("/")[2])
         )
-        return f"{word}. {cases:,} case{'s' * (cases != 1)}{part}; results by kernel: {counts}"
 
     def __repr__(self) -> str:
         return f"<Results of {', '.join(self._targets) or 'no build'}: {self._verdict()}>"
@@ -129,7 +118,7 @@ class Results:
 
 
 def load(*paths: str | os.PathLike[str]) -> Results:
-    """Read JSON reports of up to 1 GiB each, and merge them. Of results for the same kernel, the gravest is kept.
+    """Read JSON reports of up to 1 GiB each, and merge them. Of results for the same kernel, the most severe is kept.
 
     A build that was tested on different CPUs is kept apart for each, under a `target` that names the CPU.
 
@@ -163,39 +152,7 @@ def _read(path: str) -> Any:
         version = report.get("format") if isinstance(report, dict) else None
         if type(version) is not int or version != FORMAT:
             raise ValueError(f"its format is {brief(version)}, and this release reads {FORMAT}")
-        _validate(report)
+        validate(report)
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"cannot read {path}: {error}. Pass a file from `dnnl-ffi conform --json`") from None
     return report
-
-
-def _validate(report: Any) -> None:
-    _require("the report", report, *_REPORT)
-    for build in report["builds"]:
-        _require("a build", build, *_BUILD)
-    for shard in (shard for record in (report, *report["builds"]) for shard in record.get("shards", ())):
-        if not (isinstance(shard, str) and all(part.isdecimal() for part in shard.partition("/")[::2])):
-            raise ValueError(f"it has the shard {brief(shard)}")
-    for number, result in enumerate(report["results"], 1):
-        _require(f"result {number}", result, *_RESULT)
-        if result["status"] not in summary.STATUSES:
-            raise ValueError(f"result {number} has the status {brief(result['status'])}")
-        if not all(isinstance(difference, str) for difference in result.get("differences", ())):
-            raise ValueError(f"result {number} has a difference that is not text")
-        how = result.get("reproduces", "alone")
-        if how not in summary.REPRODUCES or (how == "after others" and not result.get("sequence")):
-            raise ValueError(f"result {number} has no valid 'reproduces'")
-        for step in result.get("sequence", ()):
-            _require(f"a step of result {number}", step, *_STEP)
-        for fault in result.get("faults", ()):
-            _require(f"a fault of result {number}", fault, *_FAULT)
-            if "index" in fault:
-                _require(f"a fault of result {number}", fault, *_WORST)
-
-
-def _require(what: str, record: Any, needed: dict[str, Any], optional: dict[str, Any]) -> None:
-    if not isinstance(record, dict):
-        raise ValueError(f"{what} is not an object")
-    for name, kind in (needed | optional).items():
-        if not (isinstance(record[name], kind) if name in record else name in optional):
-            raise ValueError(f"{what} has no valid {name!r}")

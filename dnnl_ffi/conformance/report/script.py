@@ -118,10 +118,10 @@ def script(build: Build, result: Result, body: Iterator[str]) -> str | None:
 def onednn_program(target: Target, build: Build, case: Case, result: Result) -> Iterator[str]:
     environment = {"OMP_NUM_THREADS": str(target.threads)} | ({"DNNL_MAX_CPU_ISA": target.isa} if target.isa else {})
     yield _ONEDNN.format(environment=environment, path=build["path"])
-    if any("bfloat16" in values or "float8" in values for values in result.get("inputs", {}).values()):
+    if any("bfloat16" in values or "float8" in values for values in (result.get("inputs") or {}).values()):
         yield "import ml_dtypes"
     yield ""
-    yield _inputs(result.get("inputs", {}))
+    yield _inputs(result.get("inputs") or {})
     yield "with unguarded():  # no refusals and no workarounds"
     yield textwrap.indent("\n".join(part.rstrip("\n") for part in _steps(case, result)), "    ")
 
@@ -148,7 +148,7 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
     if fault.get("tensor") == "scratchpad":
         yield _SCRATCHPAD
         return
-    accumulates = any(role.startswith(("diff_weights", "diff_bias", "dst")) for role in result.get("inputs", ()))
+    accumulates = any(role.startswith(("diff_weights", "diff_bias", "dst")) for role in result.get("inputs") or ())
     if "inputs" in result and (case.in_place or accumulates or not fault["fault"].startswith("wrong")):
         yield _FENCED
         yield from (f"memory[{output!r}] = memory[{role!r}]" for output, role in case.in_place.items())
@@ -175,7 +175,7 @@ def acl_program(target: Target, build: Build, case: Case, result: Result) -> Ite
     yield _ACL.format(
         threads=target.threads,
         problem=result.get("problem"),
-        inputs=_inputs(result.get("inputs", zeros)),
+        inputs=_inputs(result.get("inputs") or zeros),
         route=case.settings["route"],
         windows=windows or "[None]",
     )

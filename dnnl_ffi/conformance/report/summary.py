@@ -1,4 +1,4 @@
-"""What results add up to, whatever they are shown as."""
+"""Count, group and compare results, for every form of report."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dnnl_ffi.conformance.records import Result
+from dnnl_ffi.conformance.records import Fault, Result
 
 STATUSES = ("passed", "failed", "crashed", "timeout", "unimplemented", "skipped")
-# What a result counts as, the gravest first.
+# What a result counts as, the most severe first.
 STANDINGS = ("FAILED", "known", "passed", "unimplemented", "skipped")
 # How an unknown failure came back in fresh workers, with what a report says of that.
 REPRODUCES = {
@@ -31,7 +31,7 @@ class Group(NamedTuple):
 
 
 class Change(NamedTuple):
-    """Cases that went the same way between a baseline and a later run."""
+    """Cases whose results changed in the same way between a baseline and a later run."""
 
     primitive: str
     before: str
@@ -48,7 +48,7 @@ def is_unknown_failure(result: Result) -> bool:
 
 
 def taints_worker(result: Result) -> bool:
-    """Whether the process that gave it may be damaged. Of the failures, only a known defect's wrong values are safe."""
+    """Whether the worker that gave it may be damaged. The only safe failure is a known defect's wrong values."""
     if result.get("error") or is_unknown_failure(result):
         return True
     return has_failed(result) and not all("index" in fault for fault in result["faults"])
@@ -63,11 +63,12 @@ def victim(result: Result) -> str | None:
 
 
 def standing(result: Result) -> str:
-    return ("known" if result["defect"] else "FAILED") if has_failed(result) else str(result["status"])
+    """One of `STANDINGS`."""
+    return ("known" if result["defect"] else "FAILED") if has_failed(result) else result["status"]
 
 
 def severity(result: Result) -> int:
-    """Lowest for the gravest."""
+    """A key that sorts the most severe result first."""
     return STANDINGS.index(standing(result))
 
 
@@ -88,10 +89,10 @@ def cell(counts: Counter[str]) -> str:
 
 
 def groups(results: Iterable[Result]) -> list[Group]:
-    """Unknown causes come first."""
+    """The failures by cause. Unknown causes come first."""
     members = defaultdict(list)
     for result in filter(has_failed, results):
-        fault = (result.get("faults") or [{"fault": result["status"]}])[0]
+        fault = (result.get("faults") or [Fault(fault=result["status"])])[0]
         what = fault["fault"] + (f" in {fault['tensor']}" if "tensor" in fault else "")
         kernel = f" on {result['implementation']}" if result["implementation"] else ""
         how = result.get("reproduces", "alone")
@@ -120,7 +121,7 @@ def reasons_to_skip(results: Iterable[Result]) -> list[tuple[str, int]]:
 
 
 def changes(baseline: Mapping[str, Result], later: Mapping[str, Result]) -> list[Change]:
-    """Between two targets of `by_case`. Kernels are renamed between builds, so whole cases are compared."""
+    """Compare two targets of `by_case`. Kernels are renamed between builds, so whole cases are compared."""
     moved = defaultdict(list)
     for case in sorted(baseline.keys() | later.keys()):
         before, after = baseline.get(case), later.get(case)
@@ -131,7 +132,7 @@ def changes(baseline: Mapping[str, Result], later: Mapping[str, Result]) -> list
 
 
 def by_case(results: Iterable[Result]) -> dict[str, dict[str, Result]]:
-    """For each target and case, the gravest result."""
+    """For each target and case, the most severe result."""
     found: dict[str, dict[str, Result]] = defaultdict(dict)
     for result in results:
         cases = found[result["target"]]
@@ -142,10 +143,10 @@ def by_case(results: Iterable[Result]) -> dict[str, dict[str, Result]]:
 def _state(result: Result | None) -> str:
     if result is None:
         return "not run"
-    return f"{result['status']} ({result['defect'] or 'unknown'})" if has_failed(result) else str(result["status"])
+    return f"{result['status']} ({result['defect'] or 'unknown'})" if has_failed(result) else result["status"]
 
 
-def describe_fault(fault: Mapping[str, Any]) -> str:
+def describe_fault(fault: Fault) -> str:
     if "index" in fault:
         return (
             f"{fault.get('tensor', '')}{fault['index']} is {_number(fault['got'])}, expected "

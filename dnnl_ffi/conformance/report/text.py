@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dnnl_ffi._common.tables import text_table
-from dnnl_ffi.conformance.records import Result
+from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report import summary
 from dnnl_ffi.conformance.report.machine import cpu_name
 from dnnl_ffi.conformance.report.summary import Change, Group, describe_fault
@@ -23,17 +23,17 @@ _SUMMARIES = {name: text for vendor in VENDORS.values() for name, text in vendor
 
 
 def printable(text: str) -> str:
-    """Without what would steer a terminal, or what XML and UTF-8 cannot hold."""
+    """Replace control characters, and those that XML or UTF-8 cannot hold, by question marks."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
 
 
-def describe_build(build: Mapping[str, Any]) -> str:
+def describe_build(build: Build) -> str:
     threads = f"{build['threads']} {build.get('threading', '')} thread(s)" if "threads" in build else None
     return ", ".join(filter(None, [build.get("path"), build.get("isa"), threads]))
 
 
 def describe_group(group: Group) -> tuple[str, str]:
-    """A heading, and how far the cause reaches."""
+    """A heading, and how many cases and which builds are affected."""
     effect = f": {_SUMMARIES[group.title]}" if group.title in _SUMMARIES else ""
     cases = len({result["case"] for result in group.results})
     targets = f" on {', '.join(dict.fromkeys(result['target'] for result in group.results))}" if group.defect else ""
@@ -43,12 +43,12 @@ def describe_group(group: Group) -> tuple[str, str]:
 def details(result: Result) -> list[tuple[str, str]]:
     """A failure as labelled lines, without its script."""
     faults = result.get("faults", [])
-    worst: Mapping[str, Any] = next((fault for fault in faults if "index" in fault), {})
+    reason = next((fault.get("reason") for fault in faults if "index" in fault), None)
     lines = [
         ("case", f"{result['case']} on {result['implementation'] or 'creation'}"),
         *_circumstances(result),
         *(("fault", describe_fault(fault)) for fault in faults),
-        ("tolerance", None if result["defect"] else worst.get("reason")),
+        ("tolerance", None if result["defect"] else reason),
         ("rerun", result.get("command")),
         ("benchdnn", result.get("benchdnn")),
     ]
@@ -87,7 +87,7 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
 
 
 def _cpu(results: Results) -> list[tuple[str, str]]:
-    """If there are several, the builds' names have them."""
+    """A row for the CPU. If there are several CPUs, the builds' names say which, and no row is needed."""
     return [] if any("machine" in build for build in results.builds) else [("CPU", cpu_name(results.machine))]
 
 

@@ -1,7 +1,7 @@
 """Get a result for each kernel of each case, and find out what each unknown failure really depends on.
 
 A library keeps state: its primitive cache, its compiler's last error, and a heap that a kernel may have damaged. So a
-failure may be the doing of something that ran earlier in the same worker. The functions here that return a `Task` are
+failure may be caused by something that ran earlier in the same worker. The functions here that return a `Task` are
 generators, which yield a job and are sent its outcome. That lets many cases share the pool's workers.
 """
 
@@ -13,22 +13,24 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi.conformance.records import Job, Result
+from dnnl_ffi.conformance import records
+from dnnl_ffi.conformance.records import Fault, Job, Result
 from dnnl_ffi.conformance.report.summary import is_unknown_failure
 from dnnl_ffi.conformance.runner.pool import Outcome, Pool
 
 T = TypeVar("T")
 Task: TypeAlias = Generator[Job, Outcome, T]
 
-# For one build. Past either limit, a failure that does not come back alone is reported with all that ran before it.
+# These limit the searches for one build. Past either, a failure that does not recur alone is reported together with
+# everything that ran before it.
 MAX_SEARCHES = 20
 MAX_SEARCH_SECONDS = 300.0
 _MAX_CAUSES = 3  # how many earlier kernels a search singles out
-_REPEATS = 2  # of a run that decides the blame, so that a race is not taken for an earlier case's doing
+_REPEATS = 2  # how often a deciding run is repeated, so that a race is not blamed on an earlier case
 
 
 class _Step(NamedTuple):
-    """One kernel of one case. Without a kernel, it is the creation of the case's descriptors."""
+    """One kernel of one case. Without a kernel, it stands for the creation of the case's descriptors."""
 
     case: dict[str, Any]
     kernel: str | None
@@ -71,34 +73,32 @@ class Judge:
             found = _results(outcome)
             if outcome.ending == "done":
                 return results + found
-            # The worker is gone, and the last result says why.
-            *earlier, last = found
+            *earlier, last = found  # the worker has been replaced, and the last result says why
             step = _Step(case, last["implementation"])
             history = [each for job, messages in outcome.history for each in _steps(job["case"], messages)]
             history += [_Step(case, result["implementation"]) for result in earlier]
-            settled = [last]
-            if is_unknown_failure(last):
-                settled = yield from self._confirm(last, step, history)
-            elif last.get("error") and history and step.kernel:  # the refusal may be another kernel's doing
-                again = yield from self._try([step])
-                settled = [again or last]
-                if again and is_unknown_failure(again):
-                    settled = yield from self._confirm(again, step, [])
+            settled = yield from self._settle(last, step, history)
             results += earlier + settled
-            if step.kernel is None:  # no kernel was reached: go on, once, if a fresh worker gets further
+            if step.kernel is None:  # no kernel was reached, so try once more if a fresh worker got further
                 if None in done or settled[-1].get("reproduces", "alone") == "alone":
                     return results
             elif self._options["first_only"]:
                 return results
             done = [*done, *(result["implementation"] for result in found)]
 
+    def _settle(self, result: Result, step: _Step, history: list[_Step]) -> Task[list[Result]]:
+        """What to report in place of a result that ended its worker. `history` is what that worker ran before."""
+        if result.get("error") and history and step.kernel:  # an earlier kernel may have caused the refusal
+            result, history = (yield from self._try([step])) or result, []
+        return (yield from self._confirm(result, step, history)) if is_unknown_failure(result) else [result]
+
     def _confirm(self, failure: Result, step: _Step, history: list[_Step]) -> Task[list[Result]]:
-        """The failure with its `reproduces`. If earlier kernels are to blame, the step's own result comes first."""
+        """Find out how the failure `reproduces`. If earlier kernels are to blame, the step's own result comes first."""
         alone = yield from self._try([step])
         if alone and is_unknown_failure(alone):
             return [alone | {"reproduces": "alone"}]
         if self._searches >= MAX_SEARCHES or self._search_seconds >= MAX_SEARCH_SECONDS:
-            more = {"reproduces": "not searched", "sequence": _sequence([*history, step])}
+            more: Result = {"reproduces": "not searched", "sequence": _sequence([*history, step])}
             return [failure | (more if history else {"reproduces": "never"})]
         self._searches += 1
         if any((yield from self._repeat([step]))):
@@ -111,7 +111,7 @@ class Judge:
         return [*filter(None, [alone]), failure | {"reproduces": "after others", "sequence": _sequence(steps)}]
 
     def _narrow(self, history: list[_Step], step: _Step) -> Task[list[_Step]]:
-        """A part of `history` after which `step` still fails. Bisection finds the earliest step that is needed."""
+        """A short part of `history` after which `step` still fails. Each bisection finds one step that is needed."""
         needed: list[_Step] = []
         while history and len(needed) < _MAX_CAUSES:
             failing, passing = 0, len(history)  # where the part that is run starts
@@ -141,7 +141,7 @@ class Judge:
         return result is not None and is_unknown_failure(result)
 
     def _try(self, steps: Sequence[_Step]) -> Task[Result | None]:
-        """The last step's result, when these alone are run in a fresh worker."""
+        """Run only these steps, in a fresh worker, and return the last one's result."""
         # Kernels of one case stay in one job, because listing a case's kernels empties the primitive cache.
         *earlier, last = (
             self._options | {"case": case, "only": [step.kernel for step in alike]}
@@ -155,12 +155,12 @@ def _results(outcome: Outcome) -> list[Result]:
     messages = outcome.messages
     results = [message for message in messages if "status" in message]
     if outcome.ending in ("crashed", "timeout"):
-        under_way = dict(messages[-1]) if messages and "status" not in messages[-1] else {}
-        defect = under_way.pop("signals", {}).get(outcome.cause)
+        notice: Result = messages[-1] if messages and "status" not in messages[-1] else {}
+        defect = notice.get("signals", {}).get(outcome.cause)
         fault = "no answer in time" if outcome.ending == "timeout" else outcome.cause
-        faults = [{"fault": fault, "reason": outcome.output}]
-        results.append(under_way | {"status": outcome.ending, "defect": defect, "faults": faults})
-    return [{"implementation": None, "defect": None} | result for result in results]
+        faults: list[Fault] = [{"fault": fault, "reason": outcome.output}]
+        results.append(notice | {"status": outcome.ending, "defect": defect, "faults": faults})
+    return [Result(implementation=None, defect=None) | result for result in results]
 
 
 def _steps(case: dict[str, Any], messages: Sequence[Result]) -> list[_Step]:
@@ -168,8 +168,8 @@ def _steps(case: dict[str, Any], messages: Sequence[Result]) -> list[_Step]:
     return [_Step(case, kernel) for kernel in kernels or [None]]
 
 
-def _sequence(steps: Sequence[_Step]) -> list[dict[str, Any]]:
-    """As reports hold it: a record for each case."""
+def _sequence(steps: Sequence[_Step]) -> list[records.Step]:
+    """The steps as a report holds them, with one record for each case."""
     return [
         {"case": Case.from_json(case).id, "kernels": [step.kernel for step in alike if step.kernel], "definition": case}
         for case, alike in itertools.groupby(steps, key=lambda step: step.case)

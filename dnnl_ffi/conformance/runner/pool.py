@@ -20,7 +20,7 @@ from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.conformance.vendors.registry import VENDORS
 from dnnl_ffi.errors import LoadError
 
-MAX_JOBS_PER_WORKER = 128  # which bounds the search for an earlier job that made a later one fail
+MAX_JOBS_PER_WORKER = 128  # this bounds the search for an earlier job that made a later one fail
 _MAX_OUTPUT = 2000  # bytes
 
 
@@ -33,9 +33,9 @@ class Outcome(NamedTuple):
     ending: Literal["done", "stopped", "crashed", "timeout"]
     """A job is stopped after a message that tells of an error, or of a failure that may have damaged the worker."""
     cause: str = ""
-    """Of a crash: a signal's name, or the exit status."""
+    """For a crash, the signal's name or the exit status."""
     output: str = ""
-    """The last that the worker printed, such as a traceback."""
+    """The end of what the worker printed, such as a traceback."""
 
 
 class Pool:
@@ -44,8 +44,8 @@ class Pool:
     A worker is replaced after any job that does not end as `done`. A job that is `isolated` gets a fresh worker, which
     first runs the jobs in its `after` without reporting them, and is then replaced too.
 
-    `timeout` is the most seconds between two messages. Entering raises `LoadError` if the build cannot be opened.
-    With `spin`, idle threads wait as they do by default, which is right for timing and slow on a busy machine.
+    `timeout` limits the seconds between two messages. Entering raises `LoadError` if the build cannot be opened.
+    With `spin`, idle OpenMP threads spin as usual, which is right for timing but slow on a busy machine.
     """
 
     build: Build
@@ -61,7 +61,7 @@ class Pool:
     ) -> None:
         names = [f"{each.__module__}:{each.__name__}" for each in (VENDORS[target.vendor].open_build, function)]
         arguments = json.dumps([*names, target, timeout])
-        # Not `-m`, which would import from the current folder. The worker gets the modules that we have.
+        # The worker must import the same modules as this process. `python -m` would look in the current folder first.
         start = f"import sys; sys.path[:] = {[str(Path(__file__).parents[3]), *map(str, sys.path)]!r}; import runpy; "
         start += "runpy.run_module('dnnl_ffi.conformance.runner.worker', run_name='__main__')"
         self._command = [sys.executable, "-c", start, arguments]
@@ -74,7 +74,7 @@ class Pool:
             self._environment |= dict.fromkeys(("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"), target.isa.upper())
         self._name, self._max_workers = target.path or target.vendor, workers
         self._workers: list[_Worker] = []
-        self._waiting: deque[Any] = deque()
+        self._waiting: deque[Job] = deque()
 
     def __enter__(self) -> Pool:
         try:
@@ -101,10 +101,10 @@ class Pool:
             self._workers.pop().stop()
 
     def add(self, job: Job) -> None:
-        """One more job for the `run` that is under way."""
+        """Add a job to the `run` that is under way."""
         self._waiting.appendleft(job)
 
-    def run(self, jobs: Iterable[Any]) -> Iterator[Outcome]:
+    def run(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         """An outcome for each job, as they finish."""
         jobs = iter(jobs)
         while True:
@@ -123,7 +123,7 @@ class Pool:
         self._workers.append(_Worker(self._command, self._environment))
         return self._workers[-1]
 
-    def _hand_out(self, jobs: Iterator[Any]) -> None:
+    def _hand_out(self, jobs: Iterator[Job]) -> None:
         while (idle := [worker for worker in self._workers if worker.job is None]) or len(
             self._workers
         ) < self._max_workers:
@@ -159,17 +159,19 @@ def _cause(status: int) -> str:
 
 
 class _Worker:
+    """Our end of a worker process. It is `spent` when it has to be renewed before its next job."""
+
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # In a session of its own, Ctrl-C does not look like a crash.
+        # A session of its own keeps Ctrl-C from reaching the worker, where it would look like a crash.
         pipe = subprocess.PIPE
         self._process: Any = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=self._log, env=environment, start_new_session=True
         )
         self.answers: int = self._process.stdout.fileno()  # type: ignore[union-attr]
         self.job: Any = None
-        self.messages: list[Any] = []
-        self.history: list[tuple[Job, list[Any]]] = []
+        self.messages: list[Result] = []
+        self.history: list[tuple[Job, list[Result]]] = []
         self.spent = False
         self._partial, self._ended, self._log_start = b"", False, 0
 
@@ -182,18 +184,18 @@ class _Worker:
     def finish(self, ending: Literal["done", "stopped"]) -> Outcome:
         outcome = Outcome(self.job, self.messages, self.history, ending)
         self.history = [*self.history, (self.job, self.messages)]
-        self.spent = ending == "stopped" or self.job.get("isolated") or len(self.history) >= MAX_JOBS_PER_WORKER
+        self.spent = ending == "stopped" or self.job.get("isolated", False) or len(self.history) >= MAX_JOBS_PER_WORKER
         self.job = None
         return outcome
 
     def lose(self, status: int, output: str) -> Outcome:
-        """The copy that did the work has died."""
+        """The outcome of a job whose process has died."""
         job, history, self.job, self.history = self.job, self.history, None, []
         ending: Literal["crashed", "timeout"] = "timeout" if status == -signal.SIGALRM else "crashed"
         return Outcome(job, self.messages, history, ending, _cause(status), output)
 
     def renew(self) -> bool:
-        """End the copy that does the work. False if the process has ended with it, rather than made another."""
+        """Ask for a freshly forked child. False if the worker cannot fork, and so has ended instead."""
         self.give(None)
         self.history, self.spent = [], False
         while (lines := self.read()) == []:
@@ -208,7 +210,7 @@ class _Worker:
         return None if self._ended else [json.loads(line) for line in lines]
 
     def output(self) -> str:
-        """The last that it printed during its job."""
+        """The end of what it printed during its job."""
         start = max(self._log_start, os.fstat(self._log.fileno()).st_size - _MAX_OUTPUT)
         return os.pread(self._log.fileno(), _MAX_OUTPUT, start).decode(errors="replace").strip()
 

@@ -1,4 +1,4 @@
-"""From a failure in a report back to its cases, whether or not a suite still has them."""
+"""Rebuild the cases of a failure in a report, whether or not a suite still has them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ _MAX_DEPTH = 8
 
 def cases_of(result: Mapping[str, Any]) -> list[Case]:
     """The cases that a result needs, in order. One that is stored without its definition is looked up by its id."""
-    return [_case(step) for step in result.get("sequence") or [result]]
+    return [_case(step) for step in steps_of(result)]
+
+
+def steps_of(result: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return result.get("sequence") or [result]
 
 
 def _case(record: Mapping[str, Any]) -> Case:
@@ -37,7 +41,7 @@ def _case(record: Mapping[str, Any]) -> Case:
 
 
 def _has_plain_names(value: Any, depth: int = 0) -> bool:
-    """The names of fields and of post-ops become code in a failure's script, so they must be nothing but names."""
+    """The names of fields and of post-ops become code in a failure's script, so they must be plain identifiers."""
     if isinstance(value, Mapping):
         names = [*value, value.get("kind", "kind")]
         return all(name.isidentifier() for name in names) and _has_plain_names(list(value.values()), depth)

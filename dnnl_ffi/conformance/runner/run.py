@@ -30,10 +30,11 @@ from dnnl_ffi.conformance.vendors.registry import VENDORS, vendor_of
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
 
 TIMEOUT = 120.0
-_THREADS = 2  # the same on every machine, since some results depend on it; and more than one, so that work is split
+# The default is the same on every machine, because some results depend on it. It is not 1, so that work is split.
+_THREADS = 2
 _MAX_WORKERS = 16
-# Fewer cases take less time than starting a worker does. It is over MAX_JOBS_PER_WORKER, so that the command for a
-# failure that needs earlier cases runs them all in one worker.
+# Another worker does not pay for its start with fewer cases than this. It is more than MAX_JOBS_PER_WORKER, so that
+# the command that reruns a failure after its earlier cases runs them all in one worker.
 _CASES_PER_WORKER = 200
 
 
@@ -110,11 +111,11 @@ def run_work(
     work: Mapping[Target, Sequence[Case]], timeout: float, selection: Callable[[Case], list[str]] = by_id
 ) -> Results:
     """`selection` gives the options that choose a case, for the command that reruns a failure."""
-    builds: list[dict[str, Any]] = []
+    builds: list[Build] = []
     found: list[Result] = []
     complete = False
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack, interrupts.allowed():
-        # All are opened first, so that a wrong path costs no time.
+        # Every build is opened before any is tested, so that a wrong path is reported at once.
         pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
         builds += named_builds(pools)
         advance = stack.enter_context(showing_progress(sum(map(len, work.values())), "cases"))
@@ -130,43 +131,44 @@ def run_work(
 
 
 def entry(
-    target: Target,
-    build: Build,
-    case: Case,
-    result: Result,
-    selection: Callable[[Case], list[str]] = by_id,
+    target: Target, build: Build, case: Case, result: Result, selection: Callable[[Case], list[str]] = by_id
 ) -> Result:
-    """A result as reports hold it. A failure gets what it takes to see it again."""
+    """A worker's result as a report holds it. A failure also gets the means to reproduce it."""
     sequence = [Case.from_json(step["definition"]) for step in result.get("sequence", ())]
-    if result.get("reproduces") == "after others":  # it is filed under its cause
-        case, result = sequence[0], result | {"implementation": next(iter(result["sequence"][0]["kernels"]), None)}
-    kept = {"target": build["target"], "primitive": case.primitive, "case": case.id}
-    kept |= {name: result[name] for name in ("implementation", "status", "defect")}
-    kept |= {name: result[name] for name in ("reason", "differences", "faults", "reproduces") if result.get(name)}
+    kernel = result["implementation"]
+    if result.get("reproduces") == "after others":  # it is filed under the kernel that caused it
+        case, kernel = sequence[0], next(iter(result["sequence"][0]["kernels"]), None)
+    kept = Result(target=build["target"], primitive=case.primitive, case=case.id, implementation=kernel)
+    kept |= {"status": result["status"], "defect": result["defect"]}
+    for name in ("reason", "differences", "faults", "reproduces"):
+        if result.get(name):
+            kept[name] = result[name]
     if not has_failed(result):
         return kept
-    vendor = VENDORS[target.vendor]
-    words = vendor.options(build)
+    kept["elements"] = sum(math.prod(tensor.dims) for tensor in case.tensors.values())
+    kept["command"] = _command(target, build, [word for each in sequence or [case] for word in selection(each)])
+    kept["definition"] = case.to_json()
+    if sequence:  # neither benchdnn's line nor a script of one kernel would show it
+        kept["sequence"] = result["sequence"]
+        return kept
+    if line := line_of_failure(case):
+        kept["benchdnn"] = line
+    kept["script"] = script(build, result, VENDORS[target.vendor].program(target, build, case, result))
+    return kept
+
+
+def _command(target: Target, build: Build, case_options: list[str]) -> str:
+    words = ["dnnl-ffi", "conform", *VENDORS[target.vendor].options(build)]
     words += ["--isa", target.isa] if target.isa else []
     words += ["--threads", str(target.threads)] if target.threads != _THREADS else []
-    words += [word for each in sequence or [case] for word in selection(each)]
-    kept["elements"] = sum(math.prod(tensor.dims) for tensor in case.tensors.values())
-    kept |= {"command": f"dnnl-ffi conform {shlex.join(words)}", "definition": case.to_json()}
-    if sequence:  # neither benchdnn's line nor a script of one kernel would show it
-        return kept | {"sequence": result["sequence"]}
-    line = line_of_failure(case)
-    return (
-        kept
-        | ({"benchdnn": line} if line else {})
-        | {"script": script(build, result, vendor.program(target, build, case, result))}
-    )
+    return shlex.join(words + case_options)
 
 
-def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
-    """What each is, and as its `target` a name that tells it from the others."""
-    builds = []
+def named_builds(pools: Mapping[Target, Pool]) -> list[Build]:
+    """Each pool's build, with a `target` name that tells it from the others."""
+    builds, numbers = [], _isa_numbers()
     for target, pool in pools.items():
-        build, numbers = pool.build, _isa_numbers()
+        build = pool.build
         if target.isa and numbers[target.isa] not in (0, numbers.get(build["isa"])):
             raise LoadError(f"oneDNN {build['version']} cannot use {target.isa} on this CPU: it runs on {build['isa']}")
         namesakes = {other.build["path"] for other in pools.values() if other.build["version"] == build["version"]}
@@ -176,7 +178,7 @@ def named_builds(pools: Mapping[Target, Pool]) -> list[dict[str, Any]]:
             f"threads={target.threads}" if target.threads != _THREADS else None,
             f"at {build['path']}" if len(namesakes) > 1 else None,
         ]
-        builds.append({"target": " ".join(filter(None, words)), **build})
+        builds.append(Build(target=" ".join(filter(None, words))) | build)
     names = [build["target"] for build in builds]
     if len(set(names)) < len(names):
         raise ArgumentError(f"{max(names, key=names.count)} is named twice: leave one library out")

@@ -75,7 +75,7 @@ def check(library: Library, job: Job) -> Iterator[Result]:
     windows = _windows(problem, case)
     situation = defects.Case(problem, route, windows[-1], finite=case.fill != "special")
     known = [defect.id for defect in defects.known(library.version, situation)]
-    kernel = {"implementation": name, "problem": repr(problem)}
+    kernel = Result(implementation=name, problem=repr(problem))
     yield kernel | {"signals": known_acl.signals(known)}
     if refusal := native.refusal(library, problem, route):
         yield {"status": "unimplemented", "reason": refusal.rpartition(": ")[2]}
