@@ -18,7 +18,7 @@ from pathlib import Path
 from dnnl_ffi._native.cache import fill_once
 from dnnl_ffi._native.locate import cache_folder, fetched_builds_folder, version_in_name
 
-# Every minor version whose headers are packaged as a wheel, oldest first.
+# Every minor version whose headers are packaged, oldest first: a wheel's name, or a version on conda-forge.
 HEADERS = {
     (2, 4): "onednn-devel-cpu-gomp==2021.4.0",
     (2, 5): "onednn-devel-cpu-gomp==2022.0.2",
@@ -32,6 +32,7 @@ HEADERS = {
     (3, 8): "onednn-devel==2025.2.0",
     (3, 9): "onednn-devel==2025.3.0",
     (3, 11): "onednn-devel==2026.0.2",
+    (3, 12): "3.12.1",
     (3, 13): "onednn-devel==2026.1.0",
 }
 WHEELS = {"2.4": "2021.4.0", "2.6.0": "2022.2.1", "3.2": "2023.2.0"}
@@ -57,7 +58,8 @@ def why_unavailable(name: str) -> str | None:
 def fetch_headers(version: tuple[int, int]) -> Path:
     """The include folder of that minor version."""
     folder = cache_folder() / "onednn-headers" / "{}.{}".format(*version)
-    return fill_once(folder, lambda work: _unpack_wheels(work, HEADERS[version])) / "include"
+    unpack = _unpack_wheels if "==" in HEADERS[version] else _unpack_conda_headers
+    return fill_once(folder, lambda work: unpack(work, HEADERS[version])) / "include"
 
 
 def fetch_build(name: str) -> Path:
@@ -81,6 +83,13 @@ def _unpack_wheels(work: Path, *requirements: str) -> Path:
             archive.extractall(work)
     for data in work.glob("*.data/data"):
         shutil.copytree(data, work / "prefix", dirs_exist_ok=True)
+    return work / "prefix"
+
+
+def _unpack_conda_headers(work: Path, version: str) -> Path:
+    """The build goes to a cache of its own, so that it does not become one of those that `dnnl_ffi.load` finds."""
+    _run("env", f"DNNL_FFI_CACHE={work}", sys.executable, "-m", "dnnl_ffi", "fetch", version, cwd=Path.cwd())
+    shutil.copytree(next(work.glob("*/*/include/oneapi")), work / "prefix/include/oneapi")
     return work / "prefix"
 
 

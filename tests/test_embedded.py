@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
+from dnnl_ffi._generated import functions
 from dnnl_ffi._native import build as builds
 from dnnl_ffi._native import locate
 from tests.processes import compile_c, python, run
@@ -93,15 +94,16 @@ def test_loading_imports_neither_pytorch_nor_numpy(embedded):
 
 def test_a_function_that_was_not_linked_in_is_unimplemented(embedded):
     facts = embedded._abi.facts
-    absent = [name for name in facts.SIGNATURES if name not in embedded._build.addresses]
+    absent = [name for name in facts.PARAMETERS if name not in embedded._build.addresses]
     assert all(not hasattr(embedded.c, name) for name in absent)
-    for name in (name for name in absent if name not in facts.SINCE):
+    for name in (name for name in absent if name not in facts.SINCE and name not in functions.OPTIONS):
         with pytest.raises(dnnl.UnimplementedError, match=f"has no {name} in the file that embeds it"):
             getattr(embedded.c, name)
 
 
 def test_the_generated_signatures_are_those_that_cffi_uses(library):
-    present = {name: kind for name, kind in library._abi.facts.SIGNATURES.items() if hasattr(library.c, name)}
+    signatures = getattr(functions, f"V{library.version.major}_SIGNATURES")
+    present = {name: kind for name, kind in signatures.items() if hasattr(library.c, name)}
     assert len(present) > 100
     for name, signature in present.items():
         assert library.ffi.typeof(signature) is library.ffi.typeof(getattr(library.c, name))

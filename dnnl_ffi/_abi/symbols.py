@@ -10,29 +10,32 @@ from dnnl_ffi._native.loader import FLAGS
 from dnnl_ffi._native.locate import HOW_TO_GET_A_NEWER_BUILD
 from dnnl_ffi.errors import MissingSymbolError
 
+_COVERAGE = "Only the functions and integer constants of oneDNN's public headers for CPUs are"
+
 
 class Symbols:
     """cffi's library object, corrected for one version. The declarations are those of the newest 2.x or 3.x."""
 
     def __init__(self, ffi: Any, build: Build, facts: ModuleType, version: tuple[int, int, int]) -> None:
-        self._ffi, self._since, self._signatures, self._version = ffi, facts.SINCE, facts.SIGNATURES, version
-        self._library, self._addresses = ffi.dlopen(build.shared_object.name, FLAGS), build.addresses
-        nearest = max(known for known in facts.MOVED if known <= version[:2])
-        vars(self).update(facts.MOVED[nearest])
+        self._ffi, self._build, self._facts, self._version = ffi, build, facts, version
+        self._library = ffi.dlopen(build.shared_object.name, FLAGS)
+        self._headers = max(known for known in facts.MOVED if known <= version[:2])  # the nearest that were read
+        vars(self).update(facts.MOVED[self._headers])
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        since = self._since.get(name, ())
-        try:
-            if self._addresses is not None and name in self._signatures:
-                value = self._ffi.cast(self._signatures[name], self._addresses[name])
-            else:
+        if signature := self._signature_to_cast(name):
+            if not (address := self._build.address(name)):
+                raise self.lacks(name)
+            value = self._ffi.cast(signature, address)
+        else:
+            try:
                 value = getattr(self._library, name)
-        except (AttributeError, KeyError, self._ffi.error):
-            raise self.lacks(name) from None
-        # A missing function has failed above. A constant comes from the declarations, so the version must decide.
-        if isinstance(value, int) and since > self._version[:2]:
+            except (AttributeError, self._ffi.error):
+                raise self.lacks(name) from None
+        # A function is there or it is not. A constant is only declared, so its version decides.
+        if isinstance(value, int) and self._facts.SINCE.get(name, ()) > self._version[:2]:
             raise self.lacks(name)
         setattr(self, name, value)
         return value
@@ -40,20 +43,38 @@ class Symbols:
     def __dir__(self) -> list[str]:
         return dir(self._library)
 
+    def _signature_to_cast(self, name: str) -> str | None:
+        """The type of a function that cffi cannot find, or whose parameters have changed since this version."""
+        signature: str | None = self._facts.RETYPED.get(name, {}).get(self._headers)
+        if signature or self._build.addresses is None:
+            return signature
+        from dnnl_ffi._generated import functions
+
+        return (functions.V2_SIGNATURES if self._version[0] == 2 else functions.V3_SIGNATURES).get(name)
+
     def lacks(self, name: str) -> MissingSymbolError:
-        from dnnl_ffi._generated import v2_facts, v3, v3_facts
+        """Say whether it is this build that lacks the name, or the declarations."""
+        from dnnl_ffi._generated import functions, v2, v2_facts, v3, v3_facts
 
         this = "{}.{}.{}".format(*self._version)
-        since = self._since.get(name) or v3_facts.SINCE.get(name)
-        if since is None and self._version[0] == 2 and (name in v3_facts.PARAMETERS or _is_constant(v3.ffi, name)):
-            since = (3, 0)
-        if since is not None and since > self._version[:2]:
-            return needs_newer(name, since, self._version)
-        if self._version[0] == 3 and name in v2_facts.PARAMETERS and name not in v3_facts.PARAMETERS:
+        in_v2 = name in v2_facts.PARAMETERS or _is_constant(v2.ffi, name)
+        in_v3 = name in v3_facts.PARAMETERS or _is_constant(v3.ffi, name)
+        is_declared = in_v2 if self._version[0] == 2 else in_v3
+        if not is_declared and self._build.address(name):
+            return MissingSymbolError(f"{name} is not declared by dnnl_ffi, though oneDNN {this} has it. {_COVERAGE}")
+        if not (in_v2 or in_v3):
+            return MissingSymbolError(f"{name} is not declared by dnnl_ffi: check its spelling. {_COVERAGE}")
+        if not is_declared and in_v2:
             return MissingSymbolError(f"{name} needs oneDNN 2.x; this is {this}")
-        if self._addresses is not None and name in self._signatures:
-            return MissingSymbolError(f"oneDNN {this} has no {name} in the file that embeds it: use a libdnnl")
-        return MissingSymbolError(f"oneDNN {this} has no {name}")
+        since = self._facts.SINCE.get(name, ()) if is_declared else v3_facts.SINCE.get(name, (3, 0))
+        if since > self._version[:2]:
+            return needs_newer(name, since, self._version)
+        lacking = f"this build of oneDNN {this} has no {name}"
+        if name in functions.OPTIONS:
+            return MissingSymbolError(f"{lacking}: use one that was compiled with {functions.OPTIONS[name]}")
+        if self._build.addresses is not None:
+            return MissingSymbolError(f"{lacking} in the file that embeds it: use a libdnnl")
+        return MissingSymbolError(f"{lacking}: it was compiled without it")
 
 
 def needs_newer(what: str, since: tuple[int, ...], version: tuple[int, ...]) -> MissingSymbolError:
