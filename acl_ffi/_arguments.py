@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import operator
 import reprlib
+import sys
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,7 +66,15 @@ def as_array(name: str, value: Any) -> Array:
         raise ArgumentTypeError(f"{name} is a masked array, and pooling would ignore its mask; pass {name}.filled(...)")
     if isinstance(value, np.ndarray):
         return np.asarray(value)
+    torch: Any = sys.modules.get("torch")  # Whoever has one of its tensors has imported it.
+    is_tensor = isinstance(value, getattr(torch, "Tensor", ()))
+    if is_tensor and value.requires_grad and torch.is_grad_enabled():
+        raise ArgumentTypeError(
+            f"{name} requires a gradient, which this call would not record; detach() it, or call under torch.no_grad()"
+        )
     try:
+        if is_tensor:
+            return np.asarray(value.detach().numpy())
         return np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(memoryview(value))
     except Exception as error:  # The exporter is someone else's code, and may raise anything.
         raise ArgumentTypeError(

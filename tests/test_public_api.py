@@ -17,7 +17,7 @@ import dnnl_ffi.cli
 from scripts.api_reference import ROOT, is_ours, public_modules, public_names
 
 LISTING = Path(__file__).with_name("public_api.txt")
-PROTOCOLS = {"__array__", "__bool__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
+PROTOCOLS = {"__array__", "__bool__", "__call__", "__dlpack__", "__enter__", "__getitem__", "__iter__", "__len__"}
 
 
 def signature(function):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from typing import Any, TypeAlias
 
 import _cffi_backend
@@ -59,23 +60,56 @@ def dtype_of(data_type: str) -> np.dtype[Any]:
     return dtype
 
 
+class Viewable:
+    """An object of this package that can stand where an array does."""
+
+    def _view(self, name: str) -> Array:
+        raise NotImplementedError
+
+
 def as_array(name: str, value: Any) -> Array:
-    """A view of an array, a DLPack tensor or a buffer. It never copies."""
+    """A view of an array, a PyTorch or DLPack tensor, a `Memory` or a buffer. It never copies."""
     if isinstance(value, np.ndarray):
         if type(value) is not np.ndarray and hasattr(value, "mask"):
             raise ArgumentTypeError(f"{name} is a masked array, and oneDNN has no masks: pass {name}.filled(value)")
         return np.asarray(value)
+    if isinstance(value, Viewable):
+        return value._view(name)
+    torch = sys.modules.get("torch")  # whoever has one of its tensors has imported it
+    if isinstance(value, getattr(torch, "Tensor", ())):
+        return _view_of_tensor(name, value, torch)
     if hasattr(value, "__dlpack__"):
         try:
             return np.from_dlpack(value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            hint = "pass a CPU tensor of a type that NumPy has (in PyTorch, .detach().cpu().float())"
+            hint = "pass a CPU tensor of a type that NumPy has"
             raise ArgumentTypeError(f"{name} cannot be shared by DLPack ({error}): {hint}") from None
     try:
         return np.asarray(value if isinstance(value, np.generic) else memoryview(value))
     except (TypeError, ValueError):
         hint = f"convert it with np.asarray({name}, np.float32)"
         raise ArgumentTypeError(f"{name} must be an array, not {brief(value)}: {hint}") from None
+
+
+def _view_of_tensor(name: str, tensor: Any, torch: Any) -> Array:
+    """Unlike DLPack, `Tensor.numpy` stops the storage from being resized, and so freed, while a kernel may use it."""
+    if tensor.requires_grad:
+        if torch.is_grad_enabled():
+            raise ArgumentTypeError(
+                f"{name} requires a gradient, which this call would not record: detach() it, or call under "
+                "torch.no_grad(). To train an AUGRU, use dnnl_ffi.torch"
+            )
+        tensor = tensor.detach()
+    type_name = str(tensor.dtype).removeprefix("torch.")
+    dtype = dtype_of(_DATA_TYPES[type_name]) if type_name in _ML_DTYPES_NAMES.values() else None
+    try:
+        if dtype is None:
+            return np.asarray(tensor.numpy())
+        bits = tensor.view(torch.int16 if dtype.itemsize == 2 else torch.int8)
+        return np.asarray(bits.numpy()).view(dtype)
+    except (RuntimeError, TypeError, ValueError) as error:
+        hint = "pass a dense tensor on the CPU, of a type that oneDNN has"
+        raise ArgumentTypeError(f"{name} is a tensor whose memory cannot be shared ({error}): {hint}") from None
 
 
 def pointer(array: Array) -> Any:

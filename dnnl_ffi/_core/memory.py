@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._common.lazy import cached_property
-from dnnl_ffi._core.arrays import Array, address, aligned_bytes, as_array, dtype_of, new_array, pointer
+from dnnl_ffi._core.arrays import Array, Viewable, address, aligned_bytes, as_array, dtype_of, new_array, pointer
+from dnnl_ffi._core.dlpack import export
 from dnnl_ffi._core.library import Library, library_or_default, require_same
 from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 
 
-class Memory:
+class Memory(Viewable):
     """A tensor in any layout. It keeps whatever owns its bytes alive.
 
-    - `Memory(array)` shares a NumPy array, a DLPack tensor or a buffer, without a copy.
+    - `Memory(array)` shares a NumPy array, a PyTorch or DLPack tensor or a buffer, without a copy.
     - `Memory(desc)` allocates zeros.
     - `Memory(desc, buffer)` reads the bytes of a contiguous array, a buffer or another Memory as `desc` says.
+
+    `np.asarray(memory)` and `torch.from_dlpack(memory)` give its elements as `numpy` does.
 
     >>> memory = dnnl.Memory(dnnl.MemoryDesc((1, 3, 1, 2), "f32", "nChw8c"))
     >>> memory.write(np.arange(6, dtype=np.float32).reshape(1, 3, 1, 2))
@@ -134,6 +137,19 @@ class Memory:
         if copy is False and self._desc.inner_blocks:
             raise ArgumentError(f"{self._desc!r} is blocked, so it cannot become an array without a copy")
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if options.get("copy") is False and self._desc.inner_blocks:
+            raise BufferError(f"{self._desc!r} is blocked, so it cannot become a tensor without a copy")
+        return export(self.numpy(), options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._owner.__dlpack_device__()
+
+    def _view(self, name: str) -> Array:
+        if self._desc.inner_blocks:
+            raise ArgumentTypeError(f"{name} is a Memory in a blocked layout, which no array has: use its numpy() copy")
+        return self._blocks()
 
     def __repr__(self) -> str:
         return f"<Memory of {self._desc!r}, {self._desc.size:,} bytes{'' if self.writable else ', read-only'}>"
