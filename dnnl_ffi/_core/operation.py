@@ -9,18 +9,13 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from dnnl_ffi._core import problems
 from dnnl_ffi._core.dims import require_dims
 from dnnl_ffi._core.fields import Checked
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
-
-if TYPE_CHECKING:  # BRIDGE
-    Problem: TypeAlias = Any
-else:
-    Problem = problems.Problem
 
 Describe: TypeAlias = Callable[..., MemoryDesc]  # MemoryDesc, with a library and a data type filled in
 EXAMPLE_IMAGE, EXAMPLE_ROWS = (2, 64, 14, 14), (32, 64)

@@ -7,6 +7,8 @@ A field with a default here may be left out of a problem. Reading any other fiel
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -47,16 +49,14 @@ class Problem:
     unread: Mapping[str, int] = MappingProxyType({})  # the lengths of vectors that no kernel reads
 
     def __init__(self, **fields: Any) -> None:
+        if unknown := fields.keys() - self._field_names():
+            raise AttributeError(f"a {type(self).__name__} problem has no field {', '.join(sorted(unknown))}")
         vars(self).update(fields)
 
-    if not TYPE_CHECKING:  # BRIDGE
-
-        def __getattr__(self, name):
-            if name.startswith("_"):
-                raise AttributeError(name)
-
-    def but(self, **changes: Any) -> Any:  # BRIDGE
-        return self.replace(**changes)
+    @classmethod
+    @functools.cache
+    def _field_names(cls) -> set[str]:
+        return {name for base in cls.__mro__ for name in inspect.get_annotations(base)}
 
     def replace(self: P, **changes: Any) -> P:
         return type(self)(**vars(self) | changes)

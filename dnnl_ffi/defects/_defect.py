@@ -92,11 +92,6 @@ class Defect:
     # `error`. Wrong values are listed only if conformance has no model of them, as in `wrong elements in dst`.
     _faults: tuple[str, ...] = field(default=(), repr=False)
 
-    def _applies(self, problem: Problem) -> bool:  # BRIDGE
-        from dnnl_ffi.defects import find
-
-        return self in find(problem)
-
     def __str__(self) -> str:
         advises_upgrade = "oneDNN " in self.cure and self._when.before < (4,)
         advice = f"{self.cure}. {HOW_TO_GET_A_NEWER_BUILD}" if advises_upgrade else self.cure

@@ -139,7 +139,8 @@ def assumed_layouts(failure: Failure[P], assumed: Mapping[str, MemoryDesc]) -> O
     """The kernel addresses some tensors by the `assumed` descriptors. The elements that it misses stay as they were."""
     true, inputs = failure.problem.chosen, failure.inputs
     read = {role: read_at(offsets(assumed[role]), true[role], inputs[role]) for role in assumed.keys() & inputs.keys()}
-    outputs = failure.expected(failure.problem.replace(**assumed), **read)
+    own = {role: assumed[role] for role in assumed.keys() & failure.problem.tensors()}  # without the post-ops' tensors
+    outputs = failure.expected(failure.problem.replace(**own), **read)
     for role in assumed.keys() & outputs.keys():
         values, error, _, allowances = outputs[role]
         sources = read_at(offsets(true[role]), assumed[role], np.arange(values.size).reshape(values.shape))

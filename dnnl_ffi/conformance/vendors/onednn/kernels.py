@@ -38,13 +38,9 @@ class Kernel:
     def problem(self) -> Problem:
         """What the references and the defects' conditions are given."""
         desc, case = self.desc, self.case
-        return desc._problem.replace(
-            implementation=desc.implementation,
-            chosen=desc.inputs | desc.outputs,
-            threads=desc._threads,
-            in_place=case.in_place,
-            walks_cached_kernels=case.fill == CACHED_WALK,
-            **self.sized(desc._problem.tensors()),
+        unsized = {role: tensor for role, tensor in desc._problem.tensors().items() if None in tensor.dims}
+        return desc._problem_with_kernel().replace(
+            in_place=case.in_place, walks_cached_kernels=case.fill == CACHED_WALK, **self.sized(unsized)
         )
 
     @property
