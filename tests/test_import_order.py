@@ -145,6 +145,7 @@ def test_importing_loads_no_native_library():
     script = """
 import importlib, sys
 import dnnl_ffi
+import dnnl_ffi.conformance.runner.worker, dnnl_ffi.conformance.vendors.onednn.loading
 assert "numpy" not in sys.modules
 for name in sys.argv[1:]:
     importlib.import_module(name)

@@ -18,7 +18,10 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.ffi: Any = importlib.import_module("acl_ffi._generated.shim").ffi  # Only now, as it loads cffi.
-        self.c: Any = self.ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        try:
+            self.c: Any = self.ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_NODELETE)
+        except UnicodeError:
+            raise OSError("cffi cannot open a path that is not UTF-8, so choose another with ACL_FFI_SHIM") from None
         try:
             digest, built_for = self.text(self.c.acl_ffi_stamp()).split()
         except (self.ffi.error, AttributeError):  # Which one depends on cffi's version.

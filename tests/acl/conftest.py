@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import acl_ffi as acl
-from acl_ffi._runtime import backend as _backend
+from acl_ffi._runtime.backend import library as load_library
 from tests.processes import ROOT
 
 # scripts/arm-python names a shim, and a named shim that does not load raises: there, nothing can be left out.
@@ -23,7 +23,7 @@ def backend(request):
 def library():
     if not HAS_ACL:
         pytest.skip("needs the real ACL: scripts/arm-python -m pytest tests/acl")
-    return _backend.library("acl")
+    return load_library("acl")
 
 
 @pytest.fixture

@@ -6,15 +6,14 @@ import pytest
 
 import acl_ffi as acl
 from acl_ffi.__main__ import main
-from acl_ffi._runtime import backend as _backend
-from acl_ffi._runtime import build, shim
+from acl_ffi._runtime import backend, build, shim
 
 
 @pytest.fixture
 def empty_cache(monkeypatch, tmp_path):
     monkeypatch.delenv("ACL_FFI_SHIM", raising=False)
     monkeypatch.setenv("DNNL_FFI_CACHE", str(tmp_path))
-    monkeypatch.setattr(_backend, "_find", _backend._find.__wrapped__)
+    monkeypatch.setattr(backend, "_find", backend._find.__wrapped__)
     return tmp_path
 
 
@@ -84,3 +83,9 @@ def test_a_failed_build_says_why_and_keeps_the_old_shim(empty_cache, capsys, mon
     assert "install g++" in failure()
     monkeypatch.setenv("CXX", "false")
     assert "the compiler failed" in failure()
+
+
+def test_a_path_that_is_not_utf_8_is_reported(empty_cache, monkeypatch):
+    monkeypatch.setenv("ACL_FFI_SHIM", str(empty_cache / "caf\udce9.so"))
+    with pytest.raises(acl.BackendError, match="not UTF-8"):
+        acl.backend()

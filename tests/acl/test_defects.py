@@ -10,9 +10,8 @@ import pytest
 
 import acl_ffi as acl
 from acl_ffi import PoolingLayerInfo, QuantizationInfo
-from acl_ffi._runtime import backend as _backend
-from acl_ffi.operators.pooling import defects as _defects
-from acl_ffi.operators.pooling import native
+from acl_ffi._runtime.backend import library as load_library
+from acl_ffi.operators.pooling import defects, native
 from acl_ffi.operators.pooling.problem import describe
 from tests.acl.cases import Sample, accepted, acl_tolerance, assert_close, reference
 from tests.processes import ROOT
@@ -75,7 +74,7 @@ def run_bare(library, case, route, split=False, allocate=np.array):
 
 
 def test_every_defect_has_a_case():
-    assert sorted(defect.id for defect in _defects.DEFECTS) == sorted([*WRONG, *REFUSED])
+    assert sorted(defect.id for defect in defects.DEFECTS) == sorted([*WRONG, *REFUSED])
 
 
 @pytest.mark.parametrize("name", WRONG)
@@ -99,7 +98,7 @@ def test_the_bare_library_is_wrong_on_exactly_the_listed_builds(library, name):
         pytest.skip("this version's kernel class is out of reach")
     problem = problem_of(case)
     window = problem.window.split_window(acl.Window.DimY, 1, 2) if split else None
-    situation = _defects.Case(problem, "kernel", window, finite=bool(np.isfinite(case.x).all()))
+    situation = defects.Case(problem, "kernel", window, finite=bool(np.isfinite(case.x).all()))
     failed = False
     for route in "operator", "kernel":
         if not native.refusal(library, problem, route):
@@ -107,7 +106,7 @@ def test_the_bare_library_is_wrong_on_exactly_the_listed_builds(library, name):
                 assert_close(case, run_bare(library, case, route, split), reference(case), acl_tolerance(case))
             except AssertionError:
                 failed = True
-    assert failed == (name in [defect.id for defect in _defects.known(library.version, situation)])
+    assert failed == (name in [defect.id for defect in defects.known(library.version, situation)])
 
 
 SMALL_STACK = """
@@ -117,7 +116,7 @@ from tests.acl.test_defects import WRONG, _backend, acl, run_bare
 def run():
     WRONG["nhwc-huge-window"].pool2d("acl")
     print("guarded", flush=True)
-    run_bare(_backend.library("acl"), WRONG["nhwc-huge-window"], "operator")
+    run_bare(load_library("acl"), WRONG["nhwc-huge-window"], "operator")
     print("bare")
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -128,20 +127,20 @@ threading.Thread(target=run).start()
 
 
 def test_a_huge_window_overflows_only_the_bare_librarys_stack(library, python):
-    defects = _defects.known(library.version, _defects.Case(problem_of(WRONG["nhwc-huge-window"])))
-    assert python("-c", SMALL_STACK).stdout.split() == (["guarded"] if defects else ["guarded", "bare"])
+    known = defects.known(library.version, defects.Case(problem_of(WRONG["nhwc-huge-window"])))
+    assert python("-c", SMALL_STACK).stdout.split() == (["guarded"] if known else ["guarded", "bare"])
 
 
 def test_the_manual_lists_every_defect():
     manual = (ROOT / "docs/acl.md").read_text(encoding="utf-8")
-    for defect in _defects.DEFECTS:
+    for defect in defects.DEFECTS:
         assert f"| `{defect.id}` | {', '.join(defect.builds)} | {defect.effect} | {defect.remedy.value} |" in manual
 
 
 def test_an_untested_build_gets_every_guard():
-    case = _defects.Case(problem_of(WRONG["ceil-overhang"]))
-    assert [len(_defects.guards(build, case)) for build in ("20.08", "24.11", "99.01", None)] == [1, 0, 1, 0]
-    assert not _defects.known("99.01", case)
+    case = defects.Case(problem_of(WRONG["ceil-overhang"]))
+    assert [len(defects.guards(build, case)) for build in ("20.08", "24.11", "99.01", None)] == [1, 0, 1, 0]
+    assert not defects.known("99.01", case)
 
 
 def fenced(array, at_end):
@@ -158,9 +157,9 @@ def fenced(array, at_end):
 
 
 def run_fenced(count):
-    library = _backend.library("acl")
+    library = load_library("acl")
     cases = (case for case in accepted(itertools.count()) if case.x.dtype != np.float16)
-    clean = (case for case in cases if not _defects.guards(library.version, _defects.Case(problem_of(case))))
+    clean = (case for case in cases if not defects.guards(library.version, defects.Case(problem_of(case))))
     for case in itertools.islice(clean, count):
         for route, at_end in itertools.product(["operator", "kernel"], [False, True]):
             run_bare(library, case, route, allocate=lambda array, at_end=at_end: fenced(array, at_end))

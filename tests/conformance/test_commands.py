@@ -13,8 +13,7 @@ import dnnl_ffi as dnnl
 from dnnl_ffi import conformance
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi.conformance.families import FAMILIES
-from dnnl_ffi.conformance.report import html, merge
-from dnnl_ffi.conformance.report import junit as _junit
+from dnnl_ffi.conformance.report import html, junit, merge
 from dnnl_ffi.conformance.runner.suites import suite_cases
 
 SMALL = ("--suite", "smoke", "--primitive", "augru")
@@ -50,8 +49,8 @@ def test_every_file_is_written_and_the_rerun_command_works(command, build, tmp_p
     assert (report["format"], report["builds"][0]["version"]) == (1, "3.2.0") and report["machine"]["cpu"]
     fields = {"target", "primitive", "case", "implementation", "status", "defect"}
     assert all(result.keys() >= fields for result in report["results"])
-    junit = ElementTree.parse(tmp_path / "junit").getroot()
-    assert (junit.get("tests"), junit.get("failures")) == (str(len(report["results"])), "0")
+    root = ElementTree.parse(tmp_path / "junit").getroot()
+    assert (root.get("tests"), root.get("failures")) == (str(len(report["results"])), "0")
     assert "augru-backward-gradient" in (tmp_path / "html").read_text()
 
     known = next(result for result in report["results"] if result["defect"] == "augru-backward-gradient")
@@ -144,7 +143,7 @@ def test_text_from_a_report_stays_text(saved):
     page = html.report(results, changes=merge.compare(vars(results) | {"results": results.results[1:]}, vars(results)))
     assert "<b x" not in page + results._repr_html_() and "&lt;b x" in page
     assert "\x1b" not in str(results) and page.encode()
-    assert ElementTree.fromstring(_junit.report(results).encode()).get("failures") == "1"
+    assert ElementTree.fromstring(junit.report(results).encode()).get("failures") == "1"
 
 
 @pytest.mark.parametrize(
@@ -174,7 +173,7 @@ def test_a_damaged_report_gives_a_result_or_our_error(saved, data):
     except dnnl.ArgumentError as error:
         assert "cannot read" in str(error)
     else:
-        assert all([str(results), results._repr_html_(), html.report(results), _junit.report(results)])
+        assert all([str(results), results._repr_html_(), html.report(results), junit.report(results)])
 
 
 def test_a_vendors_suite_runs_the_cases_under_xdist(python, build, tmp_path):

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from dnnl_ffi import conformance
-from dnnl_ffi._common import files as _files
+from dnnl_ffi._common import files
 from tests.processes import ROOT
 
 REPORT = ROOT / "tests/stored/conformance-1.json"
@@ -139,7 +139,7 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_run(command, monkey
 
 def test_checking_a_path_changes_nothing(tmp_path):
     (tmp_path / "file").write_text("earlier")
-    _files.require_writable(str(tmp_path / "file"))
+    files.require_writable(str(tmp_path / "file"))
     assert (tmp_path / "file").read_text() == "earlier"
 
 
@@ -189,10 +189,10 @@ def test_paths_need_not_be_utf_8(program, spoiler, monkeypatch, tmp_path):
     os.link(spoiler, library := folder / "libdnnl.so")
     (folder / "log").write_text(f"{RELU},4,1.0\n")
     (folder / "batch").write_text("--pool ic8ih7kh3\n")
-    files = [word for name in ("json", "html") for word in (f"--{name}", folder / name)]
+    outputs = [word for name in ("json", "html") for word in (f"--{name}", folder / name)]
     for status, words in [
-        (1, ["replay", folder / "log", "--check", "--library", spoiler, *files]),
-        (1, ["conform", "--batch", folder / "batch", "--library", spoiler, *files, "--junit", folder / "junit"]),
+        (1, ["replay", folder / "log", "--check", "--library", spoiler, *outputs]),
+        (1, ["conform", "--batch", folder / "batch", "--library", spoiler, *outputs, "--junit", folder / "junit"]),
         (1, ["report", folder / "json", "--html", folder / "html"]),
         (2, ["report", folder / "log"]),
         (2, ["info", "--library", folder / "log"]),

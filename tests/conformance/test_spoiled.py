@@ -10,7 +10,7 @@ import pytest
 
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.families.recurrent.cases import cell_case
-from dnnl_ffi.conformance.runner import run as _run
+from dnnl_ffi.conformance.runner.run import run_work
 from dnnl_ffi.conformance.vendors import Target
 from tests.processes import ROOT
 
@@ -41,7 +41,7 @@ SPOILS = [
 
 
 def run(spoiler, *cases, timeout=120):
-    return _run.run_work({Target(spoiler, threads=2): cases}, timeout)
+    return run_work({Target(spoiler, threads=2): cases}, timeout)
 
 
 def test_the_spoiler_passes_while_it_spoils_nothing(spoiler, monkeypatch):
@@ -63,8 +63,8 @@ def test_a_spoil_is_caught_on_every_kernel_and_shown_by_the_script(
     script = results.results[0]["script"]
     assert python("-c", script).returncode != 0
     monkeypatch.setenv("SPOIL", "")
-    cured = python("-c", script)
-    assert cured.returncode == 0, cured.stderr
+    unspoiled = python("-c", script)
+    assert unspoiled.returncode == 0, unspoiled.stderr
 
 
 def test_a_kernel_that_is_not_the_first_is_tested_too(spoiler, monkeypatch, python):
@@ -123,12 +123,12 @@ def test_ctrl_c_writes_the_results_so_far_and_leaves_no_worker(build, tmp_path):
     interrupt_soon = """
 import contextlib, os, signal, sys
 from dnnl_ffi import cli
-from dnnl_ffi.conformance.runner import run as _run
+from dnnl_ffi.conformance.runner import run
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def advance(doing, finished):
     print(*open(f"/proc/self/task/{os.getpid()}/children"), flush=True)
     os.kill(os.getpid(), signal.SIGINT)
-_run.showing_progress = lambda *_: contextlib.nullcontext(advance)
+run.showing_progress = lambda *_: contextlib.nullcontext(advance)
 sys.exit(cli.main())
 """
     done = subprocess.run([sys.executable, "-c", interrupt_soon, *arguments], cwd=ROOT, capture_output=True, text=True)

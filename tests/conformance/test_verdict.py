@@ -10,10 +10,8 @@ import pytest
 from dnnl_ffi import ArgumentError, conformance
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.report.summary import has_failed
-from dnnl_ffi.conformance.runner import judge
-from dnnl_ffi.conformance.runner import pool as _pool
-from dnnl_ffi.conformance.runner import pytest_parameters as _pytest
-from dnnl_ffi.conformance.runner import run as _run
+from dnnl_ffi.conformance.runner import judge, pool, pytest_parameters
+from dnnl_ffi.conformance.runner.run import _CASES_PER_WORKER, run_work
 from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.conformance.vendors.onednn import vendor as onednn
 from dnnl_ffi.replay import benchdnn
@@ -37,7 +35,7 @@ def failures(results):
 def run(spoiler, monkeypatch):
     def run(spoil, *sizes):
         monkeypatch.setenv("SPOIL", spoil)
-        return _run.run_work({Target(spoiler, threads=2): [*map(case, sizes)]}, 120)
+        return run_work({Target(spoiler, threads=2): [*map(case, sizes)]}, 120)
 
     return run
 
@@ -74,7 +72,7 @@ def test_an_earlier_kernel_of_the_same_case_is_blamed(spoiler, monkeypatch):
     monkeypatch.setenv("SPOIL", "poison-kernel")
     settings = {"algorithm": "max", "kernel": 2, "strides": 2}
     pooling = Case("PoolingForward", {"src": Tensor((1, 8, 4), "f32", "nwc")}, settings)
-    [failure] = failures(_run.run_work({Target(spoiler, threads=2): [pooling]}, 120))
+    [failure] = failures(run_work({Target(spoiler, threads=2): [pooling]}, 120))
     [step] = failure["sequence"]
     cause, victim = step["kernels"]
     assert (failure["implementation"], cause[:11], victim[:3]) == (cause, "simple_nhwc", "ref")
@@ -98,8 +96,8 @@ def test_a_failure_that_does_not_come_back_still_fails_the_run(run, monkeypatch,
 
 def test_past_the_limit_a_failure_costs_one_more_run_and_is_still_reported(run, monkeypatch):
     monkeypatch.setattr(judge, "MAX_SEARCHES", 0)
-    jobs, add = [], _pool.Pool.add
-    monkeypatch.setattr(_pool.Pool, "add", lambda pool, job: (jobs.append(job), add(pool, job)))
+    jobs, add = [], pool.Pool.add
+    monkeypatch.setattr(pool.Pool, "add", lambda self, job: (jobs.append(job), add(self, job)))
     [failure] = failures(results := run("poison", 2, 7, 3))
     assert failure["reproduces"] == "not searched" and not results.ok
     assert failure["command"].endswith(" ".join(f"--case {case(size).id}" for size in (2, 7, 3)))
@@ -107,14 +105,14 @@ def test_past_the_limit_a_failure_costs_one_more_run_and_is_still_reported(run, 
 
 
 def test_a_worker_is_replaced_before_its_history_grows_long(run, monkeypatch):
-    assert _pool.MAX_JOBS_PER_WORKER < _run._CASES_PER_WORKER
-    monkeypatch.setattr(_pool, "MAX_JOBS_PER_WORKER", 2)
+    assert pool.MAX_JOBS_PER_WORKER < _CASES_PER_WORKER
+    monkeypatch.setattr(pool, "MAX_JOBS_PER_WORKER", 2)
     assert run("poison", 2, 7, 3).ok
 
 
 def test_pytest_names_the_earlier_case(spoiler, monkeypatch):
     monkeypatch.setenv("SPOIL", "poison")
-    check = functools.partial(_pytest._check, Target(spoiler, threads=2), 119, False)
+    check = functools.partial(pytest_parameters._check, Target(spoiler, threads=2), 119, False)
     check(case(7))
     with pytest.raises(pytest.fail.Exception, match=f"case: {case(7).id} .*\nbreaks: {case(3).id}"):
         check(case(3))
@@ -170,6 +168,6 @@ def test_a_damaged_definition_is_refused(change):
 def test_a_worker_that_cannot_fork_is_started_anew(spoiler, monkeypatch):
     monkeypatch.setenv("SPOIL", "poison-error")
     monkeypatch.setattr(onednn, "open_build", unforked.open_build)
-    with _pool.Pool(Target(spoiler, threads=2), onednn.check, timeout=120) as pool:
-        first, second = (results[-1] for _, results in judge.Judge(pool).run([case(7), case(3)]))
+    with pool.Pool(Target(spoiler, threads=2), onednn.check, timeout=120) as workers:
+        first, second = (results[-1] for _, results in judge.Judge(workers).run([case(7), case(3)]))
     assert (first["reproduces"], second["status"]) == ("alone", "passed")

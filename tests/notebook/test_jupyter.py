@@ -113,11 +113,11 @@ def test_cells_keep_their_output_and_leak_nothing(execute):
         time.sleep(1)  # the kernel reads descriptor 1 on another thread
     """
     progress = """
-        from dnnl_ffi._common import progress as _progress
+        from dnnl_ffi._common import progress
 
         shown, publish = [], get_ipython().display_pub.publish
         get_ipython().display_pub.publish = lambda data, **rest: (shown.append(data), publish(data, **rest))
-        _progress._INTERVAL_SECONDS = 0.01
+        progress._INTERVAL_SECONDS = 0.01
         dnnl.time_implementations(op, seconds=0.1)
         assert any(data["text/plain"].startswith("timing ") for data in shown)
     """

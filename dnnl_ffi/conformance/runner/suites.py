@@ -15,10 +15,9 @@ from dnnl_ffi.errors import ArgumentError
 
 
 def primitive_names(names: Sequence[str]) -> list[str]:
-    """Those that are given, checked, or all."""
-    return list(
-        dict.fromkeys(as_choice("primitive", CELL_NAMES.get(name, name), FAMILIES) for name in names) or FAMILIES
-    )
+    """The given names, checked and without repeats. If none is given, all of them."""
+    checked = (as_choice("primitive", CELL_NAMES.get(name, name), FAMILIES) for name in names)
+    return list(dict.fromkeys(checked) or FAMILIES)
 
 
 def suite_cases(suite: str, primitives: Sequence[str] = (), vendor: str = "oneDNN") -> list[Case]:
@@ -26,12 +25,12 @@ def suite_cases(suite: str, primitives: Sequence[str] = (), vendor: str = "oneDN
     level, names = SUITES.index(as_choice("suite", suite, SUITES)), primitive_names(primitives)
     witnesses = [witness.case for witness in WITNESSES.values() if SUITES.index(witness.suite) <= level]
     cases: list[Case] = []
-    for source in VENDORS[vendor].sources(names):
-        cases += source.corners(suite)
-        cases += (case for case in witnesses if case.primitive == source.name)
-        cases += (_drawn(source.draw, f"{source.name} {number}") for number in range(source.counts[level]))
-        for name, draw, counts in source.streams:
-            cases += (_drawn(draw, f"{source.name} {name} {number}") for number in range(counts[level]))
+    for family in VENDORS[vendor].families(names):
+        cases += family.corners(suite)
+        cases += (case for case in witnesses if case.primitive == family.name)
+        cases += (_drawn(family.draw, f"{family.name} {number}") for number in range(family.counts[level]))
+        for name, draw, counts in family.streams:
+            cases += (_drawn(draw, f"{family.name} {name} {number}") for number in range(counts[level]))
     return list({case.id: case for case in cases}.values())
 
 

@@ -35,10 +35,6 @@ def main(open_name: str, function_name: str, target_fields: list[Any], timeout: 
         library, build, can_fork = resolve_name(open_name)(target)
     except Error as error:
         return _send(answers, "refused", str(error))
-    except UnicodeError:  # cffi cannot open a library at such a path
-        return _send(
-            answers, "refused", f"cannot load {target.path or 'the library'}: its path is not UTF-8, rename it"
-        )
     function = resolve_name(function_name)
     _send(answers, "ready", build)
     # A forked child does the work, because forking again is a much cheaper way to a fresh worker than starting Python.

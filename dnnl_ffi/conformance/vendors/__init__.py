@@ -45,8 +45,8 @@ class Vendor(Protocol):
         `signals` of its known defects. If the worker then dies, the last notice becomes the result.
         """
 
-    def sources(self, primitives: Sequence[str]) -> Sequence[Family[Any]]:
-        """Where the cases for these primitives come from."""
+    def families(self, primitives: Sequence[str]) -> Sequence[Family[Any]]:
+        """The families that have this vendor's cases for these primitives."""
 
     def options(self, build: Build) -> list[str]:
         """The options of `dnnl-ffi conform` that choose this build."""

@@ -17,10 +17,9 @@ from acl_ffi.operators.pooling import defects, native
 from acl_ffi.operators.pooling.problem import Axis, Problem
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array, dtype_of
-from dnnl_ffi.conformance.families.acl_pooling import FAMILY
-from dnnl_ffi.conformance.families.acl_pooling import witnesses as known_acl
-from dnnl_ffi.conformance.families.family import DataGenerator, Family
-from dnnl_ffi.conformance.records import Build, Job, Result
+from dnnl_ffi.conformance.families.acl_pooling import FAMILY, witnesses
+from dnnl_ffi.conformance.families.family import Arrays, DataGenerator, Family
+from dnnl_ffi.conformance.records import Build, Fault, Job, Result
 from dnnl_ffi.conformance.report.script import acl_program
 from dnnl_ffi.conformance.runner.buffers import Fence, damage
 from dnnl_ffi.conformance.runner.compare import compare_outputs, generator_for, listing, prefill
@@ -32,7 +31,7 @@ _DATA_TYPES = {"f32": "F32", "f16": "F16", "u8": "QASYMM8", "s8": "QASYMM8_SIGNE
 program = acl_program
 
 
-def sources(primitives: Sequence[str]) -> list[Family[Problem]]:
+def families(primitives: Sequence[str]) -> list[Family[Problem]]:
     return [FAMILY] if "pooling" in primitives else []
 
 
@@ -76,7 +75,7 @@ def check(library: Library, job: Job) -> Iterator[Result]:
     situation = defects.Case(problem, route, windows[-1], finite=case.fill != "special")
     known = [defect.id for defect in defects.known(library.version, situation)]
     kernel = Result(implementation=name, problem=repr(problem))
-    yield kernel | {"signals": known_acl.signals(known)}
+    yield kernel | {"signals": witnesses.signals(known)}
     if refusal := native.refusal(library, problem, route):
         yield {"status": "unimplemented", "reason": refusal.rpartition(": ")[2]}
         return
@@ -109,17 +108,7 @@ def _judge(
     expected = FAMILY.reference(problem, {"src": src})
     dtypes = {"src": dtype, "dst": dtype, "indices": np.dtype(np.uint32)}
     before = {role: prefill(each, dtypes[role]) for role, each in expected.items()}
-    fences, arrays = {}, {}
-    for role, values in {"src": src, **before}.items():
-        shape = problem.src_shape if role == "src" else problem.dst_shape
-        fences[role] = Fence(math.prod(shape) * dtypes[role].itemsize)
-        arrays[role] = fences[role].bytes.view(dtypes[role]).reshape(shape)
-        problem.as_nchw(arrays[role])[...] = values
-    fences["src"].seal()
-    for window in windows:
-        pooling.run(arrays["src"], arrays["dst"], arrays.get("indices"), window if len(windows) > 1 else None)
-
-    harm = damage(fences)
+    arrays, harm = _run_fenced(pooling, {"src": src, **before}, dtypes, windows)
     got = {role: problem.as_nchw(arrays[role]) for role in expected}
     wrong, differences = compare_outputs(got, expected, before)
     if not harm and not wrong:
@@ -127,10 +116,26 @@ def _judge(
     for fault in wrong:  # say where it is in the array that ACL was given
         if "index" in fault and problem.layout == "NHWC":
             fault["index"] = [fault["index"][axis] for axis in (0, 2, 3, 1)]
-    failure = known_acl.Failure(problem, src, before, _origins(problem, windows), not pooling.library.zero_copy)
-    defect = None if harm else known_acl.explanation(failure, got, expected, known)
+    failure = witnesses.Failure(problem, src, before, _origins(problem, windows), not pooling.library.zero_copy)
+    defect = None if harm else witnesses.explanation(failure, got, expected, known)
     inputs = listing({"src": (arrays["src"].astype(np.float64), dtype)}, detailed, known=bool(defect))
     return {"status": "failed", "faults": harm + wrong, "defect": defect, "inputs": inputs}
+
+
+def _run_fenced(
+    pooling: native.Pooling, contents: Arrays, dtypes: dict[str, np.dtype[Any]], windows: Sequence[acl.Window]
+) -> tuple[Arrays, list[Fault]]:
+    """The arrays after the run, in the problem's layout, and the damage around them. `contents` are in NCHW."""
+    problem, fences, arrays = pooling.problem, {}, {}
+    for role, values in contents.items():
+        shape = problem.src_shape if role == "src" else problem.dst_shape
+        fences[role] = Fence(math.prod(shape) * dtypes[role].itemsize)
+        arrays[role] = fences[role].bytes.view(dtypes[role]).reshape(shape)
+        problem.as_nchw(arrays[role])[...] = values
+    fences["src"].seal()
+    for window in windows:
+        pooling.run(arrays["src"], arrays["dst"], arrays.get("indices"), window if len(windows) > 1 else None)
+    return arrays, damage(fences)
 
 
 def _origins(problem: Problem, windows: Sequence[acl.Window]) -> tuple[Array, Array]:

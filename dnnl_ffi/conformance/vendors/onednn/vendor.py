@@ -23,7 +23,7 @@ open_build = loading.open_build
 program = onednn_program
 
 
-def sources(primitives: Sequence[str]) -> list[Family[Any]]:
+def families(primitives: Sequence[str]) -> list[Family[Any]]:
     return [FAMILIES[name] for name in primitives]
 
 
