@@ -5,7 +5,7 @@ from dnnl_ffi.conformance.families.family import Family
 
 FAMILY = Family(
     name="acl",
-    draw=cases.draw,
+    draw=cases.draw_case,
     counts=(150, 2500, 20000),
     corners=witnesses.corners,
     fill=cases.fill,

@@ -18,7 +18,7 @@ def case(algorithm: str, src: Tensor, kernel: Pair, strides: Pair = (1, 1), fill
     return Case(ACL_POOLING, {"src": src}, settings | nonempty(**more), fill=fill)
 
 
-def draw(draw: Draw) -> Case:
+def draw_case(draw: Draw) -> Case:
     data_type = draw.pick(*["f32"] * 5, "f16", "u8", "u8", "s8", "s8")
     quantized = data_type in INT8
     algorithm = draw.pick("max", "avg") if quantized else draw.pick("max", "max", "avg", "avg", "l2")

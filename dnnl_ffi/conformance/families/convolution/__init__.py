@@ -9,7 +9,7 @@ from dnnl_ffi.conformance.families.shared import weighted
 FAMILIES = (
     Family(
         name="convolution",
-        draw=partial(cases.draw, "Convolution"),
+        draw=partial(cases.draw_case, "Convolution"),
         counts=(50, 1000, 8000),
         corners=cases.corners,
         fill=weighted.fill,
@@ -17,7 +17,7 @@ FAMILIES = (
     ),
     Family(
         name="deconvolution",
-        draw=partial(cases.draw, "Deconvolution"),
+        draw=partial(cases.draw_case, "Deconvolution"),
         counts=(20, 400, 3000),
         fill=weighted.fill,
         reference=reference.convolution,

@@ -10,7 +10,7 @@ from dnnl_ffi.conformance.families.shared.weighted import draw_attributes, draw_
 _CHANNELS = (1, 3, 4, 8, 8, 9, 16, 16, 17, 32, 35)
 
 
-def draw(op: str, draw: Draw) -> Case:
+def draw_case(op: str, draw: Draw) -> Case:
     rank, backward = draw.pick(1, 2, 2, 2, 3), draw.pick(None, None, None, None, "Data", "Weights")
     types = draw_types(draw, bool(backward))
     shape = draw.pick("dense", "dense", "dense", "pointwise", "grouped", "depthwise")

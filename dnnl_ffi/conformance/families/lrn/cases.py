@@ -5,7 +5,7 @@ from dnnl_ffi.conformance.families.family import Draw
 from dnnl_ffi.conformance.families.shared.draws import FLOATS, draw_dims, draw_layout
 
 
-def draw(draw: Draw) -> Case:
+def draw_case(draw: Draw) -> Case:
     # The fast kernels are for layers like AlexNet's: images, whole vectors of channels, size 5 and beta 0.75.
     common = draw.chance(0.6)
     image = (draw.integer(1, 3), draw.pick(8, 16, 32, 48), draw.integer(1, 9), draw.integer(1, 9))

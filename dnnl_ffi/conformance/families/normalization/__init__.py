@@ -8,7 +8,7 @@ from dnnl_ffi.conformance.families.normalization import cases, reference
 FAMILIES = tuple(
     Family(
         name=f"{kind.lower()}_normalization",
-        draw=partial(cases.draw, kind),
+        draw=partial(cases.draw_case, kind),
         counts=counts,
         corners=partial(cases.corners, kind),
         fill=cases.fill,

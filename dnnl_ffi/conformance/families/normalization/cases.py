@@ -10,7 +10,7 @@ from dnnl_ffi.conformance.families.shared import draws
 from dnnl_ffi.conformance.families.shared.draws import CHANNELS, FLOATS, Fields, nonempty
 
 
-def draw(kind: str, draw: Draw) -> Case:
+def draw_case(kind: str, draw: Draw) -> Case:
     dims, backward = draws.draw_dims(draw, 3 if kind == "Group" else 2), draw.chance(0.35)
     data_type = draw.pick(*FLOATS, *(() if backward else ("s8", "s8") if kind == "Batch" else INT8 * 2))
     flags = [flag for flag in ("use_scale", "use_shift", "use_global_stats") if draw.chance(0.45)]

@@ -6,7 +6,7 @@ from dnnl_ffi.conformance.families.pooling import cases, reference
 FAMILIES = (
     Family(
         name="pooling",
-        draw=cases.draw,
+        draw=cases.draw_case,
         counts=(150, 2800, 20000),
         corners=cases.corners,
         fill=cases.fill,

@@ -14,7 +14,7 @@ _FLOATS = ("f32",) * 8 + ("bf16", "f16")
 _LAYOUTS = ("nc{}", "n{}c", "n{}c", "nC{}8c", "nC{}16c")
 
 
-def draw(draw: Draw) -> Case:
+def draw_case(draw: Draw) -> Case:
     rank, backward = draw.pick(1, 2, 2, 2, 3), draw.chance(0.3)
     algorithm = draw.pick("max", "max", "avg_include_padding", "avg_exclude_padding")
     data_type = draw.pick(*_FLOATS) if backward else draw.pick(*_FLOATS, "s8", "s8", "u8", "u8", "s32")

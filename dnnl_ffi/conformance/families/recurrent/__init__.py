@@ -8,7 +8,7 @@ from dnnl_ffi.conformance.families.recurrent import cases, reference
 FAMILIES = tuple(
     Family(
         name=name,
-        draw=partial(cases.draw, cell),
+        draw=partial(cases.draw_case, cell),
         counts=counts,
         corners=partial(cases.corners, cell),
         fill=cases.fill,

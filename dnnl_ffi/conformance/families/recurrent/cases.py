@@ -55,7 +55,7 @@ def cell_case(
     return Case(f"{cell}Forward", tensors, settings, backward=f"{cell}Backward" if backward else None)
 
 
-def draw(cell: str, draw: Draw) -> Case:
+def draw_case(cell: str, draw: Draw) -> Case:
     attends, backward = "Augru" in cell, draw.chance(0.3)
     quantized = cell in ("Lstm", "Gru") and not backward and draw.chance(0.25)
     widths = (1, 2, 3, 7, 8, 9, 16, 17, 33, draw.pick(5, 64, 70))

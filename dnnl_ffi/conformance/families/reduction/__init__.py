@@ -6,7 +6,7 @@ from dnnl_ffi.conformance.families.reduction import cases, reference
 FAMILIES = (
     Family(
         name="reduction",
-        draw=cases.draw,
+        draw=cases.draw_case,
         counts=(100, 1700, 12000),
         corners=cases.corners,
         fill=cases.fill,

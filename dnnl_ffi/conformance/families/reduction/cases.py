@@ -15,7 +15,7 @@ _NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_
 _CONSTANT_FILLS = {"all-100": 100.0, "all-255": 255.0, "all-1": 1.0}
 
 
-def draw(draw: Draw) -> Case:
+def draw_case(draw: Draw) -> Case:
     algorithm = draw.pick("max", "min", "sum", "mul", "mean", draw.pick("max", "sum", "mean"), *_NORMS)
     data_type = draw.pick(*_FLOATS) if algorithm in _NORMS else draw.pick(*_FLOATS, "s8", "s8", "u8", "u8")
     rank = draw.pick(1, 2, 2, 3, 3, 4, 4, 5, 6)

@@ -56,7 +56,8 @@ def fill(problem: Weighted, data: DataGenerator) -> Arrays:
     """The style "wide" covers the whole range of an 8-bit src, and "extreme" has the largest src and weights."""
     src = data.tensors["src"]
     if data.style == "extreme":
-        # For s8 the weight is odd, and its half rounds down. oneDNN 2.4 has another fault with halves that round up.
+        # For s8, an odd weight whose half rounds down. If it rounded up, oneDNN 2.4 would also miscount the
+        # compensation for signed data, which is another fault.
         src_value, weight = (127.0, 125.0) if src.data_type == "s8" else (255.0, 127.0)
         return {"src": np.array(src_value), "weights": np.array(weight)}
     arrays = data.numbers(3)

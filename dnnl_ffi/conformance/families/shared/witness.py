@@ -13,6 +13,7 @@ def _tensor(data_type: str, dims: Sequence[int], layout: str | Sequence[int] | N
     return Tensor(dims, data_type, layout)
 
 
+# Short ways to write a tensor, as in u8((2, 8, 4), "acb").
 f32, bf16, s32, s8, u8 = (partial(_tensor, name) for name in ("f32", "bf16", "s32", "s8", "u8"))
 SUM: Fields = {"kind": "Sum"}
 

@@ -6,7 +6,7 @@ from dnnl_ffi.conformance.families.softmax import cases, reference
 FAMILIES = (
     Family(
         name="softmax",
-        draw=cases.draw,
+        draw=cases.draw_case,
         counts=(20, 500, 4000),
         corners=cases.corners,
         fill=cases.fill,

@@ -17,7 +17,7 @@ from dnnl_ffi.conformance.families.shared.draws import (
 )
 
 
-def draw(draw: Draw) -> Case:
+def draw_case(draw: Draw) -> Case:
     dims, backward = draw_dims(draw), draw.chance(0.35)
     layout, data_type = draw_layout(draw, len(dims)), draw.pick(*FLOATS, *(() if backward else INT8))
     axis = draw.pick(min(1, len(dims) - 1), len(dims) - 1, draw.integer(0, len(dims) - 1))
