@@ -111,7 +111,7 @@ def test_the_bare_library_is_wrong_on_exactly_the_listed_builds(library, name):
 
 SMALL_STACK = """
 import resource, threading
-from tests.acl.test_defects import WRONG, _backend, acl, run_bare
+from tests.acl.test_defects import WRONG, acl, load_library, run_bare
 
 def run():
     WRONG["nhwc-huge-window"].pool2d("acl")
