@@ -11,12 +11,7 @@ from dnnl_ffi._abi import Refusal, creation_lock
 from dnnl_ffi._common.checks import INT_MAX, as_bool, as_instance, brief
 from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._common.tables import html_table
-from dnnl_ffi._core.attribute_binding import (
-    attr_of,
-    attr_without_post_ops,
-    bind_attributes,
-    read_attributes,
-)
+from dnnl_ffi._core.attribute_binding import attr_of, attr_without_post_ops, bind_attributes, read_attributes
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library, library_or_default, require_same
 from dnnl_ffi._core.memory_desc import MemoryDesc
@@ -26,13 +21,7 @@ from dnnl_ffi._core.queries import Queries
 from dnnl_ffi._core.refusal import explain_refusal
 from dnnl_ffi._core.runtime import Engine
 from dnnl_ffi._native.loader import file_at
-from dnnl_ffi.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    DefectError,
-    Error,
-    UnimplementedError,
-)
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, Error, UnimplementedError
 
 
 class Argument(NamedTuple):

@@ -6,31 +6,10 @@ import ctypes
 import math
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._core.problems import (
-    Binary,
-    Convolution,
-    Matmul,
-    Pooling,
-    Problem,
-    Shuffle,
-    Softmax,
-)
-from dnnl_ffi.defects._conditions import (
-    broadcast_axes,
-    is_int8,
-    is_padded,
-    runs_on,
-)
+from dnnl_ffi._core.problems import Binary, Convolution, Matmul, Pooling, Problem, Shuffle, Softmax
+from dnnl_ffi.defects._conditions import broadcast_axes, is_int8, is_padded, runs_on
 from dnnl_ffi.defects._convolution import skips_rows, varies_beyond_channels
-from dnnl_ffi.defects._defect import (
-    ARM,
-    BACKWARD_WEIGHTS,
-    FORWARD,
-    GEMM_KERNEL,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi.defects._defect import ARM, BACKWARD_WEIGHTS, FORWARD, GEMM_KERNEL, Defect, When, wrong_values
 
 _PR_SVE_GET_VL, _PR_SVE_VL_LEN_MASK = 51, 0xFFFF
 _WRONG_OR_NAN = ("wrong", "unwritten or NaN")

@@ -5,15 +5,7 @@ from __future__ import annotations
 import math
 
 from dnnl_ffi import post_ops
-from dnnl_ffi._core.problems import (
-    Convolution,
-    LayerNormalization,
-    Problem,
-    Softmax,
-    Weighted,
-    WithDst,
-    WithSrc,
-)
+from dnnl_ffi._core.problems import Convolution, LayerNormalization, Problem, Softmax, Weighted, WithDst, WithSrc
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
     compared_floats,
@@ -23,15 +15,7 @@ from dnnl_ffi.defects._conditions import (
     runs_on,
     runs_on_gemm,
 )
-from dnnl_ffi.defects._defect import (
-    ANY_KERNEL,
-    AVX512,
-    AVX512_KERNEL,
-    X86,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi.defects._defect import ANY_KERNEL, AVX512, AVX512_KERNEL, X86, Defect, When, wrong_values
 
 
 def _applies_reference_post_ops(problem: WithDst) -> bool:

@@ -7,9 +7,7 @@ import math
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.problems import (
-    Convolution,
-)
+from dnnl_ffi._core.problems import Convolution
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
     gapped,

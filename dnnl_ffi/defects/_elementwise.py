@@ -7,11 +7,7 @@ import math
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.problems import (
-    Binary,
-    Eltwise,
-    Prelu,
-)
+from dnnl_ffi._core.problems import Binary, Eltwise, Prelu
 from dnnl_ffi.defects._conditions import (
     COMPARISONS,
     adds_a_row_to_columns,
@@ -20,16 +16,7 @@ from dnnl_ffi.defects._conditions import (
     is_padded,
     vector_width,
 )
-from dnnl_ffi.defects._defect import (
-    AVX2,
-    AVX512,
-    BACKWARD,
-    FORWARD,
-    WITHOUT_AVX512,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi.defects._defect import AVX2, AVX512, BACKWARD, FORWARD, WITHOUT_AVX512, Defect, When, wrong_values
 
 
 def _takes_elements_one_by_one(problem: Eltwise) -> bool:

@@ -5,19 +5,9 @@ from __future__ import annotations
 import math
 import re
 
-from dnnl_ffi._core.problems import (
-    Convolution,
-    Weighted,
-)
-from dnnl_ffi.defects._conditions import (
-    is_int8,
-    runs_on_gemm,
-)
-from dnnl_ffi.defects._defect import (
-    FORWARD,
-    Defect,
-    When,
-)
+from dnnl_ffi._core.problems import Convolution, Weighted
+from dnnl_ffi.defects._conditions import is_int8, runs_on_gemm
+from dnnl_ffi.defects._defect import FORWARD, Defect, When
 
 _WITHOUT_VNNI = ("sse41", "avx", "avx2", "avx512_mic", "avx512_mic_4ops", "avx512_core")
 

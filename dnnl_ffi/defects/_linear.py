@@ -7,28 +7,9 @@ import math
 
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.problems import (
-    InnerProduct,
-    Matmul,
-    Weighted,
-)
-from dnnl_ffi.defects._conditions import (
-    compares_in_memory,
-    is_int8,
-    post_ops_of,
-    runs_on,
-    runs_on_gemm,
-)
-from dnnl_ffi.defects._defect import (
-    AVX2,
-    AVX512_KERNEL,
-    BACKWARD,
-    FORWARD,
-    GEMM_KERNEL,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi._core.problems import InnerProduct, Matmul, Weighted
+from dnnl_ffi.defects._conditions import compares_in_memory, is_int8, post_ops_of, runs_on, runs_on_gemm
+from dnnl_ffi.defects._defect import AVX2, AVX512_KERNEL, BACKWARD, FORWARD, GEMM_KERNEL, Defect, When, wrong_values
 
 
 def _has_column_major_src(problem: InnerProduct) -> bool:

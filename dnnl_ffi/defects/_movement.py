@@ -8,10 +8,7 @@ from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.attributes import values_and_axes
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.problems import (
-    Reorder,
-    Resampling,
-)
+from dnnl_ffi._core.problems import Reorder, Resampling
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
     is_int8,
@@ -22,16 +19,7 @@ from dnnl_ffi.defects._conditions import (
     takes_dst_for_row_major,
     vector_width,
 )
-from dnnl_ffi.defects._defect import (
-    ANY_KERNEL,
-    AVX_OR_LATER,
-    FORWARD,
-    SSE41,
-    Cpus,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi.defects._defect import ANY_KERNEL, AVX_OR_LATER, FORWARD, SSE41, Cpus, Defect, When, wrong_values
 
 
 def resampling_width(problem: Resampling) -> int:

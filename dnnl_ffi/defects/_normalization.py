@@ -4,14 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._core.problems import (
-    GroupNormalization,
-    LayerNormalization,
-    Lrn,
-    Normalization,
-    Softmax,
-    WithSrc,
-)
+from dnnl_ffi._core.problems import GroupNormalization, LayerNormalization, Lrn, Normalization, Softmax, WithSrc
 from dnnl_ffi.defects._conditions import (
     adds_a_row_to_columns,
     broadcast_axes,
@@ -22,15 +15,7 @@ from dnnl_ffi.defects._conditions import (
     takes_dst_for_row_major,
     vector_width,
 )
-from dnnl_ffi.defects._defect import (
-    ANY_KERNEL,
-    AVX512_KERNEL,
-    BACKWARD,
-    FORWARD,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi.defects._defect import ANY_KERNEL, AVX512_KERNEL, BACKWARD, FORWARD, Defect, When, wrong_values
 
 
 def _rows_differ(problem: LayerNormalization) -> bool:

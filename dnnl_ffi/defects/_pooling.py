@@ -5,22 +5,9 @@ from __future__ import annotations
 import math
 
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.problems import (
-    Pooling,
-    Reduction,
-)
-from dnnl_ffi.defects._conditions import (
-    is_int8,
-    operands,
-    runs_on,
-)
-from dnnl_ffi.defects._defect import (
-    AVX512_KERNEL,
-    FORWARD,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi._core.problems import Pooling, Reduction
+from dnnl_ffi.defects._conditions import is_int8, operands, runs_on
+from dnnl_ffi.defects._defect import AVX512_KERNEL, FORWARD, Defect, When, wrong_values
 
 _AVX512_JIT = f"jit:.*({AVX512_KERNEL})"
 

@@ -3,24 +3,9 @@
 from __future__ import annotations
 
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi._core.problems import (
-    Augru,
-    Lstm,
-    Recurrent,
-    Reorder,
-)
-from dnnl_ffi.defects._conditions import (
-    is_int8,
-    runs_on,
-)
-from dnnl_ffi.defects._defect import (
-    AVX512,
-    BACKWARD,
-    FORWARD,
-    Defect,
-    When,
-    wrong_values,
-)
+from dnnl_ffi._core.problems import Augru, Lstm, Recurrent, Reorder
+from dnnl_ffi.defects._conditions import is_int8, runs_on
+from dnnl_ffi.defects._defect import AVX512, BACKWARD, FORWARD, Defect, When, wrong_values
 
 
 def _rows_overlap(problem: Recurrent, role: str, desc: MemoryDesc) -> bool:
