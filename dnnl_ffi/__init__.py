@@ -47,8 +47,13 @@ if TYPE_CHECKING:
     from dnnl_ffi.formats.verbose import VerboseLog as VerboseLog
     from dnnl_ffi.formats.verbose import VerboseRecord as VerboseRecord
     from dnnl_ffi.formats.verbose import parse_verbose as parse_verbose
+    from dnnl_ffi.functional.activation import activation as activation
+    from dnnl_ffi.functional.adaptive_pooling import adaptive_avg_pool as adaptive_avg_pool
+    from dnnl_ffi.functional.attention import scaled_dot_product_attention as scaled_dot_product_attention
     from dnnl_ffi.functional.convolution import conv as conv
+    from dnnl_ffi.functional.interpolation import interpolate as interpolate
     from dnnl_ffi.functional.matrices import matmul as matmul
+    from dnnl_ffi.functional.normalization import layer_norm as layer_norm
     from dnnl_ffi.functional.plan import Plan as Plan
     from dnnl_ffi.functional.plan import Step as Step
     from dnnl_ffi.functional.plan import explain as explain
@@ -61,6 +66,9 @@ if TYPE_CHECKING:
     from dnnl_ffi.functional.recurrent import lstm as lstm
     from dnnl_ffi.functional.reduction import reduce as reduce
     from dnnl_ffi.functional.rnn_weights import RnnWeights as RnnWeights
+    from dnnl_ffi.functional.softmax import log_softmax as log_softmax
+    from dnnl_ffi.functional.softmax import softmax as softmax
+    from dnnl_ffi.functional.transposed_convolution import conv_transpose as conv_transpose
     from dnnl_ffi.notebook.capture import capture_verbose as capture_verbose
     from dnnl_ffi.notebook.timing import Timing as Timing
     from dnnl_ffi.notebook.timing import Timings as Timings
@@ -83,13 +91,20 @@ else:
                 "SlowKernelWarning UnimplementedError"
             ),
             "dnnl_ffi.formats.verbose": "UnreadableLine VerboseLog VerboseRecord parse_verbose",
+            "dnnl_ffi.functional.activation": "activation",
+            "dnnl_ffi.functional.adaptive_pooling": "adaptive_avg_pool",
+            "dnnl_ffi.functional.attention": "scaled_dot_product_attention",
             "dnnl_ffi.functional.convolution": "conv",
+            "dnnl_ffi.functional.interpolation": "interpolate",
             "dnnl_ffi.functional.matrices": "matmul",
+            "dnnl_ffi.functional.normalization": "layer_norm",
             "dnnl_ffi.functional.plan": "Plan Step explain",
             "dnnl_ffi.functional.pooling": "avg_pool avg_pool_backward max_pool max_pool_backward",
             "dnnl_ffi.functional.recurrent": "augru gru lstm",
             "dnnl_ffi.functional.reduction": "reduce",
             "dnnl_ffi.functional.rnn_weights": "RnnWeights",
+            "dnnl_ffi.functional.softmax": "log_softmax softmax",
+            "dnnl_ffi.functional.transposed_convolution": "conv_transpose",
             "dnnl_ffi.notebook.capture": "capture_verbose",
             "dnnl_ffi.notebook.timing": "Timing Timings time_implementations",
         },

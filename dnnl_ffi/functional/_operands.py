@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array, as_array, new_array
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
+from dnnl_ffi.functional._plans.memory_order import MemoryOrder
 from dnnl_ffi.functional.plan import note_numpy
 
 FLOATS = ("float32", "float16", "bfloat16")
@@ -24,6 +26,17 @@ def operand(name: str, value: Any, types: tuple[str, ...] = FLOATS) -> Array:
         raise ArgumentTypeError(
             f"{name} is {array.dtype}, but oneDNN takes {', '.join(types)} here: convert it with "
             f"{name}.astype(np.{nearest if nearest in types else 'float32'})"
+        )
+    return array
+
+
+def images(name: str, value: Any) -> Array:
+    """An operand that is (N, C, *spatial), with at least one element on each of its 1 to 3 spatial axes."""
+    array = operand(name, value)
+    if not 3 <= array.ndim <= 5 or 0 in array.shape[2:]:
+        raise ArgumentError(
+            f"{name} has shape {array.shape}, but needs a batch axis, a channel axis and 1 to 3 spatial ones that are "
+            f"not empty: add what is missing, as in {name}[None]"
         )
     return array
 
@@ -85,6 +98,31 @@ def deliver(result: Array, out: Array | None, dtype: np.dtype[Any]) -> Array:
         np.copyto(out, result, casting="unsafe")
     note_numpy("copy", f"the result to {dtype}")
     return out
+
+
+def compute(
+    fill: Callable[[Array, Array], None],
+    x: Array,
+    shape: tuple[int, ...],
+    out: Any,
+    order: MemoryOrder | None = None,
+    others: Iterable[Array] = (),
+) -> Array:
+    """The result of an array function, with x's type. `others` are its further inputs, which `out` may overlap.
+
+    `fill` gets x and the result as dense float32 arrays with their axes in `order`, unless the result is empty.
+    """
+    dtype = native(x.dtype)
+    target = checked = check_out(out, shape, dtype)
+    if order and not order.is_row_major:
+        x, shape = order.for_plan(x), order.arrange(shape)
+        target = None if checked is None else order.for_plan(checked)
+    result = destination(target, shape, F32, x, *others)
+    if result.size:
+        fill(dense(x), result)
+    if checked is not None and result is target:
+        return checked
+    return deliver(order.for_caller(result) if order else result, checked, dtype)
 
 
 def require_exact(op: str, result: Array) -> None:

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._common.checks import as_choice, as_int, per_axis
+from dnnl_ffi._common.checks import as_bool, as_choice, as_int, per_axis
 from dnnl_ffi._core.arrays import Array, new_array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
+from dnnl_ffi.functional._operands import check_out, compute, dense, is_dense, native, operand
 from dnnl_ffi.functional._plans.checked import cached
-from dnnl_ffi.functional._plans.convolution import ConvolutionPlan, Geometry, Shape
-from dnnl_ffi.functional._plans.pieces import pieces, stretch_of_sum
+from dnnl_ffi.functional._plans.convolution import ConvolutionPlan, Geometry
+from dnnl_ffi.functional._plans.memory_order import MemoryOrder
+from dnnl_ffi.functional._plans.pieces import Shape, pieces, stretch_of_sum
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops._windows import MAX_PADDING
 
@@ -31,48 +32,74 @@ def conv(
     dilation: Any = 1,
     groups: int = 1,
     *,
+    channels_last: bool = False,
     out: Any = None,
     library: Library | None = None,
 ) -> Array:
     """PyTorch's `conv1d`, `conv2d` or `conv3d`, by the shape of `weight`, which is (O, C / groups, *kernel).
 
     `x` is (N, C, *spatial) or (C, *spatial), and `bias` (O,). `stride`, `padding` and `dilation` are one integer, or
-    one for each spatial axis; `padding` may also be `"valid"` or `"same"`. A channels-last view gives a
-    channels-last result. The arithmetic is float32, and the result has x's type.
+    one for each spatial axis; `padding` may also be `"valid"` or `"same"`. With `channels_last`, x and the result have
+    their channels as the last axis. The result keeps the channels where x has them in memory, and has x's type.
 
     >>> x, weight = np.arange(5, dtype=np.float32).reshape(1, 1, 5), np.ones((1, 1, 3), np.float32)
     >>> dnnl.conv(x, weight, padding="same").tolist()
     [[[1.0, 3.0, 6.0, 9.0, 7.0]]]
     """
-    library = library_or_default(library)
-    x, weight = operand("x", x), operand("weight", weight)
-    geometry = _geometry(x.shape, weight.shape, stride, padding, dilation, groups)
-    if bias is not None:
-        bias = operand("bias", bias)
-        if bias.shape != weight.shape[:1]:
-            raise ArgumentError(f"bias has shape {bias.shape}, but weight needs {weight.shape[:1]}")
-    operands = [weight] if bias is None else [weight, bias]
-    batched, dtype = x.ndim == weight.ndim, native(x.dtype)
-    shape = geometry.dst if batched else geometry.dst[1:]
-    out = check_out(out, shape, dtype)
-    channels_last = batched and not x.flags.c_contiguous and _to_last(x).flags.c_contiguous
-    x = x if batched else x[None]
-    if channels_last:
-        x, stored_out = _to_last(x), None if out is None else _to_last(out)
-        stored = destination(stored_out, (shape[0], *shape[2:], shape[1]), F32, x, *operands)
-        result = out if out is not None and stored is stored_out else stored.transpose(0, -1, *range(1, x.ndim - 1))
-    else:
-        result = stored = destination(out, shape, F32, x, *operands)
-    if x.size and result.size and math.prod(weight.shape[1:]) > _LONGEST_SUM:
-        images = np.moveaxis(x, -1, 1) if channels_last else x
-        result[...] = _in_stretches(images, weight, bias, geometry, library).reshape(shape)
-    elif x.size and result.size:
-        weight_last = not weight.flags.c_contiguous and geometry.groups == 1 and is_dense(_to_last(weight))
-        plan = _plan(library, library._get_threads(), geometry, channels_last, weight_last, bias is not None)
-        plan.run(stored, dense(x), dense(_to_last(weight) if weight_last else weight), *map(dense, operands[1:]))
-    else:  # a sum of nothing, or of padding alone
-        result[...] = 0 if bias is None else bias.reshape(-1, *[1] * (weight.ndim - 2))
-    return deliver(result, out, dtype)
+    library, x, weight = library_or_default(library), operand("x", x), operand("weight", weight)
+    batch = as_batch(x, weight, channels_last)
+    geometry = _geometry(batch.shape, weight.shape, stride, padding, dilation, groups)
+    return convolve(batch, weight, bias, geometry, x.ndim == weight.ndim, channels_last, out, library)
+
+
+def as_batch(x: Array, weight: Array, channels_last: bool) -> Array:
+    """A view of x as (N, C, *spatial)."""
+    axes = weight.ndim - 2
+    if not 1 <= axes <= 3 or 0 in weight.shape[2:]:
+        raise ArgumentError(f"weight has shape {weight.shape}, but must be two channel axes and 1 to 3 kernel sizes")
+    if x.ndim - axes not in (1, 2):
+        raise ArgumentError(
+            f"x has shape {x.shape}, but weight {weight.shape} needs (N, C) or (C,), then {axes} spatial sizes"
+        )
+    batch = x if x.ndim == weight.ndim else x[None]
+    return _from_last(batch) if as_bool("channels_last", channels_last) else batch
+
+
+def convolve(
+    x: Array,
+    weight: Array,
+    bias: Any,
+    geometry: Geometry,
+    is_batched: bool,
+    channels_last: bool,
+    out: Any,
+    library: Library,
+) -> Array:
+    """`x` comes from `as_batch`. `out` and the result have the caller's axes, which the two flags tell."""
+    biases = [] if bias is None else [operand("bias", bias)]
+    if biases and biases[0].shape != geometry.dst[1:2]:
+        raise ArgumentError(f"bias has shape {biases[0].shape}, but weight needs {geometry.dst[1:2]}")
+    images, channels, *sizes = geometry.dst
+    shape = (images, *sizes, channels) if channels_last else geometry.dst
+    target = out = check_out(out, shape if is_batched else shape[1:], native(x.dtype))
+    if out is not None:
+        target = _from_last(out.reshape(shape)) if channels_last else out.reshape(shape)
+    order = MemoryOrder((0, *range(2, x.ndim), 1)) if channels_last else MemoryOrder.of_images(x)
+
+    def fill(source: Array, result: Array) -> None:
+        if not source.size:  # a sum of nothing, or of padding alone
+            order.for_caller(result)[...] = biases[0].reshape(-1, *[1] * len(sizes)) if biases else 0
+        elif math.prod(weight.shape[1:]) > _LONGEST_SUM and not geometry.transposed:
+            order.for_caller(result)[...] = _in_stretches(x, weight, biases[0] if biases else None, geometry, library)
+        else:
+            is_plain = weight.flags.c_contiguous or geometry.groups > 1 or geometry.transposed
+            weight_last = not is_plain and is_dense(_to_last(weight))
+            plan = _plan(library, geometry, not order.is_row_major, weight_last, bool(biases))
+            plan.run(source, result, dense(_to_last(weight) if weight_last else weight), *map(dense, biases))
+
+    y = compute(fill, x, geometry.dst, target, order, [weight, *biases])
+    y = _to_last(y) if channels_last else y
+    return out if out is not None else y if is_batched else y[0]
 
 
 def _in_stretches(x: Array, weight: Array, bias: Array | None, geometry: Geometry, library: Library) -> Array:
@@ -96,13 +123,8 @@ def _in_stretches(x: Array, weight: Array, bias: Array | None, geometry: Geometr
     return total
 
 
-def _geometry(x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: Any) -> Geometry:
+def _geometry(src: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: Any) -> Geometry:
     axes = len(weight) - 2
-    if not 1 <= axes <= 3 or 0 in weight[2:]:
-        raise ArgumentError(f"weight has shape {weight}, but must be (O, C / groups, *kernel) with 1 to 3 kernel sizes")
-    if len(x) - axes not in (1, 2):
-        raise ArgumentError(f"x has shape {x}, but weight {weight} needs (N, C) or (C,), then {axes} spatial sizes")
-    src = x if len(x) == len(weight) else (1, *x)
     groups = as_int("groups", groups, 1)
     if weight[0] % groups:
         raise ArgumentError(f"groups is {groups}, but must divide weight's {weight[0]} outputs")
@@ -136,3 +158,7 @@ def _geometry(x: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any,
 
 def _to_last(array: Array) -> Array:
     return array.transpose(0, *range(2, array.ndim), 1)
+
+
+def _from_last(array: Array) -> Array:
+    return array.transpose(0, -1, *range(1, array.ndim - 1))

@@ -13,7 +13,8 @@ from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native, operand
 from dnnl_ffi.functional._plans.checked import cached
 from dnnl_ffi.functional._plans.kernels import MAX_PLANS
-from dnnl_ffi.functional._plans.matmul import MatmulPlan, Shape, batch_pairs
+from dnnl_ffi.functional._plans.matmul import MatmulPlan, batch_pairs
+from dnnl_ffi.functional._plans.pieces import Shape
 
 _plan = cached(MatmulPlan)
 
@@ -39,7 +40,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, library: Library | None = None) -
     elif result.size:
         left, left_is_transposed = _stored(a)
         right, right_is_transposed = _stored(b)
-        plan = _plan(library, library._get_threads(), a.shape, left_is_transposed, b.shape, right_is_transposed)
+        plan = _plan(library, a.shape, left_is_transposed, b.shape, right_is_transposed)
         plan.run(left, result, right)
     return deliver(result, out, dtype)
 

@@ -12,7 +12,7 @@ from dnnl_ffi._core.library import Library
 from dnnl_ffi.functional._operands import NUMBERS, operand
 from dnnl_ffi.functional._plans.pooling.pooler import pooler_for
 
-_Padding: TypeAlias = int | Sequence[int | Sequence[int]]
+_Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 
 @overload
@@ -84,8 +84,9 @@ def max_pool(
 
     `x` is (N, C, *spatial) with 1 to 3 spatial axes, or (N, *spatial, C) with `channels_last`, in any memory order,
     which the result keeps. `kernel_size`, `stride` (by default the kernel's size) and `dilation` (1 is dense) are one
-    integer, or one for each axis. `padding` may also be a (before, after) pair for each axis. `ceil_mode` keeps a last,
-    partial window. `return_indices` adds each maximum's int64 position in its flattened spatial plane. `assume_finite`
+    integer, or one for each axis. `padding` may also be a (before, after) pair for each axis, `"valid"`, or `"same"`,
+    which gives ceil(size / stride) outputs. `ceil_mode` keeps a last, partial window.
+    `return_indices` adds each maximum's int64 position in its flattened spatial plane. `assume_finite`
     skips the search for NaN and infinities, and leaves their results to oneDNN.
 
     >>> x = np.array([[[1, 5, 2, 0, 3]]], np.float32)

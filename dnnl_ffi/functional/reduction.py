@@ -25,9 +25,9 @@ def reduce(
 ) -> Array:
     """Reduce `x` along `axis`: one axis, several, or with None all. `axis` and `keepdims` are NumPy's.
 
-    `op` is `max`, `min`, `sum`, `mul`, `mean` or a norm. With S = Σ|x|ᵖ for any p > 0, `norm_lp_power_p_max` is
-    max(S, eps) and `norm_lp_power_p_sum` is S + eps; `norm_lp_max` and `norm_lp_sum` are their p-th roots, and
-    also take p = inf, for which S is max|x| and there is no root.
+    `op` is `max`, `min`, `sum`, `mul` (or `prod`), `mean` or a norm. With S = Σ|x|ᵖ for any p > 0,
+    `norm_lp_power_p_max` is max(S, eps) and `norm_lp_power_p_sum` is S + eps; `norm_lp_max` and `norm_lp_sum` are
+    their p-th roots, and also take p = inf, for which S is max|x| and there is no root.
 
     Floats keep their type. Integers get NumPy's: 64 bits for sums, products and means. Their results are exact or
     refused, except norms, which are float32. `assume_finite` skips the search for NaN and infinities in `max` and

@@ -1,4 +1,4 @@
-"""Pooling and reduce on arrays as people have them."""
+"""The array functions on arrays as people have them."""
 
 import warnings
 
@@ -21,6 +21,13 @@ FUNCTIONS = {
     "sum": lambda x, **options: dnnl.reduce(x, "sum", (0, 2), **options),
     "min": lambda x, **options: dnnl.reduce(x, "min", 1, keepdims=True, **options),
     "norm": lambda x, **options: dnnl.reduce(x, "norm_lp_sum", -1, **options),
+    "activation": lambda x, **options: dnnl.activation(x, "relu6", **options),
+    "interpolate": lambda x, **options: dnnl.interpolate(x, (60, 62), mode="linear", **options),
+    "adaptive_avg_pool": lambda x, **options: dnnl.adaptive_avg_pool(x, (15, 30), **options),
+    "conv_transpose": lambda x, **options: dnnl.conv_transpose(x, GRAD[0, :, :6, :4].reshape(5, 6, 2, 2), **options),
+    # These see the same rows in every memory order.
+    "layer_norm": lambda x, **options: dnnl.layer_norm(x, 31, **options),
+    "attention": lambda x, **options: dnnl.scaled_dot_product_attention(x, x, x, **options),
 }
 every_function = pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 
@@ -56,7 +63,8 @@ def test_any_out_receives_the_result(function, form, x):
 @every_function
 def test_out_may_overlap_the_input(function, x):
     expected = function(x)
-    out = x.reshape(-1)[-expected.size :].reshape(expected.shape)
+    memory = np.resize(x, max(x.size, expected.size))
+    x, out = memory[: x.size].reshape(SHAPE), memory[-expected.size :].reshape(expected.shape)
     np.testing.assert_array_equal(function(x, out=out), expected)
 
 
@@ -71,7 +79,7 @@ def test_narrow_floats_round_once(function, name, x):
 
 @every_function
 def test_refusals_name_the_cure(function, x):
-    with pytest.raises(TypeError, match=r"x is float64.*x\.astype\(np\.float32\)"):
+    with pytest.raises(TypeError, match=r"(x|query) is float64.*\1\.astype\(np\.float32\)"):
         function(x.astype(np.float64))
     with pytest.raises(dnnl.ArgumentTypeError, match="masked"):
         function(np.ma.masked_less(x, 0))

@@ -11,7 +11,7 @@ from dnnl_ffi.functional._check.samples import Sample
 from tests.forms import normal
 
 X, ROWS, STEPS = normal(0, 3, 16, 20, 24), normal(1, 300, 512), normal(2, 6, 5, 16)
-FILTERS, MATRIX = normal(3, 32, 16, 3, 3), normal(4, 24, 40)
+FILTERS, MATRIX = normal(3, 16, 16, 1, 2), normal(4, 24, 40)
 GRU, LSTM = (dnnl.RnnWeights(*normal(5, 2, 1, 1, 16, gates, 16) / 4) for gates in (3, 4))
 
 # Each call, with its input and the kind of kernel that does its main work.
@@ -27,8 +27,15 @@ CALLS = {
     "norm": (lambda x, **options: dnnl.reduce(x, "norm_lp_sum", 0, p=3, **options), ROWS, "eltwise"),
     "matmul": (lambda x, **options: dnnl.matmul(x, MATRIX, **options), X, "matmul"),
     "conv": (lambda x, **options: dnnl.conv(x, FILTERS, padding=1, **options), X, "convolution"),
+    "softmax": (lambda x, **options: dnnl.softmax(x, **options), X, "softmax"),
+    "layer_norm": (lambda x, **options: dnnl.layer_norm(x, 24, MATRIX[:, 0], **options), X, "layer_normalization"),
+    "activation": (lambda x, **options: dnnl.activation(x, "gelu", **options), X, "eltwise"),
+    "interpolate": (lambda x, **options: dnnl.interpolate(x, 30, mode="linear", **options), X, "resampling"),
+    "attention": (lambda x, **options: dnnl.scaled_dot_product_attention(x, x, x, **options), X, "softmax"),
 }
-RECURRENT = {
+# The build has only one kernel for each of these.
+IRREPLACEABLE = {
+    "conv_transpose": lambda x, **options: dnnl.conv_transpose(x, FILTERS[:5, :, 0], **options),
     "gru": lambda x, **options: dnnl.gru(x, GRU, **options)[0],
     "augru": lambda x, **options: dnnl.augru(x, np.full((6, 5), 0.25, np.float32), GRU, **options)[0],
     "lstm": lambda x, **options: dnnl.lstm(x, LSTM, **options)[0],
@@ -86,9 +93,9 @@ def test_a_wrong_kernel_is_replaced_with_one_warning(spoiled, spoil, name, fault
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("name", [*CALLS, *RECURRENT])
+@pytest.mark.parametrize("name", [*CALLS, *IRREPLACEABLE])
 def test_without_a_right_kernel_every_call_raises(spoiled, monkeypatch, name, fault):
-    function, x = (RECURRENT[name], STEPS) if name in RECURRENT else CALLS[name][:2]
+    function, x = (IRREPLACEABLE[name], STEPS) if name in IRREPLACEABLE else CALLS[name][:2]
     monkeypatch.setenv("SPOIL", fault)
     for _ in range(2):
         with pytest.raises(dnnl.DefectError, match=r"no kernel that computes this rightly.*please report it"):
@@ -145,15 +152,15 @@ HARD_DATA = {
 @pytest.mark.filterwarnings("error::dnnl_ffi.DefectWarning")
 @pytest.mark.parametrize("data", HARD_DATA)
 def test_hard_data_raises_no_false_alarm(spoiled, data):
-    for function, x, *_ in [*CALLS.values(), *((function, STEPS) for function in RECURRENT.values())]:
+    for function, x, *_ in [*CALLS.values(), *((function, STEPS) for function in IRREPLACEABLE.values())]:
         x = HARD_DATA[data](x)
         np.testing.assert_array_equal(function(x, library=spoiled), function(x, library=spoiled))
 
 
 @pytest.mark.parametrize("data", [np.copy, np.zeros_like])
-@pytest.mark.parametrize("name", [*CALLS, *RECURRENT])
+@pytest.mark.parametrize("name", [*CALLS, *IRREPLACEABLE])
 def test_later_calls_are_not_checked(spoiled, monkeypatch, name, data):
-    function, x = (RECURRENT[name], STEPS) if name in RECURRENT else CALLS[name][:2]
+    function, x = (IRREPLACEABLE[name], STEPS) if name in IRREPLACEABLE else CALLS[name][:2]
     checks, check = [], Sample.check
     monkeypatch.setattr(Sample, "check", lambda *arguments: checks.append(1) or check(*arguments))
     function(data(x), library=spoiled)

@@ -176,3 +176,13 @@ def test_stretches_of_a_sum_match_the_loop(monkeypatch, shape, layout):
     monkeypatch.setattr("dnnl_ffi.functional.convolution.stretch_of_sum", lambda terms: 20)
     problem = layout(normal(0, 2, 2 * shape[1], 9, 20)), normal(1, *shape), BIAS[:4], (1, 2), (2, 1), 2, 2
     assert_close(dnnl.conv(*problem), reference(*problem))
+
+
+@pytest.mark.parametrize("x", [X, X[0]])
+def test_channels_may_be_the_last_axis(x):
+    expected, last = np.moveaxis(dnnl.conv(x, WEIGHT, BIAS), -3, -1), np.moveaxis(x, -3, -1).copy()
+    out = np.empty_like(expected, order="C")
+    assert dnnl.conv(last, WEIGHT, BIAS, channels_last=True, out=out) is out
+    for y in (out, dnnl.conv(last, WEIGHT, BIAS, channels_last=True)):
+        assert y.flags.c_contiguous
+        assert_close(y, expected)

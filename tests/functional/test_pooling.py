@@ -293,3 +293,12 @@ def test_indices_of_long_dilated_rows(library):
     padded = np.pad(x, [(0, 0), (0, 0), (2, 2)], constant_values=-np.inf)
     np.testing.assert_array_equal(y, np.max([padded[..., start : start + 4096] for start in (0, 2, 4)], axis=0))
     np.testing.assert_array_equal(np.take_along_axis(x, indices, 2), y)
+
+
+def test_named_padding():
+    x = normal(0, 1, 2, 7, 8)
+    np.testing.assert_array_equal(dnnl.max_pool(x, 3, 2, "same"), dnnl.max_pool(x, 3, 2, [(1, 1), (0, 1)]))
+    np.testing.assert_array_equal(dnnl.avg_pool(x, 2, 1, "same", 3), dnnl.avg_pool(x, 2, 1, [(1, 2)], 3))
+    np.testing.assert_array_equal(dnnl.max_pool(x, 3, 2, "valid"), dnnl.max_pool(x, 3, 2))
+    with pytest.raises(dnnl.ArgumentError, match="try valid, same"):
+        dnnl.max_pool(x, 3, padding="full")

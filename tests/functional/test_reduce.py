@@ -168,3 +168,7 @@ def test_no_reference_reduction_is_used(library, op, axis):
     plan = dnnl.explain(dnnl.reduce, np.ones((64, 300, 49), np.float32), op, axis, library=library)
     assert not [step for step in plan.steps if step.primitive == "reduction" and "ref" in step.implementation]
     assert [step for step in plan.steps if step.implementation != "numpy"]
+
+
+def test_prod_is_mul():
+    assert dnnl.reduce(np.float32([2, 3, 4]), "prod") == 24

@@ -77,6 +77,42 @@ def matmul(dice):
     _apply(dice, dnnl.matmul, dice.array(a), dice.array(b))
 
 
+@covers("conv_transpose")
+def conv_transpose(dice):
+    axes, groups, inputs, outputs = dice.randint(1, 3), dice.choice((1, 1, 2, 8)), dice.size(9), dice.size(9)
+    x = dice.array([dice.size(3), groups * inputs, *(dice.size(6) for _ in range(axes))])
+    weight = dice.array([groups * inputs, outputs, *(dice.size(3) for _ in range(axes))])
+    geometry = _each(dice, axes, 1, 2, 2, 5), _each(dice, axes, 0, 0, 1, 2), _each(dice, axes, 0, 0, 0, 1)
+    bias = dice.maybe(dice.array([groups * outputs]))
+    _apply(dice, dnnl.conv_transpose, x, weight, bias, *geometry, groups, _each(dice, axes, 1, 1, 2, 7))
+
+
+@covers("softmax log_softmax layer_norm activation")
+def rows(dice):
+    dims = dice.dims(dice.randint(1, 5))
+    x, last = dice.array(dims), dims[dice.randrange(len(dims)) :]
+    _apply(dice, dice.choice((dnnl.softmax, dnnl.log_softmax)), x, dice.randrange(len(dims)))
+    _apply(dice, dnnl.layer_norm, x, last, dice.maybe(dice.array(last)), dice.maybe(dice.array(last)), 1e-5)
+    _apply(dice, dnnl.activation, x, dice.choice(("relu", "gelu", "logsigmoid", "hardswish")))
+
+
+@covers("adaptive_avg_pool interpolate")
+def resizing(dice):
+    axes = dice.randint(1, 3)
+    x, size = dice.array(dice.dims(2 + axes)), _each(dice, axes, 1, 2, 5, 12)
+    _apply(dice, dnnl.adaptive_avg_pool, x, size)
+    _apply(dice, dnnl.interpolate, x, size, mode=dice.choice(("nearest", "linear")))
+
+
+@covers("scaled_dot_product_attention")
+def attention(dice):
+    batch, (queries, keys, width, values) = [dice.size(3) for _ in range(dice.randint(0, 3))], dice.dims(4)
+    arrays = [dice.array([*dice.part_of(batch), *last]) for last in [(queries, width), (keys, width), (keys, values)]]
+    mask = dice.maybe(dice.array(dice.part_of([queries, keys])))
+    options = {"is_causal": mask is None and dice.chance(0.5), "scale": dice.maybe(0.5)}
+    _apply(dice, dnnl.scaled_dot_product_attention, *arrays, mask, **options)
+
+
 def _weights(dice, stack, channels, gates, hidden):
     dice.oddness["junk"], source = 0.2, dice.randrange(3)
     if source == 0:

@@ -1,7 +1,7 @@
 """Samples of single kernels.
 
 One element of a reduction or of a long product depends on so much of the input that computing it again would take
-longer than the call. So these plans are checked a kernel at a time, each on its own short sums.
+longer than the call. So such plans are checked a kernel at a time, each on what it was really given.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from dnnl_ffi._core import problems
 from dnnl_ffi._core.arrays import Array
-from dnnl_ffi.functional._check import windows
+from dnnl_ffi.functional._check import formulas, windows
 from dnnl_ffi.functional._check.samples import (
     EPSILON,
     LARGEST,
@@ -28,8 +28,6 @@ from dnnl_ffi.functional._check.samples import (
 )
 from dnnl_ffi.functional._plans.kernels import Kernel
 from dnnl_ffi.functional._plans.pooling.geometry import Axis
-
-_POW_ERROR = 2.0**-13  # pow is exp(p · log x), which magnifies the error of its f32 logarithm by up to 88
 
 
 def run_checked(kernel: Kernel, pointers: Sequence[Any]) -> bool:
@@ -78,7 +76,7 @@ def _reduction(problem: problems.Reduction, result: Array, src: Array) -> Sample
 
 def _binary(problem: problems.Binary, result: Array, *operands: Array) -> Sample:
     points = sample_points(result.shape)
-    terms = np.array([operand[points] for operand in operands]).T
+    terms = np.array([np.broadcast_to(operand, result.shape)[points] for operand in operands]).T
     return _folded(points, terms, problem.algorithm.removeprefix("binary_"))
 
 
@@ -94,19 +92,6 @@ def _pooling(problem: problems.Pooling, result: Array, src: Array) -> Sample:
     return windows.pooling(src, axes, "max")[0]
 
 
-def _eltwise(problem: problems.Eltwise, result: Array, src: Array) -> Sample:
-    points = sample_points(result.shape)
-    x, error = src[points].astype(np.float64), EPSILON
-    if problem.algorithm == "eltwise_pow":
-        values, error = x**problem.beta, _POW_ERROR
-    elif problem.algorithm == "eltwise_linear":
-        values = problem.alpha * x + problem.beta
-    else:
-        values = np.abs(x) if problem.algorithm == "eltwise_abs" else x * x
-    is_ordinary = (np.abs(values) < LARGEST) & ((x == 0) | (np.abs(x) > SMALLEST))
-    return Sample(points, values, np.where(is_ordinary, error * np.abs(values) + SMALLEST, np.inf))
-
-
 def _reorder(problem: problems.Reorder, result: Array, src: Array) -> Sample:
     points = sample_points(result.shape)
     values = src[points].astype(np.float64)
@@ -116,9 +101,12 @@ def _reorder(problem: problems.Reorder, result: Array, src: Array) -> Sample:
 _SAMPLES: dict[str, Callable[..., Sample]] = {
     "binary": _binary,
     "convolution": _squares,
-    "eltwise": _eltwise,
+    "eltwise": formulas.eltwise,
+    "layer_normalization": formulas.layer_normalization,
     "matmul": _matmul,
     "pooling": _pooling,
     "reduction": _reduction,
     "reorder": _reorder,
+    "resampling": formulas.resampling,
+    "softmax": formulas.softmax,
 }

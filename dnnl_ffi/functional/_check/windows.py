@@ -33,10 +33,7 @@ def pooling_gradient(x: Array, grad: Array, axes: Sequence[Axis], algorithm: str
     """Each point gets a share from the windows of which it is a tap: at most one window for each tap."""
     points = sample_points(x.shape, math.prod(2 * axis.kernel - 1 for axis in axes))
     image, channel, *inputs = points
-    outputs = []
-    for axis, along in zip(axes, inputs, strict=True):
-        output, rest = np.divmod(along[:, None] + axis.before - np.arange(axis.kernel) * axis.dilation, axis.stride)
-        outputs.append(np.where(rest == 0, output, -1))
+    outputs = list(map(_windows_with, axes, inputs))
     shares, exists = gather(grad, [image, channel, *outputs])
     shares = np.where(exists, shares, 0).astype(np.float64)[:, 0, 0]
     if algorithm == "max":
@@ -53,9 +50,22 @@ def convolution(x: Array, weight: Array, bias: Array | None, axes: Sequence[Axis
     image, feature, *outputs = points
     group = feature // (features * channels // x.shape[1])
     patches, inside = gather(x, [image, group[:, None] * channels + np.arange(channels), *map(_taps, axes, outputs)])
-    filters = weight[feature]
-    terms = np.multiply(np.where(inside, patches, 0)[:, 0], filters, dtype=np.float64).reshape(len(image), -1)
-    sample = summed(points, terms if bias is None else np.column_stack([terms, bias[feature]]))
+    return _weighted_sum(points, patches, inside, weight[feature], bias)
+
+
+def transposed_convolution(x: Array, weight: Array, bias: Array | None, axes: Sequence[Axis], groups: int) -> Sample:
+    """`axes` are those of the convolution from the result to `x`. The weights are (C, O / groups, *kernel)."""
+    channels, features = len(weight) // groups, weight.shape[1]
+    points = sample_points((len(x), groups * features, *(axis.size for axis in axes)), channels * weight[0, 0].size)
+    image, feature, *positions = points
+    sources = (feature // features)[:, None] * channels + np.arange(channels)
+    patches, inside = gather(x, [image, sources, *map(_windows_with, axes, positions)])
+    return _weighted_sum(points, patches, inside, weight[sources, (feature % features)[:, None]], bias)
+
+
+def _weighted_sum(points: Points, patches: Array, inside: Array, filters: Array, bias: Array | None) -> Sample:
+    terms = np.multiply(np.where(inside, patches, 0)[:, 0], filters, dtype=np.float64).reshape(len(filters), -1)
+    sample = summed(points, terms if bias is None else np.column_stack([terms, bias[points[1]]]))
     # Some kernels multiply the padding by a weight that is not finite, and others skip it.
     return sample._replace(
         tolerance=np.where(np.isfinite(filters.reshape(terms.shape)).all(1), sample.tolerance, np.inf)
@@ -70,6 +80,12 @@ def _window_points(leading: Sequence[int], axes: Sequence[Axis], channels: int =
 def _taps(axis: Axis, outputs: Array) -> Array:
     """The input positions that each output reads, padding included."""
     return np.asarray(outputs[:, None] * axis.stride - axis.before + np.arange(axis.kernel) * axis.dilation)
+
+
+def _windows_with(axis: Axis, inputs: Array) -> Array:
+    """For each input position and tap, the output whose window has it as that tap, or -1."""
+    output, rest = np.divmod(inputs[:, None] + axis.before - np.arange(axis.kernel) * axis.dilation, axis.stride)
+    return np.where(rest == 0, output, -1)
 
 
 def _first_maxima(x: Array, points: Points, axes: Sequence[Axis]) -> tuple[Array, Array]:

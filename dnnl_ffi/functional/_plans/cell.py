@@ -88,13 +88,13 @@ class Cell:
         for state, pair in zip(states, pairs, strict=True):
             pair[0, :, : state.shape[1]] = state
 
-        threads, limit = library._get_threads(), TUNING.gate_bytes // (4 * rows * self.gates * self._units)
+        limit = TUNING.gate_bytes // (4 * rows * self.gates * self._units)
         whole = lengths is None and steps <= min(limit, TUNING.short_steps)
         done = turn = 0
         stops = [steps] if lengths is None else np.unique(lengths[lengths > 0]).tolist()
         for stop in stops if kind == "lstm" else stops[-1:]:  # only c cannot be read from y afterwards
             for count in [steps] if whole else _pieces(stop - done, limit):
-                plan = _plan(library, threads, kind, self._shapes, count, rows, self.width)
+                plan = _plan(library, kind, self._shapes, count, rows, self.width)
                 piece = slice(done, done + count)
                 plan.run(self, x[piece], None if attention is None else attention[piece], y[piece], turn, *pairs)
                 done, turn = done + count, 1 - turn

@@ -111,6 +111,10 @@ class CheckedPlan:
         return f"oneDNN {library.version} on {library.isa} with {library._get_threads()} thread(s)"
 
 
-def cached(kind: Callable[..., DensePlan]) -> Any:
-    """A function from `(library, threads, *settings)` to their `CheckedPlan`. It keeps the recently used ones."""
-    return functools.lru_cache(MAX_PLANS)(lambda library, threads, *settings: CheckedPlan(kind, library, *settings))
+def cached(make: Callable[..., DensePlan]) -> Callable[..., CheckedPlan]:
+    """Turn `make(kernels, *settings)` into a function from `(library, *settings)` to their `CheckedPlan`.
+
+    It keeps the recently used plans, apart for each thread count.
+    """
+    plans = functools.lru_cache(MAX_PLANS)(lambda library, threads, *settings: CheckedPlan(make, library, *settings))
+    return lambda library, *settings: plans(library, library._get_threads(), *settings)

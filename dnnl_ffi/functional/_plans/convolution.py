@@ -17,11 +17,10 @@ from dnnl_ffi.functional._check import windows
 from dnnl_ffi.functional._check.samples import mark_scratch_unwritten, mark_unwritten
 from dnnl_ffi.functional._plans.checked import DensePlan
 from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
+from dnnl_ffi.functional._plans.pieces import Shape
 from dnnl_ffi.functional._plans.pooling.geometry import Axis
 from dnnl_ffi.functional._plans.tuning import TUNING
-from dnnl_ffi.ops.convolution import ConvolutionForward
-
-Shape = tuple[int, ...]
+from dnnl_ffi.ops.convolution import ConvolutionForward, DeconvolutionForward
 
 
 class Geometry(NamedTuple):
@@ -33,10 +32,13 @@ class Geometry(NamedTuple):
     before: Shape
     after: Shape
     groups: int
+    transposed: bool = False  # then the weights are (C, O / groups, *kernel)
 
     @property
     def axes(self) -> list[Axis]:
-        spatial = self.src[2:], self.weight[2:], self.strides, self.dilation, self.before, self.after, self.dst[2:]
+        """Those of the convolution, or of the one that this is the transpose of."""
+        inputs, outputs = (self.dst, self.src) if self.transposed else (self.src, self.dst)
+        spatial = inputs[2:], self.weight[2:], self.strides, self.dilation, self.before, self.after, outputs[2:]
         return list(map(Axis, *spatial))
 
 
@@ -46,10 +48,9 @@ class ConvolutionPlan(DensePlan):
     def __init__(
         self, kernels: Kernels, geometry: Geometry, channels_last: bool, weight_last: bool, biased: bool
     ) -> None:
-        self._axes, self._channels_last, self._weight_last = geometry.axes, channels_last, weight_last
-        self._dst = geometry.dst
+        self._geometry, self._channels_last, self._weight_last = geometry, channels_last, weight_last
         describe = functools.partial(MemoryDesc, data_type="f32", library=kernels.library)
-        images, outputs, groups = geometry.src[0], geometry.weight[0], geometry.groups
+        images, outputs, groups = geometry.src[0], geometry.dst[1], geometry.groups
         src_bytes, dst_bytes = (4 * math.prod(shape[1:]) for shape in (geometry.src, geometry.dst))
         limit = max(max(TUNING.staged_bytes, 4 * math.prod(geometry.weight)) // (src_bytes + dst_bytes), 1)
         count = math.ceil(images / math.ceil(images / limit))
@@ -61,9 +62,10 @@ class ConvolutionPlan(DensePlan):
             describe((count, *shape[1:]), layout=last if channels_last else None)
             for shape in (geometry.src, geometry.dst)
         )
-        grouped = geometry.weight if groups == 1 else (groups, outputs // groups, *geometry.weight[1:])
-        weights = describe(grouped, layout=last if weight_last else None)
-        op = ConvolutionForward(
+        grouped = (groups,) * (groups > 1) + (outputs // groups, geometry.src[1] // groups, *geometry.weight[2:])
+        inputs_first = ("acbdef" if groups > 1 else "bacde")[: len(grouped)]
+        weights = describe(grouped, layout=inputs_first if geometry.transposed else last if weight_last else None)
+        op = (DeconvolutionForward if geometry.transposed else ConvolutionForward)(
             src=src._like("any"),
             weights=weights._like("any"),
             bias=describe((outputs,)) if biased else None,
@@ -83,17 +85,20 @@ class ConvolutionPlan(DensePlan):
             lines = wanted[role].size // ALIGNMENT + 2 if reorder else 0
             self._offsets.append(self._offsets[-1] + lines * ALIGNMENT)
 
-    def check(self, result: Array, x: Array, weight: Array, *bias: Array) -> tuple[None, bool]:
-        images, filters, y = x, np.moveaxis(weight, -1, 1) if self._weight_last else weight, result.reshape(self._dst)
-        if self._channels_last:
-            images, y = np.moveaxis(x, -1, 1), np.moveaxis(result, -1, 1)
-        sample = windows.convolution(images, filters, bias[0] if bias else None, self._axes)
+    def check(self, x: Array, result: Array, weight: Array, *bias: Array) -> tuple[None, bool]:
+        geometry, offsets = self._geometry, bias[0] if bias else None
+        images, y = (np.moveaxis(array, -1, 1) if self._channels_last else array for array in (x, result))
+        if geometry.transposed:
+            sample = windows.transposed_convolution(images, weight, offsets, geometry.axes, geometry.groups)
+        else:
+            filters = np.moveaxis(weight, -1, 1) if self._weight_last else weight
+            sample = windows.convolution(images, filters, offsets, geometry.axes)
         mark_unwritten(y, sample.points)
         mark_scratch_unwritten(self._offsets[-1])
-        self.run(result, x, weight, *bias)
+        self.run(x, result, weight, *bias)
         return None, sample.check(y)
 
-    def run(self, result: Array, x: Array, weight: Array, *bias: Array) -> None:
+    def run(self, x: Array, result: Array, weight: Array, *bias: Array) -> None:
         scratch = borrow(self._offsets[-1])
         inner_src, inner_weights, inner_dst = (scratch.pointer + offset for offset in self._offsets[:3])
         first_src, weights, first_dst = pointer(x), pointer(weight), pointer(result)
@@ -111,7 +116,9 @@ class ConvolutionPlan(DensePlan):
         give_back(scratch)
 
 
-def _kernel_for_channels_first(kernels: Kernels, op: ConvolutionForward, src: MemoryDesc) -> Kernel:
+def _kernel_for_channels_first(
+    kernels: Kernels, op: ConvolutionForward | DeconvolutionForward, src: MemoryDesc
+) -> Kernel:
     """Newer builds prefer channels-last. A blocked layout's kernel is as fast, and its reorders are much cheaper."""
     preferred = kernels.require(op)
     wanted = preferred.desc.inputs["src"]

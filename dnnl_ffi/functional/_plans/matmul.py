@@ -12,13 +12,11 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._plans.checked import DensePlan
 from dnnl_ffi.functional._plans.kernels import Kernels
-from dnnl_ffi.functional._plans.pieces import pieces, stretch_of_sum
-from dnnl_ffi.functional._plans.program import EXTRA, RESULT, SOURCE, Program
+from dnnl_ffi.functional._plans.pieces import Shape, pieces, stretch_of_sum
+from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program, extra
 from dnnl_ffi.ops.linear import Matmul
 
 _MAX_BATCH_AXES = 10
-
-Shape = tuple[int, ...]
 
 
 def batch_pairs(a: Shape, b: Shape) -> list[tuple[int, int]]:
@@ -53,7 +51,7 @@ class MatmulPlan(DensePlan):
         partial = program.temporary(4 * count) if len(stretches) > 1 else RESULT
         for start, length in stretches:
             op = Matmul(src=_stretch(src, -1, length), weights=_stretch(weights, -2, length))
-            places = SOURCE.after(start * src.strides[-1]), EXTRA.after(start * weights.strides[-2])
+            places = SOURCE.after(start * src.strides[-1]), extra(0).after(start * weights.strides[-2])
             self._kernel = program.add(op, *places, partial if start else RESULT, serial=False)
             if start:
                 program.join("add", count, [RESULT, partial], RESULT)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
 
 _LONGEST_UNCUT_SUM = 1 << 14  # the layers of large networks stay under this, and so in one call
 

@@ -54,16 +54,22 @@ class Strided(NamedTuple):
 
 _SCRATCH, ONES, _FOURS = Place(0), Place(1), Place(1, 4 * LONGEST_DOT)
 PROBES = Place(2)
-SOURCE, RESULT, EXTRA = Place(3), Place(4), Place(5)  # the arguments of `run`
+SOURCE, RESULT = Place(3), Place(4)  # the first two arguments of `run`
+_BOTH_ENDS = np.ndarray.argmin, np.ndarray.argmax
 
 Call = Callable[[Kernel, tuple[Place, ...], list[Any]], None]
 
 
+def extra(index: int) -> Place:
+    """One of the further arguments of `run`."""
+    return Place(RESULT.buffer + 1 + index)
+
+
 class Program(DensePlan):
-    def __init__(self, kernels: Kernels, work: int, probes_for_min: bool = False) -> None:
-        """`work` counts the elements that are read. For a minimum, probes look for the highest floats too."""
+    def __init__(self, kernels: Kernels, work: int, searches: Sequence[Callable[[Array], Any]] = _BOTH_ENDS) -> None:
+        """`work` counts the elements that are read. If they are few, NumPy's `searches` stand in for the probes."""
         self.kernels, self.library = kernels, kernels.library
-        self._is_small, self._probes_for_min = work < TUNING.serial_elements, probes_for_min
+        self._is_small, self._searches = work < TUNING.serial_elements, searches
         self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
@@ -189,7 +195,7 @@ class Program(DensePlan):
                 self.add(op, place.after(start), _FOURS, PROBES.after(self._probes), purpose="look for NaN:")
                 self._probes += dims[0]
 
-    def check(self, source: Array, result: Array, extra: Array | None = None) -> tuple[bool, bool]:
+    def check(self, source: Array, result: Array, *extras: Array) -> tuple[bool, bool]:
         """Check each kernel's first call and, if its data showed nothing, its last."""
         remaining = Counter(kernel for kernel, places in self._steps if self._is_checked_alone(places))
         proved: dict[Kernel, bool] = {}
@@ -203,12 +209,12 @@ class Program(DensePlan):
                 kernel(*pointers)
 
         mark_scratch_unwritten(self._scratch_size)
-        return self.run(source, result, extra, call), all(proved.values())
+        return self.run(source, result, *extras, call=call), all(proved.values())
 
     def _is_checked_alone(self, places: tuple[Place, ...]) -> bool:
         return True
 
-    def run(self, source: Array, result: Array, extra: Array | None = None, call: Call | None = None) -> bool:
+    def run(self, source: Array, result: Array, *extras: Array, call: Call | None = None) -> bool:
         """Run on dense arrays. Returns False if a probe met what may be NaN, an infinity or the lowest float."""
         scratch = borrow(self._scratch_size) if self._scratch_size else None
         probes = np.empty(self._probes, np.float32) if self._probes else None
@@ -218,7 +224,7 @@ class Program(DensePlan):
             None if probes is None else ffi.from_buffer(probes),
             ffi.from_buffer(source),
             ffi.from_buffer(result),
-            None if extra is None else ffi.from_buffer(extra),
+            *map(ffi.from_buffer, extras),
         ]
         for step, places in self._steps:
             pointers = [buffers[buffer] + offset for buffer, offset in places]
@@ -226,5 +232,5 @@ class Program(DensePlan):
         if scratch:
             give_back(scratch)
         if self._probe_with_numpy:  # argmax and argmin both give the position of a NaN, if there is one
-            return bool(abs(source.item(source.argmax() if self._probes_for_min else source.argmin())) < FLOAT32_MAX)
+            return all(abs(source.item(search(source))) < FLOAT32_MAX for search in self._searches)
         return probes is None or np.count_nonzero(np.isfinite(probes)) == self._probes

@@ -34,7 +34,7 @@ class DensePooling:
 
     def forward(self, x: Array, y: Array, taps: Array | None, probe: bool) -> None:
         """`taps` receives the position of each maximum in its window. `probe` looks for values that need repair."""
-        if self._plan("forward" if taps is None else "taps", probe).run(x, y, taps):
+        if self._plan("forward", probe).run(x, y) if taps is None else self._plan("taps", probe).run(x, y, taps):
             return
         for part, keys in self._parts_to_repair(x):
             values = self._problem.by_unit(y)[part]

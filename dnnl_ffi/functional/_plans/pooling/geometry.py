@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dnnl_ffi._common.checks import as_bool, as_int, as_ints, as_sequence, is_sequence, per_axis
+from dnnl_ffi._common.checks import as_bool, as_choice, as_int, as_ints, as_sequence, is_sequence, per_axis
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._windows import MAX_PADDING
@@ -92,6 +92,8 @@ def as_cache_key(name: str, value: Any) -> Any:
         return value
     if name in ("ceil_mode", "channels_last"):
         return as_bool(name, value)
+    if name == "padding" and isinstance(value, str):
+        return as_choice(name, value, ("valid", "same"))
     if name == "padding" and is_sequence(value):
         return tuple(as_ints(name, item) for item in as_sequence(name, value))
     return as_ints(name, value) if is_sequence(value) else as_int(name, value)
@@ -103,7 +105,8 @@ def geometry(
     rank = len(sizes)
     kernels = per_axis("kernel_size", kernel_size, rank, 1)
     strides = kernels if stride in (None, ()) else per_axis("stride", stride, rank, 1)
-    dilations, pairs = per_axis("dilation", dilation, rank, 1), _pairs(padding, rank)
+    dilations = per_axis("dilation", dilation, rank, 1)
+    pairs = list(map(_same, sizes, kernels, strides, dilations)) if padding == "same" else _pairs(padding, rank)
     axes = []
     for index, (size, kernel, step, gap, (before, after)) in enumerate(
         zip(sizes, kernels, strides, dilations, pairs, strict=True)
@@ -132,8 +135,14 @@ def geometry(
     return tuple(axes)
 
 
+def _same(size: int, kernel: int, stride: int, dilation: int) -> tuple[int, int]:
+    """The padding that gives ceil(size / stride) outputs. As in TensorFlow and ONNX, an odd element goes at the end."""
+    total = max((size - 1) // stride * stride + (kernel - 1) * dilation + 1 - size, 0)
+    return total // 2, as_int("padding", total - total // 2, 0, MAX_PADDING)
+
+
 def _pairs(padding: Any, rank: int) -> list[tuple[int, int]]:
-    items = padding if isinstance(padding, tuple) else (padding,)
+    items = padding if isinstance(padding, tuple) else (0 if padding == "valid" else padding,)
     pairs = [as_ints("padding", item, 0, MAX_PADDING) for item in (items * rank if len(items) == 1 else items)]
     if len(pairs) != rank or any(len(pair) not in (1, 2) for pair in pairs):
         raise ArgumentError(

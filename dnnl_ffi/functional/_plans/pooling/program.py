@@ -16,13 +16,13 @@ class PoolingProgram(Program):
     """Runs on (x, y), on (x, y, taps) for the job `taps`, and on (x, x's gradient, y's gradient) for `backward`."""
 
     def __init__(self, kernels: Kernels, problem: Pooling, job: Job, work: int) -> None:
-        super().__init__(kernels, work)
+        super().__init__(kernels, work, searches=[np.ndarray.argmin])
         self._problem, self._job = problem, job
 
-    def check(self, source: Array, result: Array, extra: Array | None = None) -> tuple[bool, bool]:
+    def check(self, source: Array, result: Array, *extras: Array) -> tuple[bool, bool]:
         problem = self._problem
         inputs, outputs = [axis.size for axis in problem.axes], [axis.outputs for axis in problem.axes]
-        x, others = self._as_images(source, inputs), [] if extra is None else [self._as_images(extra, outputs)]
+        x, others = self._as_images(source, inputs), [self._as_images(array, outputs) for array in extras]
         if self._job == "backward":
             written = [self._as_images(result, inputs)]
             samples = [windows.pooling_gradient(x, others[0], problem.axes, problem.algorithm)]
@@ -31,7 +31,7 @@ class PoolingProgram(Program):
             samples = windows.pooling(x, problem.axes, problem.algorithm, with_taps=bool(others))
         for array, sample in zip(written, samples, strict=True):
             mark_unwritten(array, sample.points)
-        is_finite, probes_are_proved = super().check(source, result, extra)
+        is_finite, probes_are_proved = super().check(source, result, *extras)
         is_proved, *_ = [sample.check(array) for array, sample in zip(written, samples, strict=True)]
         return is_finite, is_proved and probes_are_proved
 

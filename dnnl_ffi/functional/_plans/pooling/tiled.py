@@ -17,9 +17,11 @@ from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
 from dnnl_ffi.functional._plans.pooling.program import PoolingProgram
 from dnnl_ffi.functional._plans.pooling.segments import Run, Segment
 from dnnl_ffi.functional._plans.pooling.tiling import Tile, Tiling, View
-from dnnl_ffi.functional._plans.program import EXTRA, RESULT, SOURCE, Call, Place
+from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Call, Place, extra
 from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
+
+_TAPS = _GRADIENT = extra(0)
 
 
 class TiledPlan(PoolingProgram):
@@ -36,20 +38,20 @@ class TiledPlan(PoolingProgram):
             with self.reusing_scratch():
                 (self._add_backward if job == "backward" else self._add_forward)(tile, src, dst)
 
-    def run(self, source: Array, result: Array, extra: Array | None = None, call: Call | None = None) -> bool:
+    def run(self, source: Array, result: Array, *extras: Array, call: Call | None = None) -> bool:
         if self._tiling.accumulates:
             result.fill(0)
-        return super().run(source, result, extra, call)
+        return super().run(source, result, *extras, call=call)
 
     def _add_forward(self, tile: Tile, src: MemoryDesc, dst: MemoryDesc) -> None:
         op = self._forward_op(src, dst, tile.segments)
         workspace = self.require(op).desc.outputs.get("workspace")
         pooled = self._place(RESULT, tile.y, dst)
-        taps = [self._place(EXTRA, tile.y, workspace)] if workspace else []
+        taps = [self._place(_TAPS, tile.y, workspace)] if workspace else []
         self.add(op, self._gather(SOURCE, tile.x, src), pooled, *taps)
         self._scatter(pooled, dst, RESULT, tile.y, self._problem.data_type)
         if workspace:  # it has dst's layout, and holds the row-major tap of each window's first maximum
-            self._scatter(taps[0], workspace, EXTRA, tile.y, self._problem.tap_type)
+            self._scatter(taps[0], workspace, _TAPS, tile.y, self._problem.tap_type)
 
     def _add_backward(self, tile: Tile, src: MemoryDesc, dst: MemoryDesc) -> None:
         op = self._forward_op(src, dst, tile.segments)
@@ -58,7 +60,7 @@ class TiledPlan(PoolingProgram):
             taps = [self.temporary(workspace.size)]
             self.add(op, self._gather(SOURCE, tile.x, src), self.temporary(dst.size), *taps)
         gradient = self._place(RESULT, tile.x, src)
-        self.add(PoolingBackward(forward=forward), self._gather(EXTRA, tile.y, dst), *taps, gradient)
+        self.add(PoolingBackward(forward=forward), self._gather(_GRADIENT, tile.y, dst), *taps, gradient)
         self._scatter(gradient, src, RESULT, tile.x, self._problem.data_type)
 
     def _forward_op(self, src: MemoryDesc, dst: MemoryDesc, segments: Sequence[Segment]) -> PoolingForward:

@@ -14,12 +14,10 @@ from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import UnimplementedError
 from dnnl_ffi.functional._operands import require_exact
 from dnnl_ffi.functional._plans.checked import CheckedPlan
-from dnnl_ffi.functional._plans.pieces import pieces
+from dnnl_ffi.functional._plans.pieces import Shape, pieces
 from dnnl_ffi.functional._plans.reduction.plan import ReductionPlan
 from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.functional.plan import note_numpy
-
-Shape = tuple[int, ...]
 
 
 class DenseReduction:

@@ -6,6 +6,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Place, Program, Strided
@@ -33,7 +35,9 @@ class ReductionPlan(Program):
         power: float,
         probe: bool,
     ) -> None:
-        super().__init__(kernels, math.prod(sizes), probes_for_min=fold == "min")
+        super().__init__(
+            kernels, math.prod(sizes), searches=[np.ndarray.argmax if fold == "min" else np.ndarray.argmin]
+        )
         self.shape = list(sizes)
         self.data_type = source_type if fold in ("max", "min") and source_type != "s32" and not power else "f32"
         self._fold = _FOLDS[fold](self, self.data_type)

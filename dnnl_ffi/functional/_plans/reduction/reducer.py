@@ -12,7 +12,7 @@ from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native
 from dnnl_ffi.functional._plans.kernels import MAX_PLANS
-from dnnl_ffi.functional._plans.memory_order import MemoryOrder
+from dnnl_ffi.functional._plans.memory_order import by_strides
 from dnnl_ffi.functional._plans.reduction.dense import DenseReduction
 from dnnl_ffi.functional._plans.reduction.settings import as_axes, as_settings
 
@@ -61,7 +61,7 @@ class Reducer:
 
         is_integer = dtype.kind in "iu"
         self._is_exact, self._plan_type = is_integer and not settings.power, native(dtype) if is_integer else F32
-        order = self._order = _memory_order(shape, strides)
+        order = self._order = by_strides(shape, strides)
         probe = settings.fold in ("max", "min") and not (settings.assume_finite or is_integer)
         reduced = tuple(map(order.axes.index, axes))
         self._dense = DenseReduction(
@@ -91,12 +91,6 @@ class Reducer:
         result = destination(out, self._dense.result_shape, F32, x)
         self._dense.run(x, result)
         return result
-
-
-def _memory_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> MemoryOrder:
-    order = sorted(range(len(shape)), key=lambda index: -abs(strides[index]))
-    long_axes = [index for index in order if shape[index] > 1]  # the stride of any other axis means nothing
-    return MemoryOrder(sorted(order) if long_axes == sorted(long_axes) else order)
 
 
 _cached_reducer = functools.lru_cache(MAX_PLANS, typed=True)(Reducer)

@@ -14,7 +14,7 @@ from dnnl_ffi.functional._operands import F32
 from dnnl_ffi.functional.plan import note_numpy
 
 _NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
-_OPS = ("max", "min", "sum", "mul", "mean", *_NORMS)
+_OPS = ("max", "min", "sum", "mul", "prod", "mean", *_NORMS)
 
 
 class Settings(NamedTuple):
@@ -60,6 +60,7 @@ class Settings(NamedTuple):
 
 def as_settings(op: Any, keepdims: Any, assume_finite: Any, p: Any, eps: Any) -> Settings:
     op = as_choice("op", op.removeprefix("reduction_") if isinstance(op, str) else op, _OPS)
+    op = "mul" if op == "prod" else op  # NumPy's name
     keepdims, assume_finite = as_bool("keepdims", keepdims), as_bool("assume_finite", assume_finite)
     p, eps = as_float("p", p), as_float("eps", eps)
     if op in _NORMS and (p <= 0 or (p == math.inf and "power_p" in op)):

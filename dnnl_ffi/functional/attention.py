@@ -1,0 +1,175 @@
+"""`scaled_dot_product_attention`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dnnl_ffi._common.checks import as_bool, as_float
+from dnnl_ffi._core.arrays import Array, new_array
+from dnnl_ffi._core.library import Library, library_or_default
+from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.functional._operands import F32, FLOATS, compute, dense, operand
+from dnnl_ffi.functional._plans.checked import cached
+from dnnl_ffi.functional._plans.kernels import Kernels
+from dnnl_ffi.functional._plans.pieces import Shape, pieces
+from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program, extra
+from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional.plan import note_numpy
+from dnnl_ffi.ops.elementwise import Binary
+from dnnl_ffi.ops.linear import Matmul
+from dnnl_ffi.ops.normalization import SoftmaxForward
+
+_KEY, _VALUE, _MASK = map(extra, range(3))
+
+
+class _MaskShape(NamedTuple):
+    """Head i of the flattened leading axes gets the mask's matrix `i // shared % matrices`."""
+
+    matrices: int
+    shared: int
+    rows: int  # 1 if every query has the same row
+
+
+def scaled_dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    out: Any = None,
+    library: Library | None = None,
+) -> Array:
+    """`softmax(query @ key.T * scale + attn_mask) @ value`, as PyTorch's function of this name gives it.
+
+    `query` is (..., L, E), `key` (..., S, E) and `value` (..., S, V). Their leading axes broadcast, and the result is
+    (..., L, V). `scale` is 1 / sqrt(E) by default. `attn_mask` broadcasts to (..., L, S): floats are added to the
+    scores, and booleans say which keys take part. `is_causal` lets query i see keys 0 to i. A query that may see no
+    key gives zeros.
+
+    >>> x, value = np.zeros((2, 4), np.float32), np.array([[2], [4]], np.float32)
+    >>> dnnl.scaled_dot_product_attention(x, x, value, is_causal=True).tolist()
+    [[2.0], [3.0]]
+    """
+    library = library_or_default(library)
+    query, key, value = operand("query", query), operand("key", key), operand("value", value)
+    batch = _batch_shape(query.shape, key.shape, value.shape)
+    (queries, width), keys = query.shape[-2:], key.shape[-2]
+    scale = 1 / math.sqrt(width) if scale is None else as_float("scale", scale)
+    mask = _given_mask(attn_mask, as_bool("is_causal", is_causal), (*batch, queries, keys))
+
+    def fill(source: Array, result: Array) -> None:
+        if not keys:
+            result[...] = 0
+            return
+        arrays, mask_shape = [dense(_spread(array, batch)) for array in (key, value)], None
+        if mask is not None or is_causal:
+            added = _added_mask(np.tri(queries, keys, dtype=bool) if mask is None else mask, keys)
+            stored, mask_shape = _stored_mask(added, batch, queries)
+            arrays.append(stored)
+        _plan(library, math.prod(batch), queries, keys, width, value.shape[-1], scale, mask_shape).run(
+            source, result, *arrays
+        )
+        if mask is not None and (is_blind := added.max(-1, keepdims=True) == -np.inf).any():
+            note_numpy("repair", "zero the queries that see no key")
+            np.copyto(result, 0, where=is_blind)
+
+    others = [array for array in (key, value, mask) if array is not None]
+    return compute(fill, _spread(query, batch), (*batch, queries, value.shape[-1]), out, others=others)
+
+
+@cached
+def _plan(
+    kernels: Kernels,
+    heads: int,
+    queries: int,
+    keys: int,
+    width: int,
+    values: int,
+    scale: float,
+    mask: _MaskShape | None,
+) -> Program:
+    """The scores of a few heads, or of some queries of one head, stay in cache from the first product to the second."""
+    program, elements = Program(kernels, heads * queries * keys), TUNING.staged_bytes // 4
+    describe = program.desc
+    # Within a group, the heads either share one mask or have masks that lie one after another.
+    group = heads if mask is None or mask.matrices == 1 else mask.shared if mask.shared > 1 else mask.matrices
+    tiles = [
+        (start + first, count, row, height)
+        for start in range(0, heads, group)
+        for first, count in pieces(group, elements // (queries * keys))
+        for row, height in pieces(queries, max(elements // keys, 16))
+    ]
+    for head, count, row, height in tiles:
+        with program.reusing_scratch():
+            rows, offset = count * height, head * queries + row
+            scaled, scores = program.temporary(4 * rows * width), program.temporary(4 * rows * keys)
+            program.map("linear", rows * width, SOURCE.after(offset * width), scaled, alpha=scale)
+            op = Matmul(src=describe((count, height, width)), weights=describe((count, width, keys), "acb"))
+            program.add(op, scaled, _KEY.after(head * keys * width), scores)
+            if mask:
+                # The fast kernel repeats one row of its second source, so that row is all that differs in the tile.
+                length = keys if mask.rows == 1 else (count if mask.shared == 1 else 1) * height * keys
+                tile = describe((rows * keys // length, length))
+                start = (head // mask.shared % mask.matrices * mask.rows + row % mask.rows) * keys
+                add = Binary(algorithm="add", src0=tile, src1=describe((1, length)), dst=tile)
+                program.add(add, scores, _MASK.after(start), scores)
+            program.add(SoftmaxForward(src=describe((rows, keys)), axis=1), scores, scores)
+            op = Matmul(src=describe((count, height, keys)), weights=describe((count, keys, values)))
+            program.add(op, scores, _VALUE.after(head * keys * values), RESULT.after(offset * values))
+    return program
+
+
+@functools.lru_cache
+def _batch_shape(query: Shape, key: Shape, value: Shape) -> Shape:
+    shapes = f"query {query}, key {key} and value {value}"
+    if min(map(len, (query, key, value))) < 2 or not 0 < query[-1] == key[-1] or key[-2] != value[-2]:
+        raise ArgumentError(f"{shapes} must be (..., L, E), (..., S, E) and (..., S, V), with E above 0")
+    try:
+        return np.broadcast_shapes(query[:-2], key[:-2], value[:-2])
+    except ValueError:
+        raise ArgumentError(f"the leading axes of {shapes} do not broadcast: each is equal in all, or 1") from None
+
+
+def _spread(matrices: Array, batch: Shape) -> Array:
+    return matrices if matrices.shape[:-2] == batch else np.broadcast_to(matrices, batch + matrices.shape[-2:])
+
+
+def _given_mask(mask: Any, is_causal: bool, scores: Shape) -> Array | None:
+    if mask is None:
+        return None
+    if is_causal:
+        raise ArgumentError("attn_mask and is_causal=True cannot go together: put the causal part into attn_mask")
+    array = operand("attn_mask", mask, (*FLOATS, "bool"))
+    sizes = zip(array.shape[::-1], scores[::-1], strict=False)
+    if array.ndim > len(scores) or any(size not in (1, full) for size, full in sizes):
+        raise ArgumentError(f"attn_mask has shape {array.shape}, which does not broadcast to the scores, {scores}")
+    return array
+
+
+def _added_mask(mask: Array, keys: int) -> Array:
+    """The mask as numbers to add, with whole rows. An axis that only repeats it gets the size 1."""
+    mask = np.atleast_2d(mask)
+    mask = mask[tuple(slice(None if stride else 1) for stride in mask.strides)]
+    if mask.dtype == bool:
+        note_numpy("convert", "the mask to 0 and -inf")
+        numbers = new_array(mask.shape, F32, zeroed=True)
+        np.copyto(numbers, -np.inf, where=~mask)
+        mask = numbers
+    return np.broadcast_to(mask, (*mask.shape[:-1], keys))
+
+
+def _stored_mask(mask: Array, batch: Shape, queries: int) -> tuple[Array, _MaskShape]:
+    """Dense matrices for the leading axes from the first to the last along which the mask varies."""
+    mask = mask.reshape((1,) * (len(batch) + 2 - mask.ndim) + mask.shape)
+    varying = [axis for axis in range(len(batch)) if mask.shape[axis] > 1]
+    first, end = (varying[0], varying[-1] + 1) if varying else (0, 0)
+    shared = math.prod(batch[end:])
+    rows = queries if varying and shared == 1 else mask.shape[-2]
+    shape = (*mask.shape[:first], *batch[first:end], *mask.shape[end:-2], rows, mask.shape[-1])
+    return dense(np.broadcast_to(mask, shape)), _MaskShape(math.prod(batch[first:end]), shared, rows)
