@@ -1,61 +1,71 @@
-"""Rewrite the tables of docs/defects.md from the defect tables and from conformance reports of every build."""
+"""Rewrite the tables of docs/defects.md from the defects' records and witnesses: `python -m scripts.defects_page`."""
 
 from __future__ import annotations
 
 import re
-import sys
-from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from acl_ffi.operators.pooling.defects import DEFECTS as ACL_DEFECTS
-from dnnl_ffi import conformance
+from dnnl_ffi.conformance.families.acl_pooling.witnesses import WITNESSES as ACL_WITNESSES
 from dnnl_ffi.conformance.families.known import WITNESSES
-from dnnl_ffi.conformance.runner.suites import suite_cases
-from dnnl_ffi.conformance.vendors.registry import VENDORS
-from dnnl_ffi.defects import DEFECTS
+from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness
+from dnnl_ffi.defects import DEFECTS, Defect
 
 PAGE = Path(__file__).parent.parent / "docs/defects.md"
-DOCUMENTED = {name for name, witness in WITNESSES.items() if witness.documented}
-HEADER = ["| id | what goes wrong | builds | case |", "| --- | --- | --- | --- |"]
+CPU_NAMES = {
+    Cpu.X86: "x86",
+    Cpu.AVX2: "AVX2",
+    Cpu.AVX512: "AVX-512",
+    Cpu.NEON: "NEON",
+    Cpu.SVE: "SVE",
+    Cpu.SVE_128: "SVE-128",
+    Cpu.SVE_256: "SVE-256",
+    Cpu.SVE_512: "SVE-512",
+}
 
 
-def sightings(results: conformance.Results) -> dict[str, str]:
-    """For each defect, the builds that show it and the smallest case that shows it on most, as cells of a table."""
-    builds = {build["target"]: build for build in results.builds}
-    found: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by defect and case, the builds
-    sizes: dict[str, int] = defaultdict(int)
-    for result in results.results:
-        build = builds[result["target"]]
-        case = result["case"] + (f" --isa {build['isa']}" if build["isa"] in build["target"] else "")
-        allowed = re.findall(r"\(([a-z0-9-]+)\)$", "\n".join(result.get("differences", ())), re.MULTILINE)
-        sizes[case] = max(result.get("elements", 0), sizes[case])
-        for name in filter(None, [result["defect"], *allowed]):
-            found[name][case].add(build["version"])
-    smoke = {case.id for vendor in VENDORS for case in suite_cases("smoke", vendor=vendor)}
-    cells = {}
-    for name, cases in found.items():
-        case = min(cases, key=lambda case: (-len(cases[case]), "--isa" in case, case not in smoke, sizes[case], case))
-        versions = sorted(set().union(*cases.values()), key=lambda version: [*map(int, version.split("."))])
-        cells[name] = f"{', '.join(each if each in cases[case] else f'({each})' for each in versions)} | `{case}`"
-    return cells
+def builds(defect: Defect) -> str:
+    """Its range of versions in words, such as "from 2.5, before 3.2". A bound that excludes nothing is left out."""
+    since, before = (".".join(map(str, version)) for version in (defect._when.since, defect._when.before))
+    bounds = [f"from {since}"] * (since != "2") + [f"before {before}"] * (before != "4")
+    return ", ".join(bounds) or "all"
 
 
-def tables(cells: dict[str, str]) -> list[list[str]]:
-    summaries = [
-        {defect.id: defect.summary for defect in DEFECTS if defect.id not in DOCUMENTED},
-        {defect.id: defect.summary for defect in DEFECTS if defect.id in DOCUMENTED},
-        {defect.id: defect.effect for defect in ACL_DEFECTS},
+def cpus(witness: Witness) -> str:
+    return CPU_NAMES.get(witness.cpus) or ", ".join(name for cpu, name in CPU_NAMES.items() if cpu in witness.cpus)
+
+
+def case_and_options(witness: Witness) -> str:
+    options = {"--isa": witness.isa, "--threads": witness.threads}
+    return " ".join([witness.case.id, *(f"{name} {value}" for name, value in options.items() if value)])
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [columns, ["---"] * len(columns), *sorted(rows)])
+
+
+def onednn_table(*, documented: bool) -> str:
+    rows = [
+        (f"`{defect.id}`", defect.summary, builds(defect), cpus(witness), f"`{case_and_options(witness)}`")
+        for defect in DEFECTS
+        if (witness := WITNESSES[defect.id]).documented == documented
     ]
-    if unseen := [name for some in summaries for name in some if name not in cells]:
-        sys.exit(f"no report shows {', '.join(unseen)}: add a report of a build that does")
-    return [[*HEADER, *(f"| `{name}` | {some[name]} | {cells[name]} |" for name in sorted(some))] for some in summaries]
+    return table(("id", "what goes wrong", "builds", "CPUs", "case"), rows)
 
 
-def main() -> None:
-    fresh = iter(tables(sightings(conformance.load(*sys.argv[1:]))))
-    text = re.sub(r"(?m)^\| id \|.*\n(\|.*\n)*", lambda _: "\n".join(next(fresh)) + "\n", PAGE.read_text("utf-8"))
-    PAGE.write_text(text, "utf-8")
+def acl_table() -> str:
+    rows = [
+        (f"`{defect.id}`", defect.effect, ", ".join(defect.builds), f"`{ACL_WITNESSES[defect.id].cases[0].id}`")
+        for defect in ACL_DEFECTS
+    ]
+    return table(("id", "what goes wrong", "builds", "case"), rows)
+
+
+def with_fresh_tables(text: str) -> str:
+    fresh = iter([onednn_table(documented=False), onednn_table(documented=True), acl_table()])
+    return re.sub(r"(?m)^\| id \|.*\n(\|.*\n)*", lambda _: next(fresh), text)
 
 
 if __name__ == "__main__":
-    main()
+    PAGE.write_text(with_fresh_tables(PAGE.read_text("utf-8")), "utf-8")

@@ -6,10 +6,20 @@ have covered, the more room a test leaves for defects that are not listed.
 
 import warnings
 
+from dnnl_ffi.conformance.families.shared.witness import Cpu
 from dnnl_ffi.conformance.report.summary import is_unknown_failure
 
 EMULATED_ISAS = ("avx512_core_vnni", "avx512_core_bf16")
 EMULATED_BUILDS = ((3, 2), (3, 13))
+
+
+def kind_of_cpu(library):
+    """The nearest to this CPU of those on which witnesses have been run, or the empty flag if none is near."""
+    if library.isa.startswith(("avx512", "avx10")):
+        return Cpu.AVX512
+    if library.isa.startswith("avx2"):
+        return Cpu.AVX2
+    return Cpu.__members__.get(library.isa.upper(), Cpu(0))
 
 
 def is_surveyed(library):

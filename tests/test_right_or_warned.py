@@ -124,3 +124,13 @@ def test_the_largest_8_bit_products_are_right_or_warn(library, kind, terms, src_
             assert (cured == terms * 62 * int(x.max())).all()
         if terms == 1 and src_type is np.uint8:
             assert not warned
+
+
+@pytest.mark.parametrize(("channels", "width"), [(1, 5), (4, 1)])
+def test_every_kernel_is_right_for_an_int8_src_that_is_both_row_major_and_channels_last(library, channels, width):
+    """The GEMM kernel of 3.7 and later checks only src's layout, and would take the others for channels-last too."""
+    x, w = np.abs(integers(2, channels, width)).astype(np.uint8), integers(3, channels, 1).astype(np.int8)
+    src, weights = (dnnl.MemoryDesc.from_array(each, library=library) for each in (x, w))
+    op = ops.ConvolutionForward(src=src, weights=weights, dst=dnnl.MemoryDesc((2, 3, width), "s32", library=library))
+    for desc in dnnl.PrimitiveDesc(op).implementations():
+        np.testing.assert_array_equal(run(desc, src=x, weights=w)[0], np.einsum("ncw,oc->now", x, w[..., 0]))

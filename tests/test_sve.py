@@ -10,17 +10,7 @@ from dnnl_ffi import conformance, ops
 from dnnl_ffi._cases import build as _build
 from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.defects._aarch64 import DEFECTS
-
-# The CPUs on which Debian 13's oneDNN shows a defect, where that is not all with SVE. The A64FX has no bf16.
-CPUS = {
-    "neon-shuffle-bf16": ("sve_128", "sve_256"),
-    "sve-convolution-back-padding": ("sve_256", "sve_512"),
-    "sve-deconvolution-unreached-rows": ("sve_512",),
-    "sve-depthwise-row": ("sve_512",),
-    "sve-narrow-kernel": ("sve_256", "sve_512"),
-    "sve-pooling-row-major-post-op": ("sve_512",),  # on others it depends on the size of the cache
-    "sve-softmax-padding": ("sve_256", "sve_512"),
-}
+from tests.cpus import kind_of_cpu
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +44,7 @@ def test_no_failure_is_unknown(results):
 
 @pytest.mark.parametrize("defect", DEFECTS, ids=lambda defect: defect.id)
 def test_a_witness_shows_its_defect_and_the_object_level_guards_it(library, results, defect):
-    if library.version[:2] != (3, 7) or library.isa not in CPUS.get(defect.id, [library.isa]):
+    if library.version[:2] != (3, 7) or not WITNESSES[defect.id].cpus & kind_of_cpu(library):
         pytest.skip(f"it was not seen on oneDNN {library.version} with {library.isa}")
     case = WITNESSES[defect.id].case
     failed = {

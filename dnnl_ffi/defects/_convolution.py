@@ -173,21 +173,6 @@ def _widens_weights_only(problem: Convolution) -> bool:
     return given == "f32" and weights == result != "f32"
 
 
-def _gemm_axes(problem: Convolution) -> list[int]:
-    """The order in which the int8 GEMM convolution reads its weights: (*kernel, input, group, output)."""
-    first = len(problem.weights.dims) - len(problem.src.dims)
-    return [*range(first + 2, len(problem.weights.dims)), first + 1, *range(first), first]
-
-
-def _int8_gemm_takes_row_major(problem: Convolution) -> bool:
-    """The kernel checks only src's layout, and a src with one channel or one pixel passes for channels-last."""
-    if not is_int8(problem.src):
-        return False
-    dst = problem.chosen["dst"]
-    is_channels_last = _lies_in_order(dst, [*range(2, len(dst.dims)), 1])
-    return not (is_channels_last and _lies_in_order(problem.chosen["weights"], _gemm_axes(problem)))
-
-
 def _packs_weights_in_tiles(problem: Convolution) -> bool:
     """Whether the reorder from row-major weights may go by tiles of 8 by 8. One that halves them does not."""
     if not is_int8(problem.src) or not _is_compensated(problem):
@@ -425,14 +410,6 @@ DEFECTS = (
         "use f32, or another implementation",
         When(Convolution, _strides_past_row, ops=BACKWARD_WEIGHTS, kernels="jit_bf16:"),
         _faults=("SIGSEGV", *wrong_values("diff_weights")),
-    ),
-    Defect(
-        "int8-gemm-forward-layout",
-        "wrong",
-        "the int8 GEMM convolution takes row-major tensors for channels-last if src has one channel or one pixel",
-        "give src and dst the layout any",
-        When(Convolution, _int8_gemm_takes_row_major, ops="convolution_forward", kernels=GEMM_KERNEL, since=(3, 7)),
-        _faults=wrong_values("dst"),
     ),
     Defect(
         "int8-gemm-weight-sums",

@@ -267,7 +267,7 @@ DEFECTS = (
     Defect(
         "softmax-int8-padding",
         "crash",
-        "the AVX-512 softmax cannot be generated for an 8-bit dst whose blocks pad the axis",
+        "the AVX-512 softmax cannot be generated for an 8-bit dst whose blocks pad the axis; 2.6 spoils the padding",
         "use a layout without padding",
         When(
             Softmax,
@@ -276,7 +276,7 @@ DEFECTS = (
             kernels=AVX512_KERNEL,
             since=(2, 6),
         ),
-        _faults=("error",),
+        _faults=("error", "dirty padding"),
     ),
     Defect(
         "lrn-backward-channel-tail",

@@ -8,15 +8,37 @@ import pytest
 
 from acl_ffi.operators.pooling import defects as acl_defects
 from dnnl_ffi import conformance
-from dnnl_ffi.conformance.runner.suites import find_case, suite_cases
+from dnnl_ffi.conformance.families.known import WITNESSES
+from dnnl_ffi.conformance.runner.suites import find_case
 from dnnl_ffi.defects import DEFECTS
+from scripts import defects_page
 from tests.conformance.conftest import labels
-from tests.cpus import assert_failures_are_listed
+from tests.cpus import assert_failures_are_listed, is_surveyed, kind_of_cpu
 from tests.processes import ROOT
 
-PAGE = (ROOT / "docs/defects.md").read_text(encoding="utf-8")
-# Id, builds, case, and the instruction set that it needs.
-ROWS = re.findall(r"^\| `(\S+)` \| .* \| ([0-9.,() ]+) \| `(\S+?)( --isa \w+)?` \|$", PAGE, re.MULTILINE)
+# The first build on which a witness shows, where older builds lack its operation or its kernel, or refuse its case.
+FIRST_SHOWN = {
+    "augru-attention-layout": (2, 6, 3),
+    "augru-backward-gradient": (2, 6),
+    "augru-old-formula": (2, 6),
+    "augru-state-in-place": (2, 6, 3),
+    "lbr-augru-brgemm-attention": (3, 3),
+    "pooling-empty-output": (3,),
+    "reduction-integer-wraps": (3,),
+    "rnn-empty": (3,),
+    "rnn-fpmath-isa": (3,),
+    "softmax-backward-padding": (2, 6),
+}
+
+
+def witnesses_due(library):
+    """The defects that the smoke suite should find on this build and CPU, each with the id of its witness."""
+    for defect in DEFECTS:
+        witness = WITNESSES[defect.id]
+        in_build = defect._when.has_build(library.version) and library.version >= FIRST_SHOWN.get(defect.id, ())
+        in_run = witness.suite == "smoke" and not witness.isa and not witness.threads
+        if in_build and in_run and witness.cpus & kind_of_cpu(library):
+            yield defect.id, witness.case.id
 
 
 def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
@@ -24,22 +46,21 @@ def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
     assert_failures_are_listed(results, library)
     reasons = {each["reason"] for each in results.results if each["status"] == "skipped"}
     assert not [reason for reason in reasons - {"the case leaves this kernel out"} if "relu" not in reason]
-    if library.isa == "avx2":  # other CPUs get other kernels
-        cases = {each["case"] for each in results.results}
-        seen = {(name, each["case"]) for each in results.results for name in labels(each)}
-        listed = {
-            (name, case) for name, builds, case, isa in ROWS if str(library.version) in builds.split(", ") and not isa
-        }
-        assert {(name, case) for name, case in listed if case in cases} <= seen
+    due = set(witnesses_due(library))
+    missed = due - {(name, each["case"]) for each in results.results for name in labels(each)}
+    # Another CPU may lack bf16 or VNNI. And a kernel that reads a register which it never set may be right by luck.
+    assert len(missed) <= (0 if is_surveyed(library) else len(due) / 5), missed
 
 
-def test_the_manual_lists_every_defect_with_a_case_that_exists():
-    cure = "run python -m scripts.defects_page on reports of every build"
-    summaries = {each.id: each.summary for each in DEFECTS} | {each.id: each.effect for each in acl_defects.DEFECTS}
-    assert sorted(name for name, *_ in ROWS) == sorted(summaries), cure
-    assert all(f"| `{name}` | {summary} |" in PAGE for name, summary in summaries.items()), cure
-    smoke = {case.id for case in suite_cases("smoke")}
-    assert all(case in smoke or find_case(case) for _, _, case, _ in ROWS)
+def test_the_manual_lists_every_defect():
+    text = defects_page.PAGE.read_text(encoding="utf-8")
+    assert text == defects_page.with_fresh_tables(text), "run python -m scripts.defects_page"
+
+
+def test_every_case_in_the_manual_exists():
+    cases = re.findall(r"\| `(\S+)[^`]*` \|$", defects_page.PAGE.read_text(encoding="utf-8"), re.MULTILINE)
+    assert len(cases) == len(DEFECTS) + len(acl_defects.DEFECTS)
+    assert all(map(find_case, cases))
 
 
 @pytest.mark.parametrize("version", acl_defects.TESTED_BUILDS)

@@ -18,12 +18,11 @@ from dnnl_ffi.conformance.runner.compare import compare, prefill
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors import acl as _check_acl
 from dnnl_ffi.conformance.vendors.onednn.execution import fill
-from dnnl_ffi.conformance.vendors.onednn.kernels import Kernel, named_implementations
+from dnnl_ffi.conformance.vendors.onednn.kernels import Kernel
 from tests.conformance.conftest import labels
-from tests.cpus import is_surveyed
+from tests.cpus import is_surveyed, kind_of_cpu
 
 BUILDS = ("3.13", "3.2", "2.6.0", "2.4")
-THREADS = (2, 4)  # a few defects need more threads than their witness has matrices
 DEFECTS = {defect.id: defect for defect in dnnl.defects.DEFECTS}
 CASES = {name: witness.case for name, witness in WITNESSES.items() if witness.suite == "smoke"}
 MODELS = {name: witness.model for name, witness in WITNESSES.items() if witness.model}
@@ -48,57 +47,17 @@ def has(library, name):
     return DEFECTS[name]._when.has_build(library.version)
 
 
-def condition_holds(library, name):
-    """Whether the defect applies to its own witness, on any kernel that this CPU gets."""
-    case = CASES[name]
-    attributes = _build.attributes(case, library)
-    try:
-        with dnnl.defects.unguarded():
-            op = _build.forward_op(case, library)
-            if DEFECTS[name] in dnnl.defects.find(op._problem().replace(attributes=attributes)):
-                return True
-            descs = list(named_implementations(op, attributes).values())
-            if case.backward:
-                backwards = [_build.backward_op(case, forward) for forward in descs]
-                if any(DEFECTS[name] in dnnl.defects.find(each._problem()) for each in backwards):
-                    return True
-                descs = [desc for each in backwards for desc in named_implementations(each, attributes).values()]
-    except dnnl.UnimplementedError:
-        return False
-    kernels = [Kernel(case, desc, desc) for desc in descs]
-    problems = [kernel.problem.replace(threads=max(THREADS)) for kernel in kernels]
-    problems += [packing._problem() for kernel in kernels for packing in kernel.packings.values()]
-    return any(DEFECTS[name] in dnnl.defects.find(problem) for problem in problems)
-
-
-def shown_by_witnesses(library, names, **options):
-    if not names:
-        return set()
-    results = conformance.run(library, cases=[CASES[name].id for name in sorted(names)], **options)
-    assert results.ok or not is_surveyed(library), str(results)
-    shown = {(result["case"], name) for result in results.results for name in labels(result)}
-    return {name for name in names if (CASES[name].id, name) in shown}
-
-
-def test_each_witness_shows_its_defect_where_its_condition_holds(build):
-    libraries, expected, shown = [build(name) for name in BUILDS], set(), set()
-    for library in libraries:
-        applying = {name for name in CASES.keys() - shown if has(library, name) and condition_holds(library, name)}
-        expected |= applying
-        for threads in THREADS:
-            shown |= shown_by_witnesses(library, applying - shown, threads=threads)
-    assert len(expected) > len(CASES) / 2, "most defects are those of every x86 CPU"
-    # Some kernels read a register or memory that they never set, so on another CPU a witness may pass by luck.
-    missed = expected - shown
-    assert len(missed) <= (0 if is_surveyed(libraries[0]) else len(expected) / 10), missed
-
-
-def test_the_witnesses_for_sse41_show_their_defects(build):
-    """Every x86 CPU runs these kernels, but gets them only when it is held to SSE4.1."""
-    unseen = {name for name in CASES if "sse41" in name}
-    for library in map(build, BUILDS):
-        unseen -= shown_by_witnesses(library, [name for name in unseen if has(library, name)], isas="sse41")
-    assert len(unseen) <= (0 if is_surveyed(library) else 1), unseen
+@pytest.mark.parametrize("name", [name for name, witness in WITNESSES.items() if witness.isa or witness.threads])
+def test_a_witness_that_needs_options_shows_its_defect_with_them(build, name):
+    """The other witnesses are checked as part of the smoke suite, in test_builds.py."""
+    witness, library = WITNESSES[name], next(each for each in map(build, BUILDS) if has(each, name))
+    if not witness.cpus & kind_of_cpu(library):
+        pytest.skip(f"it does not show with {library.isa}")
+    results = conformance.run(library, cases=witness.case.id, isas=witness.isa, threads=witness.threads)
+    assert results.ok, str(results)
+    if not any(name in labels(result) for result in results.results):
+        assert not is_surveyed(library)
+        pytest.xfail(f"the witness came out right with {library.isa}")
 
 
 def share_refused(got, model):

@@ -15,7 +15,7 @@ from dnnl_ffi.conformance.families.shared.models import (
     gaps_ignored,
     post_ops_read_along,
 )
-from dnnl_ffi.conformance.families.shared.witness import Witness, f32, s32, u8, weighted_witness, witness
+from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness, f32, s32, u8, weighted_witness, witness
 from dnnl_ffi.defects._conditions import vector_width
 from dnnl_ffi.post_ops import Eltwise
 
@@ -67,12 +67,19 @@ WITNESSES = {
         "PoolingForward", algorithm="max", src=f32((1, 8, 4), "nwc"), kernel=2, strides=1, fill=CACHED_WALK
     ),
     "post-op-avx-vnni-tail": weighted_witness(
-        "Matmul", u8((24, 16)), (16, 7), binary("add", (1, 7), "s8"), dst=f32((24, 7))
+        "Matmul", u8((24, 16)), (16, 7), binary("add", (1, 7), "s8"), dst=f32((24, 7)), cpus=Cpu.AVX512
     ),
     "post-op-comparison-register": weighted_witness(
-        "ConvolutionForward", u8((2, 8, 4), "acb"), (16, 8, 1), binary("ge", (1, 1, 1)), dst=f32((2, 16, 4), "acb")
+        "ConvolutionForward",
+        u8((2, 8, 4), "acb"),
+        (16, 8, 1),
+        binary("ge", (1, 1, 1)),
+        dst=f32((2, 16, 4), "acb"),
+        cpus=Cpu.AVX512,
     ),
-    "post-op-comparison-tail": weighted_witness("Matmul", f32((6, 9)), (9, 5), binary("ge", (1, 5)), layout=None),
+    "post-op-comparison-tail": weighted_witness(
+        "Matmul", f32((6, 9)), (9, 5), binary("ge", (1, 5)), layout=None, cpus=Cpu.AVX512
+    ),
     "post-op-gaps": _add(
         (2, 8), binary("add", (1, 8), "f32", (16, 2)), model=lambda failure: gaps_ignored(failure, "post_op")
     ),
@@ -88,5 +95,7 @@ WITNESSES = {
         offsets={"src": 1},
         model=_offsets_dropped,
     ),
-    "sve-narrow-kernel": witness("EltwiseForward", algorithm="gelu_tanh", src=f32((24,))),
+    "sve-narrow-kernel": witness(
+        "EltwiseForward", algorithm="gelu_tanh", src=f32((24,)), cpus=Cpu.SVE_256 | Cpu.SVE_512
+    ),
 }

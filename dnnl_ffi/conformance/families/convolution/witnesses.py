@@ -11,7 +11,7 @@ from dnnl_ffi.conformance.families.shared.addresses import dense_strides, read_w
 from dnnl_ffi.conformance.families.shared.draws import binary, eltwise
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, before_post_op, either, gaps_ignored
 from dnnl_ffi.conformance.families.shared.post_ops import scale_of, zero_point_of
-from dnnl_ffi.conformance.families.shared.witness import SUM, bf16, f32, s8, u8, weighted_witness, witness
+from dnnl_ffi.conformance.families.shared.witness import SUM, Cpu, bf16, f32, s8, u8, weighted_witness, witness
 from dnnl_ffi.defects._convolution import convolved, depthwise_tail
 
 
@@ -109,15 +109,20 @@ WITNESSES = {
         binary("add", (1, 3, 5), "f32", "acb"),
         dst=s8((1, 3, 5), "acb"),
         model=_one_operand_per_channel,
+        cpus=Cpu.SVE,
     ),
     "arm-int8-convolution-sum-order": _convolution(
-        u8((1, 4, 5), "acb"), (3, 4, 1), eltwise("relu", 0.0, 0.0), SUM, dst=s8((1, 3, 5), "acb")
+        u8((1, 4, 5), "acb"), (3, 4, 1), eltwise("relu", 0.0, 0.0), SUM, dst=s8((1, 3, 5), "acb"), cpus=Cpu.SVE
     ),
     "convolution-16-bit-weights": witness(
-        "ConvolutionForward", src=f32((2, 2, 5), "acb"), weights=bf16((8, 2, 1), "any"), dst=bf16((2, 8, 5), "acb")
+        "ConvolutionForward",
+        src=f32((2, 2, 5), "acb"),
+        weights=bf16((8, 2, 1), "any"),
+        dst=bf16((2, 8, 5), "acb"),
+        cpus=Cpu.AVX512,
     ),
     "convolution-backward-halved": _convolution(
-        s8((2, 3, 4), "any"), (5, 3, 1), backward="ConvolutionBackwardData", model=_weights_halved
+        s8((2, 3, 4), "any"), (5, 3, 1), backward="ConvolutionBackwardData", model=_weights_halved, cpus=Cpu.AVX2
     ),
     "convolution-backward-long-stride": witness(
         "ConvolutionForward",
@@ -125,6 +130,7 @@ WITNESSES = {
         weights=bf16((16, 1, 1, 1), "any"),
         strides=(1, 3),
         backward="ConvolutionBackwardWeights",
+        cpus=Cpu.AVX512,
     ),
     "convolution-backward-strided-copy": _convolution(
         f32((1, 1, 8, 16), "acdb"),
@@ -145,12 +151,14 @@ WITNESSES = {
         f32((1, 9, 1, 5), "acdb"), (8, 9, 1, 5), dst=f32((1, 8, 1, 1), "acdb"), model=_channels_miscounted
     ),
     "convolution-depthwise-padding": _convolution(
-        f32((1, 3, 1, 4), "aBcd8b"), (3, 1, 1, 1, 3), binary("eq", (1, 3, 1, 1))
+        f32((1, 3, 1, 4), "aBcd8b"), (3, 1, 1, 1, 3), binary("eq", (1, 3, 1, 1)), cpus=Cpu.AVX2
     ),
     "convolution-depthwise-post-op": _convolution(
         u8((1, 3, 8), "acb"), (3, 1, 1, 3), binary("add", (1, 3, 1)), model=_operands_end_early
     ),
-    "convolution-depthwise-scaled-sum": _convolution(f32((2, 8, 1, 14), "acdb"), (8, 1, 1, 1, 1), SUM | {"scale": 0.5}),
+    "convolution-depthwise-scaled-sum": _convolution(
+        f32((2, 8, 1, 14), "acdb"), (8, 1, 1, 1, 1), SUM | {"scale": 0.5}, cpus=Cpu.AVX2
+    ),
     "convolution-depthwise-sse41-sum": _convolution(
         f32((1, 6, 1, 2), "acdb"), (6, 1, 1, 1, 1), SUM, dst=f32((1, 6, 1, 2), "acdb")
     ),
@@ -160,6 +168,7 @@ WITNESSES = {
         dst=f32((1, 8, 9), "any"),
         zero_points={"src": 2},
         model=_zero_point_overwritten,
+        cpus=Cpu.AVX2,
     ),
     "convolution-gemm-post-op": _convolution(
         f32((1, 3, 7), "acb"),
@@ -178,10 +187,16 @@ WITNESSES = {
         f32((1, 384, 2, 8), "any"), (24, 384, 16, 4), bias=f32((24,)), strides=2, padding_l=1, skipped_kernels=("ref",)
     ),
     "deconvolution-strided-doubled": _deconvolution(
-        s8((1, 8, 4), "any"), (8, 8, 2), dst=f32((1, 8, 8), "any"), strides=2
+        s8((1, 8, 4), "any"), (8, 8, 2), dst=f32((1, 8, 8), "any"), strides=2, cpus=Cpu.AVX512
     ),
     "deconvolution-uneven-width": _deconvolution(
-        u8((1, 8, 4), "any"), (16, 8, 3), dst=f32((1, 16, 10), "any"), strides=3, padding_l=1, zero_points={"src": 2}
+        u8((1, 8, 4), "any"),
+        (16, 8, 3),
+        dst=f32((1, 16, 10), "any"),
+        strides=3,
+        padding_l=1,
+        zero_points={"src": 2},
+        cpus=Cpu.AVX512,
     ),
     "deconvolution-unreached-rows": _deconvolution(
         u8((1, 8, 4, 4), "any"), (8, 8, 1, 1), strides=(2, 1), model=partial(_weights_overrun, 1)
@@ -189,9 +204,8 @@ WITNESSES = {
     "int8-gemm-backward-layout": _deconvolution(
         u8((2, 8, 4), "abc"), (1, 8, 1), dst=f32((2, 1, 4)), model=_read_as_channels_last
     ),
-    "int8-gemm-forward-layout": _convolution(u8((2, 1, 5), "abc"), (3, 1, 2), dst=f32((2, 3, 4), "abc")),
     "int8-gemm-weight-sums": _convolution(
-        u8((1, 8, 9), "any"), (8, 8, 1), dst=f32((1, 8, 9), "any"), zero_points={"src": 2}
+        u8((1, 8, 9), "any"), (8, 8, 1), dst=f32((1, 8, 9), "any"), zero_points={"src": 2}, cpus=Cpu.AVX512
     ),
     "int8-weights-halved": _convolution(
         s8((1, 4, 1), "any"),
@@ -207,7 +221,10 @@ WITNESSES = {
         strides=(2, 1, 1),
         padding_l=(1, 0, 0),
         backward="ConvolutionBackwardWeights",
+        cpus=Cpu.SVE_256 | Cpu.SVE_512,
     ),
-    "sve-deconvolution-unreached-rows": _deconvolution(s8((1, 8, 4, 4), "any"), (8, 8, 1, 1), strides=(2, 1)),
-    "sve-depthwise-row": _convolution(f32((1, 8, 1, 6), "acdb"), (8, 1, 1, 1, 3)),
+    "sve-deconvolution-unreached-rows": _deconvolution(
+        s8((1, 8, 4, 4), "any"), (8, 8, 1, 1), strides=(2, 1), cpus=Cpu.SVE_512
+    ),
+    "sve-depthwise-row": _convolution(f32((1, 8, 1, 6), "acdb"), (8, 1, 1, 1, 3), cpus=Cpu.SVE_512),
 }

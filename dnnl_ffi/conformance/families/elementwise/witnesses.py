@@ -13,7 +13,7 @@ from dnnl_ffi.conformance.families.shared import models
 from dnnl_ffi.conformance.families.shared.addresses import offsets, read_at
 from dnnl_ffi.conformance.families.shared.draws import Fields, binary, eltwise
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, either, unwritten
-from dnnl_ffi.conformance.families.shared.witness import Witness, bf16, f32, s8, u8, witness
+from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness, bf16, f32, s8, u8, witness
 from dnnl_ffi.defects._conditions import is_int8, vector_width
 from dnnl_ffi.defects._elementwise import innermost_run, row_copies, unrolled
 
@@ -134,11 +134,11 @@ _prelu_backward = partial(_prelu, backward="PreluBackward")
 _COLUMN_MAJOR = f32((5, 7), "ba")
 
 WITNESSES = {
-    "binary-16-bit-blocks-of-4": _binary("add", bf16((1, 8, 3), "aBc4b")),
+    "binary-16-bit-blocks-of-4": _binary("add", bf16((1, 8, 3), "aBc4b"), cpus=Cpu.AVX512),
     "binary-column-major-post-op": _binary("add", _COLUMN_MAJOR, binary("add", (1, 7)), model=unwritten),
     "binary-division-padding": _binary("div", s8((1, 9, 3), "aBc8b"), dst=s8((1, 9, 3), "aBc8b")),
     "binary-in-place-padding": _binary(
-        "le", f32((2, 7, 3), "aBc8b"), in_place={"dst": "src0"}, model=_last_block_unwritten
+        "le", f32((2, 7, 3), "aBc8b"), in_place={"dst": "src0"}, model=_last_block_unwritten, cpus=Cpu.AVX2
     ),
     "binary-int8-tail": _binary("add", f32((1, 9, 3), "aBc8b"), eltwise("relu", 0, 0), dst=s8((1, 9, 3), "aBc8b")),
     "binary-last-axis-post-op": _binary("add", f32((2, 8, 3), "acb"), binary("add", (1, 1, 3)), model=_rows_misread),
@@ -149,7 +149,7 @@ WITNESSES = {
         "add", f32((2, 3, 8)), binary("add", (1, 1, 8)), src1=f32((2, 3, 8), "acb")
     ),
     "binary-narrow-block": _binary("le", f32((1, 11, 3), "aBc4b"), model=_last_channels_spoiled),
-    "binary-sse41-tail": _binary("le", f32((1, 11, 3), "aBc4b"), model=_last_block_cleared),
+    "binary-sse41-tail": _binary("le", f32((1, 11, 3), "aBc4b"), model=_last_block_cleared, isa="sse41"),
     "binary-two-row-post-ops": _binary(
         "add",
         f32((2, 3, 8)),
@@ -158,8 +158,10 @@ WITNESSES = {
         binary("mul", (1, 1, 8)),
         model=_rows_misread,
     ),
-    "binary-u8-comparison": _binary("add", u8((2, 9, 4), "acb"), binary("eq", (1, 9, 1)), model=_at_least_one),
-    "binary-wide-block-padding": _binary("le", f32((2, 7, 3), "aBc16b"), model=_last_channels_spoiled),
+    "binary-u8-comparison": _binary(
+        "add", u8((2, 9, 4), "acb"), binary("eq", (1, 9, 1)), model=_at_least_one, cpus=Cpu.AVX2
+    ),
+    "binary-wide-block-padding": _binary("le", f32((2, 7, 3), "aBc16b"), model=_last_channels_spoiled, cpus=Cpu.AVX2),
     "eltwise-integer-padding": _eltwise(algorithm="linear", alpha=1, beta=2, src=s8((1, 7, 3), "aBc8b")),
     "eltwise-many-dims": _eltwise(algorithm="abs", src=f32((2,) * 6, (64, 32, 16, 8, 4, 2)), model=_only_five_axes),
     "eltwise-vector-post-op": _eltwise(binary("add", (9,)), algorithm="abs", src=f32((9,)), model=unwritten),
@@ -174,6 +176,6 @@ WITNESSES = {
     "prelu-narrow-block": _prelu(
         src=f32((1, 3, 3), "aBc4b"), weights=f32((1, 3, 3), "aBc4b"), model=_tail_ignores_padding
     ),
-    "prelu-weights-register": _prelu(src=f32((1, 40, 2), "acb"), weights=s8((1, 40, 1), "acb")),
-    "sve-binary-select": _binary("select", f32((20,)), src2=s8((20,)), model=_first_always_selected),
+    "prelu-weights-register": _prelu(src=f32((1, 40, 2), "acb"), weights=s8((1, 40, 1), "acb"), cpus=Cpu.AVX2),
+    "sve-binary-select": _binary("select", f32((20,)), src2=s8((20,)), model=_first_always_selected, cpus=Cpu.SVE),
 }

@@ -14,7 +14,7 @@ from dnnl_ffi.conformance.families.shared.addresses import dense_strides, read_w
 from dnnl_ffi.conformance.families.shared.draws import binary, eltwise
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, before_post_op, unwritten
 from dnnl_ffi.conformance.families.shared.post_ops import scale_of, zero_point_of
-from dnnl_ffi.conformance.families.shared.witness import f32, s8, s32, u8, weighted_witness, witness
+from dnnl_ffi.conformance.families.shared.witness import Cpu, f32, s8, s32, u8, weighted_witness, witness
 from dnnl_ffi.defects._linear import assumed_strides
 from dnnl_ffi.post_ops import Prelu
 
@@ -107,6 +107,7 @@ WITNESSES = {
         dst=s32((64, 100)),
         scales={"src": 2.0, "dst": 0.5},
         model=_tail_masked_off,
+        cpus=Cpu.AVX2,
     ),
     "inner-product-backward-column-major": _inner_product(
         _COLUMN_MAJOR, (9, 7), layout="ba", backward="InnerProductBackwardData", model=_weights_read_a_row_apart
@@ -114,10 +115,12 @@ WITNESSES = {
     "inner-product-broadcast": _inner_product(f32((8, 17), (1, 0)), (5, 17), layout=None),
     "inner-product-column-major": _inner_product(_COLUMN_MAJOR, (9, 7), layout="ba", model=_src_assumed_row_major),
     "inner-product-feature-order": _inner_product(
-        s8((3, 7, 2), "any"), (5, 7, 2), model=_features_assumed_channels_last
+        s8((3, 7, 2), "any"), (5, 7, 2), model=_features_assumed_channels_last, cpus=Cpu.AVX2
     ),
-    "matmul-batch-long-sum": _matmul(f32((2, 2, 20000)), (2, 20000, 2), layout=None),
-    "matmul-batch-transposed-sum": _matmul(f32((2, 4, 2048), "acb"), (2, 2048, 4), layout=None),
+    "matmul-batch-long-sum": _matmul(f32((2, 2, 20000)), (2, 20000, 2), layout=None, cpus=Cpu.AVX512, threads=4),
+    "matmul-batch-transposed-sum": _matmul(
+        f32((2, 4, 2048), "acb"), (2, 2048, 4), layout=None, cpus=Cpu.AVX512, threads=4
+    ),
     "matmul-column-gaps": _matmul(u8((5, 7)), (7, 1), dst=f32((5, 1), (4, 1)), model=_column_written_densely),
     "matmul-empty-batch": _matmul(s8((2, 0, 32)), (1, 32, 4), layout=None),
     "matmul-empty-sum": _matmul(

@@ -12,9 +12,9 @@ from dnnl_ffi.conformance.families.family import Outputs
 from dnnl_ffi.conformance.families.shared import models
 from dnnl_ffi.conformance.families.shared.addresses import offsets
 from dnnl_ffi.conformance.families.shared.draws import Fields, binary
-from dnnl_ffi.conformance.families.shared.models import Failure, Model, allowing, either
+from dnnl_ffi.conformance.families.shared.models import Failure, allowing, either
 from dnnl_ffi.conformance.families.shared.post_ops import scale_of
-from dnnl_ffi.conformance.families.shared.witness import SUM, Witness, bf16, f32, s8, s32, u8, witness
+from dnnl_ffi.conformance.families.shared.witness import SUM, Cpu, Witness, bf16, f32, s8, s32, u8, witness
 from dnnl_ffi.defects._conditions import is_int8
 from dnnl_ffi.defects._movement import resampling_width
 
@@ -78,17 +78,19 @@ def _inner_blocks_cut_short(failure: Failure[Reorder]) -> Outputs:
     return allowing(failure.expected(), skipped, failure.old_values("dst"))
 
 
-def _resampling(src: Tensor, *post_ops: Fields, pixels: int = 3, model: Model[Resampling] | None = None) -> Witness:
+def _resampling(src: Tensor, *post_ops: Fields, pixels: int = 3, **fields: object) -> Witness:
     dst = src._replace(dims=(*src.dims[:2], pixels))
-    return witness("ResamplingForward", *post_ops, algorithm="nearest", src=src, dst=dst, model=model)
+    return witness("ResamplingForward", *post_ops, algorithm="nearest", src=src, dst=dst, **fields)
 
 
 _reorder = partial(witness, "Reorder")
 
 WITNESSES = {
-    "neon-shuffle-bf16": witness("ShuffleForward", src=bf16((1, 16, 3), "aBc8b"), axis=1, group_size=4),
+    "neon-shuffle-bf16": witness(
+        "ShuffleForward", src=bf16((1, 16, 3), "aBc8b"), axis=1, group_size=4, cpus=Cpu.SVE_128 | Cpu.SVE_256
+    ),
     "reorder-16-bit-overflow": _reorder(
-        src=bf16((29, 17)), dst=s8((29, 17), "ba"), fill="rounding", model=_large_src_becomes_lowest
+        src=bf16((29, 17)), dst=s8((29, 17), "ba"), fill="rounding", model=_large_src_becomes_lowest, cpus=Cpu.AVX512
     ),
     "reorder-s32-overflow": _reorder(
         src=f32((512,)), dst=s32((512,)), fill="rounding", model=_large_result_becomes_lowest
@@ -96,22 +98,22 @@ WITNESSES = {
     "reorder-split-block-tail": _reorder(
         src=f32((8, 31, 3, 3), "ABcd8b16a2b"), dst=f32((8, 31, 3, 3), "acdb"), model=_inner_blocks_cut_short
     ),
-    "reorder-sse41-sum": _reorder(SUM, src=s8((19, 7, 9)), dst=s32((19, 7, 9))),
+    "reorder-sse41-sum": _reorder(SUM, src=s8((19, 7, 9)), dst=s32((19, 7, 9)), isa="sse41"),
     "reorder-sum-dst-scale": _reorder(
         SUM | {"scale": 0.5}, src=f32((3,)), dst=f32((3,)), scales={"dst": 0.5}, model=_sum_not_scaled
     ),
     "reorder-tile-zero-points": _reorder(
         src=u8((8, 8)), dst=f32((8, 8), "ba"), zero_points={"src": 3}, model=_zero_points_dropped
     ),
-    "reorder-transpose-gaps": _reorder(src=f32((192, 256)), dst=f32((192, 256), (2, 384))),
+    "reorder-transpose-gaps": _reorder(src=f32((192, 256)), dst=f32((192, 256), (2, 384)), cpus=Cpu.AVX512),
     "reorder-zero-points": _reorder(
         src=u8((8, 3)), dst=s32((8, 3), (4, 1)), zero_points={"src": 3}, model=_zero_points_dropped
     ),
     "resampling-block-post-op": _resampling(
-        s8((1, 16, 4), "aBc16b"), binary("add", (1, 16, 1)), model=_first_vector_of_each_block
+        s8((1, 16, 4), "aBc16b"), binary("add", (1, 16, 1)), model=_first_vector_of_each_block, cpus=Cpu.AVX2
     ),
     "resampling-byte-post-op": _resampling(
-        f32((5, 7, 8), "aBc8b"), binary("add", (1, 7, 1), "u8"), model=_tail_loaded_as_bytes
+        f32((5, 7, 8), "aBc8b"), binary("add", (1, 7, 1), "u8"), model=_tail_loaded_as_bytes, cpus=Cpu.AVX2
     ),
     "resampling-one-pixel-post-op": _resampling(
         f32((1, 11, 3)), binary("add", (1, 11, 1)), pixels=1, model=_first_channels_repeated

@@ -17,7 +17,7 @@ from dnnl_ffi.conformance.families.shared.draws import binary
 from dnnl_ffi.conformance.families.shared.formulas import sqrt
 from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.families.shared.post_ops import expect_outputs
-from dnnl_ffi.conformance.families.shared.witness import f32, s8, witness
+from dnnl_ffi.conformance.families.shared.witness import Cpu, f32, s8, witness
 from dnnl_ffi.defects._conditions import vector_width
 from dnnl_ffi.post_ops import Eltwise
 
@@ -75,7 +75,7 @@ WITNESSES = {
     ),
     "group-normalization-2d": _group(src=f32((8, 4)), model=_channels_counted_twice),
     "group-normalization-backward": _group(
-        src=f32((2, 4, 3)), backward="GroupNormalizationBackward", model=_sums_of_batch_normalization
+        src=f32((2, 4, 3)), backward="GroupNormalizationBackward", model=_sums_of_batch_normalization, cpus=Cpu.NEON
     ),
     "layer-normalization-post-op-offset": _layer(
         binary("add", (1, 9, 1)), src=f32((2, 9, 4), "bac"), model=models.post_ops_assume_row_major_dst

@@ -15,7 +15,7 @@ from dnnl_ffi.conformance.families.shared.draws import Fields, binary
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, every_fourth_byte, post_ops_read
 from dnnl_ffi.conformance.families.shared.post_ops import after_post_ops
 from dnnl_ffi.conformance.families.shared.windows import Tap
-from dnnl_ffi.conformance.families.shared.witness import Witness, bf16, f32, s8, s32, u8, witness
+from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness, bf16, f32, s8, s32, u8, witness
 from dnnl_ffi.conformance.runner.compare import stored
 from dnnl_ffi.defects._pooling import wrong_steps
 
@@ -114,7 +114,7 @@ _ROW, _S32 = f32((1, 3, 4), "nwc"), s32((1, 8, 2), "nwc")
 _ROW_MAJOR_POST_OP = _pooling(f32((1, 16, 4, 4)), 2, binary("add", (1, 16, 2, 2)), strides=2)
 
 WITNESSES = {
-    "pooling-16-bit-indices": _pooling(bf16((1, 16, 16, 16), "nhwc"), 16, backward="PoolingBackward"),
+    "pooling-16-bit-indices": _pooling(bf16((1, 16, 16, 16), "nhwc"), 16, backward="PoolingBackward", cpus=Cpu.AVX512),
     "pooling-byte-post-op": _pooling(
         f32((1, 7, 4), "nwc"),
         2,
@@ -126,7 +126,9 @@ WITNESSES = {
         s8((1, 1, 2)), 2, _ABS, dst=u8((1, 1, 1)), fill="negative", model=_max_starts_at_zero
     ),
     # This case takes 2 GiB.
-    "pooling-offset-overflow": _pooling(f32((1, 8, 2**26 + 1), "nwc"), 1, strides=2**26, fill="channels", suite="full"),
+    "pooling-offset-overflow": _pooling(
+        f32((1, 8, 2**26 + 1), "nwc"), 1, strides=2**26, fill="channels", suite="full", cpus=Cpu.AVX2
+    ),
     "pooling-post-op-layout": _pooling(
         _ROW,
         2,
@@ -134,7 +136,7 @@ WITNESSES = {
         strides=2,
         model=lambda failure: post_ops_read(failure, _operands_in_dst_layout(failure)),
     ),
-    "pooling-row-major-post-op": _ROW_MAJOR_POST_OP,
+    "pooling-row-major-post-op": _ROW_MAJOR_POST_OP._replace(cpus=Cpu.AVX512),
     "pooling-s32-sum-wraps": _pooling(
         _S32, 2, algorithm="avg_exclude_padding", fill="extreme", model=_sum_wraps, documented=True
     ),
@@ -144,5 +146,5 @@ WITNESSES = {
         f32((5, 3, 6, 1), "nhwc"), (3, 5), padding_l=(0, 4), padding_r=(0, 2), model=_wrong_steps
     ),
     "pooling-wide-window": _pooling(f32((1, 8, 1), "nwc"), 3, padding_l=0, padding_r=2, model=_wrong_steps),
-    "sve-pooling-row-major-post-op": _ROW_MAJOR_POST_OP,
+    "sve-pooling-row-major-post-op": _ROW_MAJOR_POST_OP._replace(cpus=Cpu.SVE_512),
 }

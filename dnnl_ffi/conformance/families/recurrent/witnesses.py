@@ -17,7 +17,7 @@ from dnnl_ffi.conformance.families.recurrent.cases import cell_case, laid_out, w
 from dnnl_ffi.conformance.families.recurrent.reference import Cell, Network
 from dnnl_ffi.conformance.families.shared.addresses import offsets, read_at
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing
-from dnnl_ffi.conformance.families.shared.witness import Witness
+from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness
 from dnnl_ffi.defects._recurrent import padded_row
 
 
@@ -157,7 +157,7 @@ WITNESSES = {
     "gru-backward-scratchpad": Witness(cell_case("Gru", (1, 19, 70, 1), backward=True)),
     "lbr-augru-brgemm-attention": Witness(cell_case("LbrAugru", (1, 32, 1, 1)), _attention_of_first_block),
     "lbr-augru-empty": Witness(cell_case("LbrAugru", (2, 0, 2, 2))),
-    "lstm-16-bit-projection": Witness(cell_case("Lstm", (1, 1, 8, 8), projected=8, data_type="bf16")),
+    "lstm-16-bit-projection": Witness(cell_case("Lstm", (1, 1, 8, 8), projected=8, data_type="bf16"), cpus=Cpu.AVX512),
     "lstm-wide-projection": Witness(
         cell_case("Lstm", (1, 3, 1, 1), projected=17, backward=True), partial(_with_cell, _MisplacedGates)
     ),

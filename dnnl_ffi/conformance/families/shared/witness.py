@@ -1,5 +1,6 @@
 """What conformance knows of a defect, and short ways to write that down."""
 
+import enum
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,19 @@ f32, bf16, s32, s8, u8 = (partial(_tensor, name) for name in ("f32", "bf16", "s3
 SUM: Fields = {"kind": "Sum"}
 
 
+class Cpu(enum.Flag):
+    """The kinds of CPU on which witnesses have been run. `AVX512` is one that has VNNI, AVX-VNNI and bf16 too."""
+
+    AVX2 = enum.auto()
+    AVX512 = enum.auto()
+    NEON = enum.auto()
+    SVE_128 = enum.auto()
+    SVE_256 = enum.auto()
+    SVE_512 = enum.auto()
+    X86 = AVX2 | AVX512
+    SVE = SVE_128 | SVE_256 | SVE_512
+
+
 class Witness(NamedTuple):
     """The evidence for one record in `dnnl_ffi.defects`."""
 
@@ -29,6 +43,12 @@ class Witness(NamedTuple):
     """Whether the vendor's documentation allows the behaviour. It is then reported as a difference, not a failure."""
     suite: str = "smoke"
     """The smallest suite that has the case. Only one that takes much time or memory needs another."""
+    cpus: Cpu = Cpu.X86
+    """The CPUs on which the case shows the defect. Other cases may show it on other CPUs."""
+    isa: str | None = None
+    """The instruction set to which oneDNN must be held, if the defective kernel is not offered otherwise."""
+    threads: int | None = None
+    """The number of threads that the defect needs, if the suites' own number is too small."""
 
 
 def witness(op: str, *post_ops: Fields, **fields: Any) -> Witness:

@@ -14,7 +14,7 @@ from dnnl_ffi.conformance.families.shared.draws import Fields, binary
 from dnnl_ffi.conformance.families.shared.formulas import exp
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, either, unwritten
 from dnnl_ffi.conformance.families.shared.post_ops import expect
-from dnnl_ffi.conformance.families.shared.witness import Witness, f32, s8, u8, witness
+from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness, f32, s8, u8, witness
 from dnnl_ffi.conformance.families.softmax.reference import softmax
 from dnnl_ffi.defects._conditions import is_int8, vector_width
 from dnnl_ffi.defects._normalization import softmax_run
@@ -101,13 +101,17 @@ WITNESSES = {
     "softmax-column-major-post-op": _softmax(
         f32((3, 16), "ba"), 1, binary("add", (1, 16), "f32", "ba"), model=_lanes_taken_for_channels
     ),
-    "softmax-comparison-tail": _softmax(f32((2, 19)), 1, binary("ge", (1, 19)), model=_tail_unfinished),
-    "softmax-int8-padding": _softmax(s8((1, 19, 2), "aBc16b"), 1),
+    "softmax-comparison-tail": _softmax(f32((2, 19)), 1, binary("ge", (1, 19)), model=_tail_unfinished, cpus=Cpu.AVX2),
+    "softmax-int8-padding": _softmax(s8((1, 19, 2), "aBc16b"), 1, cpus=Cpu.AVX512),
     "softmax-one-row-post-op": _softmax(f32((1, 32), "ba"), 1, binary("add", (1, 32)), model=_first_vector_repeated),
     "softmax-padded-loop": _softmax(f32((3, 127, 1), "aBc8b"), 1, model=_runs_into_next_image),
     "softmax-row-stride": _softmax(f32((5, 1, 9), "acb"), 2, model=_rows_by_another_stride),
     "softmax-sse41-padding": _softmax(f32((2, 9, 3), "aBc4b"), 1),
     "softmax-unit-axis": _softmax(f32((1, 8), (9, 1)), 0, model=_only_whole_strides_written),
-    "sve-softmax-padding": _softmax(f32((2, 3, 4), "aBc8b"), 1, dst=s8((2, 3, 4), "aBc8b")),
-    "sve-softmax-u8": _softmax(f32((4, 3)), 1, dst=u8((4, 3)), scales={"dst": 1 / 256}, model=_at_most_127),
+    "sve-softmax-padding": _softmax(
+        f32((2, 3, 4), "aBc8b"), 1, dst=s8((2, 3, 4), "aBc8b"), cpus=Cpu.SVE_256 | Cpu.SVE_512
+    ),
+    "sve-softmax-u8": _softmax(
+        f32((4, 3)), 1, dst=u8((4, 3)), scales={"dst": 1 / 256}, model=_at_most_127, cpus=Cpu.SVE
+    ),
 }
