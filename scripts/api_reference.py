@@ -8,6 +8,7 @@ Any warning fails the build, and so does a public name without a docstring.
 
 from __future__ import annotations
 
+import enum
 import importlib
 import sys
 import warnings
@@ -47,7 +48,8 @@ def undocumented(doc: Any) -> Iterator[str]:
     """Fields and enum members need no docstring of their own: their class's describes them."""
     if not doc.docstring:
         yield doc.fullname
-    fields = [*getattr(doc.obj, "__members__", ()), *getattr(doc.obj, "_fields", ())] if doc.kind == "class" else []
+    is_record = doc.kind == "class" and issubclass(doc.obj, (enum.Enum, tuple))
+    fields = [*getattr(doc.obj, "__members__", ()), *getattr(doc.obj, "_fields", ())] if is_record else []
     for member in getattr(doc, "own_members", ()):
         if not member.name.startswith("_") and member.name not in fields:
             yield from undocumented(member)
