@@ -15,11 +15,15 @@ from dnnl_ffi._moved import MovedModules
 
 if TYPE_CHECKING:
     from dnnl_ffi import enums as enums
+    from dnnl_ffi import graph as graph
     from dnnl_ffi import ops as ops
     from dnnl_ffi import plot as plot
     from dnnl_ffi import post_ops as post_ops
     from dnnl_ffi._core.attributes import Attributes as Attributes
     from dnnl_ffi._core.attributes import PerAxis as PerAxis
+    from dnnl_ffi._core.gemm import gemm_s8s8s32 as gemm_s8s8s32
+    from dnnl_ffi._core.gemm import gemm_u8s8s32 as gemm_u8s8s32
+    from dnnl_ffi._core.gemm import sgemm as sgemm
     from dnnl_ffi._core.library import Library as Library
     from dnnl_ffi._core.library import Version as Version
     from dnnl_ffi._core.library import load as load
@@ -77,8 +81,9 @@ else:
     __all__, __dir__, __getattr__ = lazy_exports(
         __name__,
         {
-            "dnnl_ffi": "enums ops plot post_ops",
+            "dnnl_ffi": "enums graph ops plot post_ops",
             "dnnl_ffi._core.attributes": "Attributes PerAxis",
+            "dnnl_ffi._core.gemm": "gemm_s8s8s32 gemm_u8s8s32 sgemm",
             "dnnl_ffi._core.library": "Library Version load",
             "dnnl_ffi._core.memory": "Memory",
             "dnnl_ffi._core.memory_desc": "MemoryDesc",

@@ -19,7 +19,7 @@ LAYERS = [
     "conformance",
     "_cases",
     "notebook plot",
-    "functional formats",
+    "functional formats graph",
     "ops",
     "_core post_ops defects",
     "_abi _native",

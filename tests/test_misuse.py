@@ -1,6 +1,6 @@
 """Whatever is thrown at a public entry, the answer is a result or one of our errors. The cases are in misuse/.
 
-MISUSE_CALLS is the number of cases for each build.
+MISUSE_CALLS is the number of cases for each build. Those of the graph API are slow, so test_graph.py runs fewer.
 """
 
 import inspect
@@ -54,7 +54,7 @@ def test_every_public_entry_has_a_case():
 def test_misuse_gives_a_result_or_our_error(library):
     first = library.version.minor * 10**6 + library.version.patch * 10**5  # so that each build gets other cases
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "tests.misuse", library.path, str(first), str(CALLS)]
+    command = [sys.executable, "-m", "tests.misuse", library.path, str(first), str(CALLS), "^(?!graph)"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     faults = re.findall(r"^FAULT case .*: (.*)$", done.stdout, re.MULTILINE)
     if not is_surveyed(library) and 0 < len(faults) <= CALLS / 200 and all(each.startswith("SIG") for each in faults):

@@ -33,6 +33,10 @@ _VALUE_NAMES = {
 _STATUSES = {
     "dnnl_out_of_memory": (OutOfMemoryError, "ran out of memory"),
     "dnnl_invalid_arguments": (ArgumentError, "holds the arguments invalid"),
+    "dnnl_invalid_data_type": (ArgumentError, "holds the data types invalid"),
+    "dnnl_invalid_graph": (ArgumentError, "holds the graph invalid"),
+    "dnnl_invalid_graph_op": (ArgumentError, "holds its inputs, outputs, data types or attributes invalid"),
+    "dnnl_invalid_shape": (ArgumentError, "holds the shapes invalid"),
     "dnnl_unimplemented": (UnimplementedError, "has no kernel"),
 }
 

@@ -9,7 +9,7 @@ from dnnl_ffi._core.problems import Convolution, Weighted
 from dnnl_ffi.defects._conditions import is_int8, runs_on_gemm
 from dnnl_ffi.defects._defect import FORWARD, Defect, When
 
-_WITHOUT_VNNI = ("sse41", "avx", "avx2", "avx512_mic", "avx512_mic_4ops", "avx512_core")
+WITHOUT_VNNI = ("sse41", "avx", "avx2", "avx512_mic", "avx512_mic_4ops", "avx512_core")
 
 
 def _multiplies_bytes_without_vnni(problem: Weighted) -> bool:
@@ -18,7 +18,7 @@ def _multiplies_bytes_without_vnni(problem: Weighted) -> bool:
     if not is_int8(data) or not is_int8(problem.weights):
         return False
     named = re.search(r"(sse41|avx\w*)$", problem.implementation)
-    return (named[0] if named else problem.library.isa) in _WITHOUT_VNNI
+    return (named[0] if named else problem.library.isa) in WITHOUT_VNNI
 
 
 def _halves_weights(problem: Weighted) -> bool:

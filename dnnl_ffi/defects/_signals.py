@@ -9,16 +9,19 @@ from __future__ import annotations
 import math
 import platform
 
+from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.problems import Matmul, Problem, Recurrent
 
 _LONGEST_SUM_ON_THE_STACK = 84  # with AVX-512; with AVX2 it is 252
 
 
+def gemm_moves_its_stack(library: Library, longest_sum: float = math.inf) -> bool:
+    return library.version < (3, 12) and platform.machine() == "x86_64" and longest_sum > _LONGEST_SUM_ON_THE_STACK
+
+
 def moves_its_stack(problem: Problem, implementation: str) -> bool:
-    if problem.library.version >= (3, 12) or platform.machine() != "x86_64":
-        return False
     calls_gemm = "brg" not in implementation and ("gemm" in implementation or isinstance(problem, Recurrent))
-    return calls_gemm and _longest_sum(problem) > _LONGEST_SUM_ON_THE_STACK
+    return calls_gemm and gemm_moves_its_stack(problem.library, _longest_sum(problem))
 
 
 def _longest_sum(problem: Problem) -> float:

@@ -6,6 +6,7 @@ import io
 import numpy as np
 
 import dnnl_ffi as dnnl
+from tests.misuse import graphs as graphs  # it adds its cases
 from tests.misuse import operations
 from tests.misuse.objects import CASES as CASES
 from tests.misuse.objects import covers
