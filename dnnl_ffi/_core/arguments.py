@@ -22,6 +22,9 @@ def as_memory(role: str, value: Any, wanted: MemoryDesc) -> Memory:
         return value
     array = as_array(role, value)
     _require_elements(role, array.shape, data_type_of(role, array.dtype), wanted)
+    if wanted._bits == 4:  # it has to be copied in any case, so that may as well be into the wanted layout
+        direct = wanted._holds_only_elements and not wanted._is_broadcast
+        return Memory._packing(array, wanted if direct else describe_array(role, array, wanted.library))
     # Most arrays are row-major, and describing one costs more than a small kernel does.
     plain = wanted._is_row_major and array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
     return Memory._over(wanted if plain else describe_array(role, array, wanted.library), array)
@@ -58,7 +61,7 @@ def _overlap(first: Memory, second: Memory) -> bool:
     sizes = first.desc.size, second.desc.size
     if 0 in sizes or first._address + sizes[0] <= second._address or second._address + sizes[1] <= first._address:
         return False
-    if first.desc.format_kind != "blocked" or second.desc.format_kind != "blocked":
+    if any(each.desc.format_kind != "blocked" or each.desc._bits == 4 for each in (first, second)):
         return True
     try:  # they may interleave, as two parts of one tensor do
         return bool(np.shares_memory(first._blocks(), second._blocks(), max_work=10_000))  # type: ignore[arg-type]
@@ -67,6 +70,11 @@ def _overlap(first: Memory, second: Memory) -> bool:
 
 
 def _require_elements(role: str, dims: tuple[int, ...], data_type: str, wanted: MemoryDesc) -> None:
+    if wanted._bits == 4 and data_type != wanted.data_type:
+        raise ArgumentTypeError(
+            f"{role} is {data_type}, but the primitive needs {wanted.data_type}: pass an array of that type from "
+            f"ml_dtypes, or for packed bytes, Memory(MemoryDesc({wanted.dims}, {wanted.data_type!r}), {role})"
+        )
     if dims != wanted.dims:
         raise ArgumentError(f"{role} has shape {dims}, but the primitive needs {wanted.dims}")
     if data_type != wanted.data_type:

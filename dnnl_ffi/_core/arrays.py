@@ -23,8 +23,19 @@ ALIGNMENT = 64
 MAX_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 _NUMPY_NAMES = {"f32": "float32", "f16": "float16", "s32": "int32", "s8": "int8", "u8": "uint8", "f64": "float64"}
-_ML_DTYPES_NAMES = {"bf16": "bfloat16", "f8_e5m2": "float8_e5m2", "f8_e4m3": "float8_e4m3fn"}
+_ML_DTYPES_NAMES = {
+    "bf16": "bfloat16",
+    "f8_e5m2": "float8_e5m2",
+    "f8_e4m3": "float8_e4m3fn",
+    "e8m0": "float8_e8m0fnu",
+    "f4_e2m1": "float4_e2m1fn",
+    "s4": "int4",
+    "u4": "uint4",
+}
 _DATA_TYPES = {name: DataType[ours] for ours, name in (_NUMPY_NAMES | _ML_DTYPES_NAMES).items()}
+
+# oneDNN packs two of these into a byte, the first in its low half. ml_dtypes gives each a byte of its own.
+FOUR_BIT = ("s4", "u4", "f4_e2m1", "f4_e3m0")
 
 ffi: Any = _cffi_backend.FFI()  # `char *` is the same type in every FFI
 
@@ -54,10 +65,30 @@ def dtype_of(data_type: str) -> np.dtype[Any]:
         raise UnimplementedError(f"NumPy has no type for {data_type}: reorder it to f32 or s32")
     try:
         import ml_dtypes
-    except ImportError:
-        raise UnimplementedError(f"NumPy has no type for {data_type} until you `pip install ml_dtypes`") from None
-    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES_NAMES[data_type]))
+
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_DTYPES_NAMES[data_type]))
+    except (ImportError, AttributeError):
+        raise UnimplementedError(f"NumPy has no type for {data_type} until you `pip install -U ml_dtypes`") from None
     return dtype
+
+
+def integer_range(dtype: np.dtype[Any]) -> tuple[int, int] | None:
+    """The lowest and the highest value of an integer type, or None for a float. NumPy knows nothing of 4-bit ones."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return {"int4": (-8, 7), "uint4": (0, 15)}.get(dtype.name)
+
+
+def unpack_nibbles(packed: Array) -> Array:
+    """One `uint8` for each half of each byte, the low half first."""
+    nibbles = new_array((2 * packed.size,), np.uint8)
+    nibbles[0::2], nibbles[1::2] = packed & 15, packed >> 4
+    return nibbles
+
+
+def pack_nibbles(nibbles: Array) -> Array:
+    """The inverse of `unpack_nibbles`. The high half of each given byte is ignored."""
+    return np.asarray(nibbles[0::2] & 15 | nibbles[1::2] << 4)
 
 
 class Viewable:
@@ -101,7 +132,10 @@ def _view_of_tensor(name: str, tensor: Any, torch: Any) -> Array:
             )
         tensor = tensor.detach()
     type_name = str(tensor.dtype).removeprefix("torch.")
-    dtype = dtype_of(_DATA_TYPES[type_name]) if type_name in _ML_DTYPES_NAMES.values() else None
+    data_type = _DATA_TYPES.get(type_name)
+    if data_type in FOUR_BIT:  # PyTorch only names these types, and leaves their packing to each user
+        raise ArgumentTypeError(f"{name} is {tensor.dtype}: pass Memory(desc, tensor) with its packed bytes as uint8")
+    dtype = dtype_of(data_type) if data_type in _ML_DTYPES_NAMES else None
     try:
         if dtype is None:
             return np.asarray(tensor.numpy())

@@ -7,7 +7,7 @@ from typing import Any
 
 from dnnl_ffi._core.arrays import Array
 
-_TYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}  # DLDataTypeCode in dlpack.h
+_TYPE_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12, "float8_e8m0fnu": 14}  # DLDataTypeCode
 # By the capsule's name, where its struct has `dl_tensor.dtype.code` on a 64-bit machine.
 _CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 

@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._common.lazy import cached_property
-from dnnl_ffi._core.arrays import Array, Viewable, address, aligned_bytes, as_array, dtype_of, new_array, pointer
+from dnnl_ffi._core.arrays import (
+    Array,
+    Viewable,
+    address,
+    aligned_bytes,
+    as_array,
+    dtype_of,
+    new_array,
+    pack_nibbles,
+    pointer,
+    unpack_nibbles,
+)
 from dnnl_ffi._core.dlpack import export
 from dnnl_ffi._core.library import Library, library_or_default, require_same
 from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
@@ -20,6 +31,9 @@ class Memory(Viewable):
     - `Memory(array)` shares a NumPy array, a PyTorch or DLPack tensor or a buffer, without a copy.
     - `Memory(desc)` allocates zeros.
     - `Memory(desc, buffer)` reads the bytes of a contiguous array, a buffer or another Memory as `desc` says.
+
+    A 4-bit type has two elements in each byte, the first in the low half. An array of ml_dtypes has one, so
+    `Memory(array)` packs it into a read-only copy.
 
     `np.asarray(memory)` and `torch.from_dlpack(memory)` give its elements as `numpy` does.
 
@@ -42,7 +56,8 @@ class Memory(Viewable):
             self._adopt(source, aligned_bytes(source.size, zeroed=True) if buffer is None else _bytes(buffer, source))
         elif buffer is None:
             array = as_array("source", source)
-            self._adopt(describe_array("source", array, library), array)
+            desc = describe_array("source", array, library)
+            self._adopt(desc, self._packing(array, desc)._owner if desc._bits == 4 else array)
         else:
             raise ArgumentTypeError("source must be a MemoryDesc when there is a buffer")
 
@@ -57,6 +72,14 @@ class Memory(Viewable):
         """Unchecked: `array` is known to lie as `desc` says."""
         memory = cls.__new__(cls)
         memory._adopt(desc, array)
+        return memory
+
+    @classmethod
+    def _packing(cls, array: Array, desc: MemoryDesc) -> Memory:
+        """A copy of a 4-bit array. It is read-only, because what a primitive wrote to it would not reach the array."""
+        memory = cls(desc)
+        memory.write(array)
+        memory._owner.flags.writeable = False
         return memory
 
     @property
@@ -83,17 +106,23 @@ class Memory(Viewable):
         return library._abi.make("memory", create, self._desc.handle, library._engine, self._pointer)
 
     def numpy(self) -> Array:
-        """The elements, with shape `desc.dims`: a view for a strided layout, a copy for a blocked one.
+        """The elements, with shape `desc.dims`: a view for a strided layout, a copy for a blocked or 4-bit one.
 
         >>> x = np.zeros((2, 3), np.float32)
         >>> np.shares_memory(dnnl.Memory(x).numpy(), x)
         True
         """
+        return self._without_padding(self._blocks())
+
+    def _without_padding(self, blocks: Array) -> Array:
         desc = self._desc
-        if not desc.inner_blocks:
-            return self._blocks()
-        padded = self._blocks().reshape(desc.padded_dims)
-        return padded[tuple(map(slice, desc.dims))].copy()
+        return blocks.reshape(desc.padded_dims)[tuple(map(slice, desc.dims))].copy() if desc.inner_blocks else blocks
+
+    def _repacked(self, desc: MemoryDesc) -> Memory:
+        """Its 4-bit elements in another layout. They move as bytes, because oneDNN has few reorders for them."""
+        result = Memory(desc)
+        result._store(self._without_padding(self._split(self._unpacked(), np.dtype(np.uint8))))
+        return result
 
     def write(self, array: Any) -> None:
         """Copy in an array of shape `desc.dims` and the same data type, whatever the two layouts.
@@ -103,25 +132,39 @@ class Memory(Viewable):
         >>> memory = dnnl.Memory(dnnl.MemoryDesc((2,), "u8"))
         >>> memory.write(np.array([1, 2], np.uint8))
         """
-        desc, values, blocks = self._desc, as_array("array", array), self._blocks()
+        desc, values, dtype = self._desc, as_array("array", array), dtype_of(self._desc.data_type)
         if values.shape != desc.dims:
             raise ArgumentError(f"array has shape {values.shape}, but the memory has dims {desc.dims}")
-        if values.dtype.newbyteorder("=") != blocks.dtype:
-            raise ArgumentTypeError(f"array is {values.dtype}: pass array.astype('{blocks.dtype}')")
+        if values.dtype.newbyteorder("=") != dtype:
+            raise ArgumentTypeError(f"array is {values.dtype}: pass array.astype('{dtype}')")
         if not self.writable:
             raise ArgumentError("the memory is read-only: make it from a writable array")
-        if desc.padded_dims != desc.dims:
+        self._store(values)
+
+    def _store(self, values: Array) -> None:
+        """Unchecked: `values` has the shape `desc.dims`, or `desc.padded_dims` to set the padding too."""
+        desc, unpacked = self._desc, self._unpacked()
+        blocks = self._split(unpacked, values.dtype.newbyteorder("="))
+        if values.shape != desc.padded_dims:
             padded = new_array(desc.padded_dims, blocks.dtype, zeroed=True)
             padded[tuple(map(slice, desc.dims))] = values
             values = padded
         blocks[...] = values.reshape(blocks.shape)
+        if self._desc._bits == 4:
+            self.bytes[:] = pack_nibbles(unpacked)
+
+    def _unpacked(self) -> Array:
+        """Its bytes, or for a 4-bit type a copy with one byte for each element."""
+        return unpack_nibbles(self.bytes) if self._desc._bits == 4 else self.bytes
 
     def _blocks(self) -> Array:
-        """A view in which each blocked axis is split into its blocks."""
+        """The elements, with each blocked axis split into its blocks. It is a view unless they have 4 bits."""
+        return self._split(self._unpacked(), dtype_of(self._desc.data_type))
+
+    def _split(self, unpacked: Array, dtype: np.dtype[Any]) -> Array:
         desc = self._desc
         if desc.format_kind != "blocked":
             raise UnimplementedError(f"{desc!r} is packed in a way that only oneDNN knows: keep the array it came from")
-        dtype = dtype_of(desc.data_type)
         axes = [[outer] for outer in zip(desc._outer_dims, desc.strides, strict=True)]
         step = 1
         for axis, block in reversed(desc.inner_blocks):
@@ -131,14 +174,16 @@ class Memory(Viewable):
         if 0 in shape:
             return np.empty(shape, dtype)
         steps = [stride * dtype.itemsize for stride in strides]
-        return np.ndarray(shape, dtype, self.bytes.data, desc.offset * dtype.itemsize, steps)
+        return np.ndarray(shape, dtype, unpacked.data, desc.offset * dtype.itemsize, steps)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False and self._desc.inner_blocks:
-            raise ArgumentError(f"{self._desc!r} is blocked, so it cannot become an array without a copy")
+        if copy is False and (self._desc.inner_blocks or self._desc._bits == 4):
+            raise ArgumentError(f"{self._desc!r} is blocked or 4-bit, so it cannot become an array without a copy")
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if self._desc._bits == 4:
+            raise BufferError(f"{self._desc!r} has two elements in each byte: share its `bytes` instead")
         if options.get("copy") is False and self._desc.inner_blocks:
             raise BufferError(f"{self._desc!r} is blocked, so it cannot become a tensor without a copy")
         return export(self.numpy(), options)
@@ -147,8 +192,8 @@ class Memory(Viewable):
         return self._owner.__dlpack_device__()
 
     def _view(self, name: str) -> Array:
-        if self._desc.inner_blocks:
-            raise ArgumentTypeError(f"{name} is a Memory in a blocked layout, which no array has: use its numpy() copy")
+        if self._desc.inner_blocks or self._desc._bits == 4:
+            raise ArgumentTypeError(f"{name} is a Memory in a blocked layout or of 4 bits: use its numpy() copy")
         return self._blocks()
 
     def __repr__(self) -> str:
@@ -162,6 +207,8 @@ def _bytes(buffer: Any, desc: MemoryDesc) -> Array:
     array = buffer.bytes if isinstance(buffer, Memory) else as_array("buffer", buffer)
     if array.dtype.hasobject:
         raise ArgumentTypeError("buffer holds Python objects: pass an array of numbers")
+    if array.dtype.name in ("int4", "uint4", "float4_e2m1fn"):
+        raise ArgumentTypeError("buffer has a byte for each 4-bit element: pass packed bytes, or use Memory.write")
     flat = array.transpose(np.argsort(array.strides)[::-1])
     if not flat.flags.c_contiguous:
         raise ArgumentError("buffer has gaps or is reversed: pass np.ascontiguousarray(buffer)")

@@ -10,7 +10,7 @@ from typing import Any
 from dnnl_ffi._common.checks import as_int, as_ints, as_sequence
 from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._common.tables import html_table
-from dnnl_ffi._core.arrays import Array, as_array, as_data_type, data_type_of
+from dnnl_ffi._core.arrays import FOUR_BIT, Array, as_array, as_data_type, data_type_of
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi._generated.enums import DataType, FormatKind
 from dnnl_ffi.errors import ArgumentError
@@ -51,16 +51,18 @@ class MemoryDesc:
         library = library_or_default(library)
         abi = library._abi
         sizes = _sizes("dims", dims, run_time=layout is None or isinstance(layout, str))
-        number = abi.number("dnnl_data_type_t", as_data_type("data_type", data_type))
+        data_type = as_data_type("data_type", data_type)
+        number = abi.number("dnnl_data_type_t", data_type)
         if layout is None:
             layout = string.ascii_lowercase[: len(sizes)]
+        rule = ", and 4-bit rows start on whole bytes: give even strides" if data_type in FOUR_BIT else ""
         if isinstance(layout, str):
             how, last = "tag", abi.tag_number(layout)
-            doing = f"use layout {layout!r} for dims {tuple(dims)} (a tag fits one number of dims)"
+            doing = f"use layout {layout!r} for dims {tuple(dims)} (a tag fits one number of dims{rule})"
         else:
             strides = _strides(layout, sizes)
             how, last = "strides", abi.dims(strides)
-            doing = f"use layout {strides} for dims {sizes} (elements may not overlap)"
+            doing = f"use layout {strides} for dims {sizes} (elements may not overlap{rule})"
         self._adopt(library, abi.make_desc(how, len(sizes), abi.dims(sizes), number, last, doing=doing))
         self._tag = layout if _RUN_TIME in sizes and isinstance(layout, str) else None
 
@@ -129,7 +131,9 @@ class MemoryDesc:
         # The library's own figure leaves out a submemory's offset, and is too small for some strides.
         last = sum((count - 1) * stride for count, stride in zip(self._outer_dims, self.strides, strict=True))
         elements = self.offset + last + math.prod(block for _, block in self.inner_blocks)
-        reach = elements * int(self.library.c.dnnl_data_type_size(self._data_type_number))
+        reach = -(-elements * self._bits // 8)
+        if self._bits == 4:  # a reorder into it also writes the gap after the last row
+            return max(size, reach)
         return max(size, reach) if self._is_dense and not self.offset else reach
 
     @property
@@ -202,6 +206,11 @@ class MemoryDesc:
     def _data_type_number(self) -> int:
         return self.library._abi.number("dnnl_data_type_t", self.data_type)
 
+    @cached_property
+    def _bits(self) -> int:
+        """The size of one element. The library's own function rounds 4 bits up to a byte."""
+        return 4 if self.data_type in FOUR_BIT else 8 * int(self.library.c.dnnl_data_type_size(self._data_type_number))
+
     @property
     def _padded_elements(self) -> int:
         return math.prod(size or 1 for size in self.padded_dims)
@@ -229,6 +238,14 @@ class MemoryDesc:
                 return 0 in self.dims
             step *= self._outer_dims[axis]
         return True
+
+    @property
+    def _holds_only_elements(self) -> bool:
+        """False for packed weights, and for integer weights that are followed by their compensation sums."""
+        if self.format_kind != "blocked":
+            return False
+        has_room = self._is_dense and not self.offset and self.size > -(-self._padded_elements * self._bits // 8)
+        return not (has_room and self.data_type in ("s8", "u8", "s4", "u4"))
 
     @cached_property
     def _is_row_major(self) -> bool:
@@ -270,6 +287,8 @@ def describe_array(name: str, array: Array, library: Library | None) -> MemoryDe
     data_type = data_type_of(name, array.dtype)
     if not 1 <= array.ndim <= 12:
         raise ArgumentError(f"{name} has {array.ndim} dimensions, and oneDNN takes 1 to 12: reshape it")
+    if data_type in FOUR_BIT:
+        return MemoryDesc(array.shape, data_type, _four_bit_layout(array), library=library)
     require_addressable(name, array)
     # An axis of length 1 can have any stride, and an odd one sends a primitive to its slow kernel. So prefer tags.
     if array.flags.c_contiguous:
@@ -283,6 +302,16 @@ def describe_array(name: str, array: Array, library: Library | None) -> MemoryDe
         return MemoryDesc(array.shape, data_type, strides, library=library)
     except ArgumentError:  # oneDNN wants each stride to clear the whole of the next, as x[:, ::2] of odd width does not
         raise ArgumentError(f"{name} has strides {array.strides}, which oneDNN cannot describe: pass a copy") from None
+
+
+def _four_bit_layout(array: Array) -> str | list[int] | None:
+    """The layout of its packed copy. A transposed matrix stays so, and a row of odd length is padded to a byte."""
+    *outer, length = array.shape
+    if array.ndim == 2 and not array.flags.c_contiguous and array.flags.f_contiguous and outer[0] % 2 == 0:
+        return "ba"
+    if length % 2 == 0 or not outer:
+        return None
+    return [math.prod(outer[axis + 1 :]) * (length + 1) for axis in range(len(outer))] + [1]
 
 
 def require_addressable(name: str, array: Array) -> None:

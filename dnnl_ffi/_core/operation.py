@@ -15,7 +15,7 @@ from dnnl_ffi._core import problems
 from dnnl_ffi._core.dims import require_dims
 from dnnl_ffi._core.fields import Checked
 from dnnl_ffi._core.memory_desc import MemoryDesc
-from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 
 Describe: TypeAlias = Callable[..., MemoryDesc]  # MemoryDesc, with a library and a data type filled in
 EXAMPLE_IMAGE, EXAMPLE_ROWS = (2, 64, 14, 14), (32, 64)
@@ -33,6 +33,7 @@ class Operation(Checked):
     _outputs: ClassVar[str] = "dst"
     _in_place: ClassVar[tuple[str, ...]] = ()  # the inputs that dst, or diff_src, may replace
     _run_time_dims: ClassVar[bool] = False  # whether sizes may be left to run time
+    _four_bit: ClassVar[bool] = False  # whether it takes 4-bit types; other kernels would read a byte for each element
 
     @classmethod
     @functools.cache
@@ -85,6 +86,10 @@ class Operation(Checked):
         for role, desc in problem.tensors().items():
             if None in desc.dims and not self._run_time_dims:
                 raise ArgumentError(f"{role} has dims {desc.dims}, but only Matmul takes sizes at run time")
+            if desc._bits == 4 and not self._four_bit:
+                raise UnimplementedError(f"{role} is {desc.data_type}, which {problem.family} lacks: reorder it to f32")
+            if desc._bits == 4 and desc.offset:  # the library counts the offset in bytes
+                raise UnimplementedError(f"{role} is a 4-bit submemory with an offset: slice its buffer instead")
         self._complete(problem)
         return problem
 

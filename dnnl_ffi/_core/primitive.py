@@ -136,6 +136,9 @@ class Primitive:
         [5.0, 2.0]
         """
         launch, memories = self._pointed(stream, arguments)
+        for role, value in arguments.items():
+            if isinstance(value, np.ndarray) and role in memories and memories[role].desc._bits == 4:
+                raise ArgumentError(f"{role} would be packed once, and later changes to it lost: pass a Memory")
         launch.keep_scratchpad()
         return Execution(launch, memories, {role: memories[role] for role in self._outputs})
 
@@ -203,7 +206,8 @@ class Primitive:
             memory = memories[role] = as_memory(role, given[role], desc)
             require_layout(role, memory, desc)
             if not memory.writable and (role in self._outputs or role == "workspace"):
-                raise ArgumentError(f"{role} is read-only, and the primitive writes to it: pass a writable array")
+                hint = "Memory(desc)" if desc._bits == 4 else "a writable array"
+                raise ArgumentError(f"{role} is read-only, and the primitive writes to it: pass {hint}")
             if desc.format_kind == "opaque":
                 require_packed(role, memory, role in self._outputs)
         if defects.guarded():
@@ -273,7 +277,7 @@ class Reorder(Operation):
     """
 
     _record, _driver = problems.Reorder, "reorder"
-    _inputs = "src"
+    _inputs, _four_bit = "src", True
 
     src: Tensor
     dst: Tensor
@@ -357,6 +361,8 @@ def in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes,
         mine = {name: getattr(attributes, name) for name in names if ("projection" in name) == ("projection" in role)}
         return _reordered(as_memory(role, value, wanted._like(data_type="f32")), wanted, Attributes(**mine))
     memory = as_memory(role, value, wanted)
+    if memory.desc != wanted and wanted._bits == 4 and wanted._holds_only_elements:
+        return memory._repacked(wanted)
     if memory.desc != wanted:
         if role == "weights_projection" and memory.desc.format_kind == "blocked":  # packing fails from any other
             memory = _reordered(memory, wanted._like("ldio"))
@@ -369,4 +375,5 @@ def in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes,
 
 
 def _to_array(memory: Memory) -> Array:
-    return (_reordered(memory, memory.desc._like()) if memory.desc.inner_blocks else memory).numpy()
+    desc = memory.desc
+    return (_reordered(memory, desc._like()) if desc.inner_blocks and desc._bits > 4 else memory).numpy()

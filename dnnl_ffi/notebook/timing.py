@@ -13,7 +13,7 @@ import numpy as np
 from dnnl_ffi._common.checks import as_bool, as_float, brief
 from dnnl_ffi._common.progress import showing_progress
 from dnnl_ffi._common.tables import html_table, text_table
-from dnnl_ffi._core.arrays import Array, dtype_of, new_array
+from dnnl_ffi._core.arrays import Array, dtype_of, integer_range, new_array
 from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Primitive
@@ -172,9 +172,9 @@ def _given_as(desc: PrimitiveDesc, role: str) -> np.dtype[Any]:
 def _random(role: str, dims: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     # Each role has its own seed: if diff_dst equalled src, a normalization's gradient would cancel to rounding noise.
     values = np.random.default_rng(list(role.encode())).random(dtype=np.float32, out=new_array(dims, np.float32))
-    if dtype.kind != "u" and role not in ("variance", "attention"):
+    if not dtype.name.startswith(("uint", "float8_e8m0")) and role not in ("variance", "attention"):
         values = 2 * values - 1
-    if dtype.kind in "iu":
+    if integer_range(dtype):
         # Small, since some int8 kernels saturate their partial sums; never 0, since a division by it is undefined.
         values = np.copysign(1 + 7 * np.abs(values), values)
     elif role.startswith("weights_"):
@@ -204,7 +204,7 @@ def _compare(result: Array, baseline: Array, desc: PrimitiveDesc, tolerance: flo
     if tolerance is None:
         types = [desc.attributes.fpmath_mode, *(argument.desc.data_type for argument in desc._arguments.values())]
         tolerance = max(_TOLERANCES.get(str(name), _DEFAULT_TOLERANCE) for name in types)
-        step = int(baseline.dtype.kind in "iu")
+        step = int(bool(integer_range(baseline.dtype)))
     got, wanted = result.astype(np.float64), baseline.astype(np.float64)
     finite = np.isfinite(got) & np.isfinite(wanted)
     if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):

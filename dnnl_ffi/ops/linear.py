@@ -27,7 +27,7 @@ class Matmul(Operation):
     """
 
     _record, _driver = problems.Matmul, "matmul"
-    _inputs, _run_time_dims = "src weights bias", True
+    _inputs, _run_time_dims, _four_bit = "src weights bias", True, True
 
     src: Tensor
     weights: Tensor

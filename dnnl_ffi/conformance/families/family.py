@@ -18,6 +18,8 @@ SUITES = ("smoke", "default", "full")
 
 INT8 = ("s8", "u8")
 INTEGERS = (*INT8, "s32")
+INT4 = ("s4", "u4")
+UNSIGNED = ("u8", "u4", "e8m0")
 LARGEST = {"f32": 2.0**128 - 2.0**104, "bf16": 2.0**128 - 2.0**120, "f16": 65504.0}
 # The largest relative error of one rounding, to f32 and to the 16-bit types.
 EPSILON = 2.0**-24
@@ -89,13 +91,13 @@ class DataGenerator(NamedTuple):
     def integers(self, role: str, limit: int = 8) -> Array:
         """Small integers are exact in every data type, and so are their sums and products in f32."""
         desc = self.tensors[role]
-        return self.rng.integers(0 if desc.data_type == "u8" else -limit, limit + 1, desc.dims).astype(np.float64)
+        return self.rng.integers(0 if desc.data_type in UNSIGNED else -limit, limit + 1, desc.dims).astype(np.float64)
 
     def numbers(self, limit: int = 8) -> Arrays:
         """Values within ±`limit` for every input. They are integers, unless the style is "real"."""
         return {
             role: self.rng.uniform(-limit, limit, desc.dims)
-            if self.style == "real" and desc.data_type not in INTEGERS
+            if self.style == "real" and desc.data_type not in INTEGERS + INT4
             else self.integers(role, limit)
             for role, desc in self.tensors.items()
         }
@@ -103,7 +105,7 @@ class DataGenerator(NamedTuple):
     def nonzero(self, role: str) -> Array:
         """Values for factors and divisors. They are small, so that an 8-bit result does not just saturate."""
         desc = self.tensors[role]
-        choices = [1, 2, 3, *([] if desc.data_type == "u8" else [-1, -2])]
+        choices = [1, 2, 3, *([] if desc.data_type in UNSIGNED else [-1, -2])]
         return self.rng.choice(choices if desc.data_type in INTEGERS else [*choices, 0.25, -0.75, 1.5], desc.dims)
 
     def sprinkle(self, values: Array, share: float, choices: Sequence[float]) -> Array:

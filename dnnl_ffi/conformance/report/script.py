@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -118,7 +119,7 @@ def script(build: Build, result: Result, body: Iterator[str]) -> str | None:
 def onednn_program(target: Target, build: Build, case: Case, result: Result) -> Iterator[str]:
     environment = {"OMP_NUM_THREADS": str(target.threads)} | ({"DNNL_MAX_CPU_ISA": target.isa} if target.isa else {})
     yield _ONEDNN.format(environment=environment, path=build["path"])
-    if any("bfloat16" in values or "float8" in values for values in (result.get("inputs") or {}).values()):
+    if any(re.search("bfloat16|float[48]_|int4'", values) for values in (result.get("inputs") or {}).values()):
         yield "import ml_dtypes"
     yield ""
     yield _inputs(result.get("inputs") or {})

@@ -59,10 +59,10 @@ class Fenced(Fence):
     def write_input(self, role: str, values: Array, attributes: Attributes) -> None:
         desc = self.memory.desc
         dtype = given_dtype(role, desc, attributes)
-        if _only_the_library_can_write(desc):
+        if not desc._holds_only_elements:
             self.bytes[:] = in_layout(role, values.astype(dtype), desc, attributes, always_copy=False).bytes
             self.memory._packed = True
-        elif desc.inner_blocks:
+        elif desc.inner_blocks or desc._bits == 4:
             self.memory.write(values.astype(dtype))
         else:
             self.memory.numpy()[...] = values
@@ -78,13 +78,12 @@ class Fenced(Fence):
         desc = self.memory.desc
         padded = np.ones(desc.padded_dims, dtype_of(desc.data_type))
         padded[tuple(map(slice, desc.dims))] = values
-        blocks = self.memory._blocks()
-        blocks[...] = padded.reshape(blocks.shape)
+        self.memory._store(padded)
 
     def layout_fault(self) -> str | None:
         """What is wrong with the bytes of an output that hold no element."""
         desc = self.memory.desc
-        if desc.size == math.prod(desc.dims) * dtype_of(desc.data_type).itemsize:
+        if desc.size == math.ceil(math.prod(desc.dims) * desc._bits / 8):
             return None
         if desc.padded_dims != desc.dims:
             padded = self.memory._blocks().reshape(desc.padded_dims).astype(np.float32)
@@ -115,10 +114,3 @@ def given_dtype(role: str, desc: MemoryDesc, attributes: Attributes) -> np.dtype
     """The type of an input's values. The library quantizes recurrent weights itself, from f32."""
     quantized = attributes.rnn_weights_qparams and role.startswith("weights_")
     return dtype_of("f32" if quantized else desc.data_type)
-
-
-def _only_the_library_can_write(desc: MemoryDesc) -> bool:
-    """True for packed weights, and for 8-bit weights that are followed by their compensation sums."""
-    if desc.format_kind != "blocked":
-        return True
-    return desc.data_type == "s8" and desc._is_dense and desc.size > math.prod(desc.padded_dims)

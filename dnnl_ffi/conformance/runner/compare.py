@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.arrays import Array, integer_range
 from dnnl_ffi.conformance.families.family import Expected
 from dnnl_ffi.conformance.records import Fault
 
@@ -30,8 +30,8 @@ def generator_for(case: Case) -> np.random.Generator:
 def stored(values: Any, dtype: np.dtype[Any]) -> Array:
     """`values` as a tensor of `dtype` holds them, in float64: rounded to even, and saturated if it is an integer."""
     values = np.asarray(values, np.float64)
-    if dtype.kind in "iu":
-        return np.asarray(np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max))
+    if limits := integer_range(dtype):
+        return np.asarray(np.clip(np.rint(values), *limits))
     if dtype.itemsize == 8:
         return np.asarray(values)
     return np.asarray(values.astype(np.float32).astype(dtype, copy=False).astype(np.float64))
@@ -39,10 +39,11 @@ def stored(values: Any, dtype: np.dtype[Any]) -> Array:
 
 def prefill(expected: Expected, dtype: np.dtype[Any]) -> Array:
     """Values that are wrong for every element, so that one left unwritten cannot pass."""
-    if dtype.kind in "iu":
-        right, limits = np.nan_to_num(stored(expected.values, dtype)), np.iinfo(dtype)
-        half = (limits.max - limits.min + 1) // 2
-        return np.asarray(np.where(right + half > limits.max, right - half, right + half))
+    if limits := integer_range(dtype):
+        right, half = np.nan_to_num(stored(expected.values, dtype)), (limits[1] - limits[0] + 1) // 2
+        return np.asarray(np.where(right + half > limits[1], right - half, right + half))
+    if dtype.name == "float4_e2m1fn":  # it has no NaN, and 6 is its largest value
+        return np.where(expected.values > 0, -6.0, 6.0)
     may_be_nan = np.isnan(expected.values)
     for allowance in expected.allowances:
         may_be_nan = may_be_nan | allowance.where
@@ -71,7 +72,7 @@ def compare(role: str, got: Array, expected: Expected, before: Array | None = No
     distance = np.where(wrong, np.nan_to_num(np.abs(got - right), nan=np.inf), -1)
     worst = np.unravel_index(np.argmax(distance), got.shape)
     # A NaN that the kernel computed cannot be told from the NaN of the prefill.
-    left = "unwritten" if dtype.kind in "iu" else "unwritten or NaN"
+    left = "unwritten" if integer_range(dtype) else "unwritten or NaN"
     fault: Fault = {
         "fault": f"{left} elements" if unwritten[worst] else "wrong elements",
         "tensor": role,

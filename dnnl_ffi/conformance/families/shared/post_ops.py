@@ -15,7 +15,7 @@ _REASON = "each step of the formula may round to f32, exp, tanh, erf and pow may
 _NOT_FINITE = "NaN, infinities, overflow and arguments outside a function's domain do not give NumPy's results"
 _S32_LIMIT = "results in s32 saturate at 2**31 - 128, the largest f32 below 2**31"
 # For these types oneDNN promises only one of the two nearest values, so they are allowed one more rounding.
-_NARROW_EPSILON = EPSILON_16_BIT | {"f8_e4m3": 2.0**-4, "f8_e5m2": 2.0**-3}
+_NARROW_EPSILON = EPSILON_16_BIT | {"f8_e4m3": 2.0**-4, "f8_e5m2": 2.0**-3, "f4_e2m1": 2.0**-2}
 
 
 def broadcastable(factor: float | PerAxis, desc: MemoryDesc) -> Array:
