@@ -68,6 +68,8 @@ if TYPE_CHECKING:
     from dnnl_ffi.functional.recurrent import augru as augru
     from dnnl_ffi.functional.recurrent import gru as gru
     from dnnl_ffi.functional.recurrent import lstm as lstm
+    from dnnl_ffi.functional.recurrent_backward import AugruGradients as AugruGradients
+    from dnnl_ffi.functional.recurrent_backward import augru_backward as augru_backward
     from dnnl_ffi.functional.reduction import reduce as reduce
     from dnnl_ffi.functional.rnn_weights import RnnWeights as RnnWeights
     from dnnl_ffi.functional.softmax import log_softmax as log_softmax
@@ -106,6 +108,7 @@ else:
             "dnnl_ffi.functional.plan": "Plan Step explain",
             "dnnl_ffi.functional.pooling": "avg_pool avg_pool_backward max_pool max_pool_backward",
             "dnnl_ffi.functional.recurrent": "augru gru lstm",
+            "dnnl_ffi.functional.recurrent_backward": "AugruGradients augru_backward",
             "dnnl_ffi.functional.reduction": "reduce",
             "dnnl_ffi.functional.rnn_weights": "RnnWeights",
             "dnnl_ffi.functional.softmax": "log_softmax softmax",

@@ -9,7 +9,7 @@ Any warning fails the build, and so does a public name without a docstring.
 from __future__ import annotations
 
 import enum
-import importlib
+import importlib.util
 import sys
 import warnings
 from collections.abc import Iterator
@@ -28,6 +28,8 @@ def public_modules() -> list[ModuleType]:
     for package in PACKAGES:
         for path in sorted((ROOT / package).rglob("*.py")):
             name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+            if name == "dnnl_ffi.torch" and not importlib.util.find_spec("torch"):
+                continue  # PyTorch is optional
             if "._" not in name and hasattr(module := importlib.import_module(name), "__all__"):
                 modules.append(module)
     return sorted(modules, key=lambda module: (not module.__name__.startswith(PACKAGES[0]), module.__name__))

@@ -93,7 +93,9 @@ def broken_links(path):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_page_examples(page, scratch):
+def test_page_examples(page, scratch, request):
+    if page == "docs/training.md":
+        request.getfixturevalue("torch")
     run_page(ROOT / page)
 
 
@@ -103,7 +105,9 @@ def test_page_links(page):
 
 
 @pytest.mark.parametrize("module", MODULES)
-def test_docstring_examples(module, scratch):
+def test_docstring_examples(module, scratch, request):
+    if module == "dnnl_ffi.torch":
+        request.getfixturevalue("torch")
     for test in doctest.DocTestFinder().find(
         importlib.import_module(module), extraglobs={"dnnl": dnnl, "acl": acl, "np": np}
     ):

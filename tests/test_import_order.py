@@ -18,7 +18,7 @@ LAYERS = [
     "replay",
     "conformance",
     "_cases",
-    "notebook plot",
+    "notebook plot torch",
     "functional formats graph",
     "ops",
     "_core post_ops defects",
@@ -153,7 +153,7 @@ print(*sys.modules, open("/proc/self/maps").read())
 dnnl_ffi.load()
 assert "libdnnl" in open("/proc/self/maps").read()
 """
-    modules = [module for module in FILES if not module.endswith("__main__")]
+    modules = [module for module in FILES if not module.endswith("__main__") and module != "dnnl_ffi.torch"]
     loaded = subprocess.check_output([sys.executable, "-c", script, *modules], cwd=ROOT, text=True)
     assert [name for name in ("libdnnl", "libarm_compute") if name in loaded] == []
     assert {"jinja2", "matplotlib", "ml_dtypes", "pandas", "torch", "tqdm"} & set(loaded.split()) == set()

@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import enum
+import importlib.util
 import inspect
 import pydoc
+import re
 import zlib
 from pathlib import Path
 from unittest import mock
@@ -82,7 +84,10 @@ def listing():
 
 
 def test_the_public_api_is_the_listed_one():
-    assert listing().splitlines() == LISTING.read_text(encoding="utf-8").splitlines(), __doc__
+    listed = LISTING.read_text(encoding="utf-8")
+    if not importlib.util.find_spec("torch"):  # it is optional
+        listed = re.sub(r"(?m)^(class )?dnnl_ffi\.torch\..*\n( .*\n)*", "", listed)
+    assert listing().splitlines() == listed.splitlines(), __doc__
 
 
 def test_help_shows_an_example_for_every_name():

@@ -66,7 +66,7 @@ DEFECTS = (
         "augru-backward-gradient",
         "wrong",
         "AUGRU's backward is not the gradient of its forward",
-        "do not train with it",
+        "use dnnl_ffi.augru_backward, or dnnl_ffi.torch.AUGRU in PyTorch",
         When(Augru, ops=BACKWARD),
     ),
     Defect(

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._common.checks import as_choice, as_instance, as_int
-from dnnl_ffi._core.arrays import Array, as_array, new_array
+from dnnl_ffi._core.arrays import Array, new_array
 from dnnl_ffi._core.library import Library, library_or_default
-from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 from dnnl_ffi.functional._operands import F32, deliver, dense, native, operand
 from dnnl_ffi.functional._rnn_import import shaped
+from dnnl_ffi.functional._sequences import (
+    DIRECTIONS,
+    as_attention,
+    as_direction,
+    as_lengths,
+    as_state,
+    first_cell,
+    oriented,
+    with_a_channel,
+)
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.functional.rnn_weights import RnnWeights
-
-# Whether each of a layer's cells runs backwards.
-_DIRECTIONS = {
-    "left2right": (False,),
-    "right2left": (True,),
-    "bidirectional_concat": (False, True),
-    "bidirectional_sum": (False, True),
-}
 
 
 def augru(
@@ -37,7 +37,7 @@ def augru(
     """A GRU whose update gate u becomes (1 − a)·u, for the `attention` a of each step and row. Returns `(y, h)`.
 
     `attention` is (T, N) or (T, N, 1), and every layer and direction sees it. All else is as in `gru`.
-    With a = 0 it is `gru`; with a = 1 the candidate replaces the state.
+    With a = 0 it is `gru`; with a = 1 the candidate replaces the state. `augru_backward` gives the gradients.
 
     >>> zeros = np.zeros((1, 1, 1, 3, 1), np.float32)
     >>> x, attention = np.zeros((2, 1, 1), np.float32), np.array([[0.0], [0.5]], np.float32)
@@ -112,26 +112,21 @@ def _run(
 ) -> list[Array]:
     """y, and then the last value of each `initial` state."""
     library = library_or_default(library)
-    layers = as_instance("weights", weights, RnnWeights)._layers
-    first = layers[0][0]
-    if (first.gates == 4) != (kind == "lstm"):
-        raise ArgumentError(f"weights is {weights!r}, which {kind} cannot run")
-    direction = _direction(direction, weights)
+    first = first_cell(kind, weights, gates=4 if kind == "lstm" else 3)
+    layers = weights._layers
+    direction = as_direction(direction, weights)
     x = shaped("x", x, "(T, N, C)", None, None, first.channels)
     steps, rows, _ = x.shape
     if attention is not None:
-        if attention.shape not in ((steps, rows), (steps, rows, 1)):
-            raise ArgumentError(f"attention has shape {attention.shape}, but must be (T, N), here {steps, rows}")
-        attention = attention.reshape(steps, rows, 1)
-    lengths = _lengths(lengths, steps, rows)
+        attention = as_attention(attention, steps, rows)
+    lengths = as_lengths(lengths, steps, rows)
     states = [
-        _state(name, value, (len(layers), len(layers[0]), rows, width))
+        as_state(name, value, (len(layers), len(layers[0]), rows, width))
         for (name, value), width in zip(initial.items(), (first.width, first.hidden), strict=False)
     ]
     if steps and rows and first.width:
         kind = f"lbr_{kind}" if weights._linear_before_reset else kind
-        source = x if x.size else new_array((steps, rows, 1), F32, zeroed=True)  # see `Cell` on C = 0
-        y = _run_stack(library, kind, source, attention, weights, states, direction, lengths)
+        y = _run_stack(library, kind, with_a_channel(x), attention, weights, states, direction, lengths)
     else:
         y = new_array((steps, rows, first.width * (2 if direction == "bidirectional_concat" else 1)), F32)
     return [deliver(result, None, native(x.dtype)) for result in (y, *states)]
@@ -148,10 +143,10 @@ def _run_stack(
     lengths: Array | None,
 ) -> Array:
     """Return y, and advance `states`. A cell that runs backwards gets its sequence mirrored, and keeps it so."""
-    sides = _DIRECTIONS[direction]
+    sides = DIRECTIONS[direction]
 
     def orient(sequence: Array, backwards: bool) -> Array:
-        return _mirror(sequence, lengths) if backwards else sequence
+        return oriented(sequence, backwards, lengths)
 
     def meet(outputs: list[Array], concat: bool) -> Array:
         forwards = [orient(output, backwards) for output, backwards in zip(outputs, sides, strict=True)]
@@ -176,48 +171,3 @@ def _run_stack(
         y[np.arange(len(y))[:, None] >= lengths] = 0
         note_numpy("repair", "zero y past each row's length")
     return y
-
-
-def _mirror(sequence: Array, lengths: Array | None) -> Array:
-    """Each row's real steps from last to first. The padding stays at the end."""
-    if lengths is None:
-        return sequence[::-1]
-    steps, rows, channels = sequence.shape
-    vectors, step = dense(sequence).reshape(-1, channels), np.arange(steps)[:, None]
-    note_numpy("copy", "mirror each row within its length")
-    sources: Array = np.where(step < lengths, lengths - 1 - step, step) * rows + np.arange(rows)
-    return vectors.take(sources, axis=0)
-
-
-def _direction(direction: object, weights: RnnWeights) -> str:
-    count = len(weights._layers[0])
-    if direction is None:
-        return "bidirectional_concat" if count == 2 else "right2left" if weights._backwards else "left2right"
-    name = as_choice("direction", direction, _DIRECTIONS)
-    if len(_DIRECTIONS[name]) != count:
-        raise ArgumentError(f"direction is {name!r}, which needs weights with D = {3 - count}, not {count}")
-    return name
-
-
-def _lengths(lengths: Any, steps: int, rows: int) -> Array | None:
-    """The lengths as integers, or None if every row is whole."""
-    if lengths is None:
-        return None
-    if isinstance(lengths, list | tuple | range):
-        lengths = np.array([as_int("lengths", length, 0, steps) for length in lengths[: rows + 1]], np.intp)
-    array = as_array("lengths", lengths)
-    if array.dtype.kind not in "iu":
-        raise ArgumentTypeError(f"lengths is {array.dtype}, but must be integers: pass lengths.astype(int)")
-    if array.shape != (rows,):
-        raise ArgumentError(f"lengths must be one integer for each of x's {rows} rows")
-    if rows and not 0 <= array.min() <= array.max() <= steps:
-        raise ArgumentError(f"lengths must be from 0 to x's {steps} steps, not {array.min()} to {array.max()}")
-    return None if (array == steps).all() else array.astype(np.intp)
-
-
-def _state(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    """A float32 copy of an initial state, for the cells to advance."""
-    state = new_array(shape, F32, zeroed=True)
-    if value is not None:
-        state[...] = shaped(name, value, "(L, D, N, H)", *shape)
-    return state

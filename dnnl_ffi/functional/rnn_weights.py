@@ -13,7 +13,7 @@ from dnnl_ffi.functional._plans.cell import Cell
 from dnnl_ffi.functional._rnn_import import Arrays, onnx_layer, shaped, torch_layers
 
 _PICKLE_FORMAT = 1
-_MOST_LAYERS = 1000
+_MAX_LAYERS = 1000
 _ONNX_ACTIVATIONS = {3: ["sigmoid", "tanh"], 4: ["sigmoid", "tanh", "tanh"]}
 
 
@@ -36,9 +36,9 @@ class RnnWeights:
         linear_before_reset = as_bool("linear_before_reset", linear_before_reset)
         layer = shaped("layer", layer, "(L, D, C, G, H)", *[None] * 5)
         depth, directions, channels, gates, hidden = layer.shape
-        if not 1 <= depth <= _MOST_LAYERS or directions not in (1, 2) or gates not in (3, 4):
+        if not 1 <= depth <= _MAX_LAYERS or directions not in (1, 2) or gates not in (3, 4):
             raise ArgumentError(
-                f"layer has shape {layer.shape}, but must be (L, D, C, G, H) with 1 to {_MOST_LAYERS} layers, "
+                f"layer has shape {layer.shape}, but must be (L, D, C, G, H) with 1 to {_MAX_LAYERS} layers, "
                 "1 or 2 directions, and 3 gates for a GRU or 4 for an LSTM"
             )
         if linear_before_reset and gates == 4:

@@ -38,6 +38,7 @@ IRREPLACEABLE = {
     "conv_transpose": lambda x, **options: dnnl.conv_transpose(x, FILTERS[:5, :, 0], **options),
     "gru": lambda x, **options: dnnl.gru(x, GRU, **options)[0],
     "augru": lambda x, **options: dnnl.augru(x, np.full((6, 5), 0.25, np.float32), GRU, **options)[0],
+    "augru_backward": lambda x, **options: dnnl.augru_backward(x, x, x[..., 0] / 4, GRU, **options).x,
     "lstm": lambda x, **options: dnnl.lstm(x, LSTM, **options)[0],
 }
 FAULTS = ["scaled", "half", "nan", "idle", "error"]
@@ -100,6 +101,17 @@ def test_without_a_right_kernel_every_call_raises(spoiled, monkeypatch, name, fa
     for _ in range(2):
         with pytest.raises(dnnl.DefectError, match=r"no kernel that computes this rightly.*please report it"):
             function(x, library=spoiled)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("scale", [1, 0])
+def test_a_wrong_kernel_of_augrus_gradient_is_replaced(spoiled, spoil, fault, scale):
+    """Its products add to their results, which a second attempt must not do twice. Zeros must not pass a kernel."""
+    function = IRREPLACEABLE["augru_backward"]
+    spoil(function, STEPS, "matmul", fault)
+    with pytest.warns(dnnl.DefectWarning):
+        assert_close(function(scale * STEPS, library=spoiled), function(scale * STEPS))
+    assert_close(function(STEPS, library=spoiled), function(STEPS))
 
 
 @pytest.mark.parametrize("blank", [0, 1, np.nan])

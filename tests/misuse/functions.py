@@ -135,7 +135,7 @@ def _weights(dice, stack, channels, gates, hidden):
     return dice.call(dnnl.RnnWeights.from_torch, state)
 
 
-@covers("augru gru lstm RnnWeights RnnWeights.from_onnx RnnWeights.from_torch")
+@covers("augru augru_backward AugruGradients gru lstm RnnWeights RnnWeights.from_onnx RnnWeights.from_torch")
 def recurrent(dice):
     function = dice.choice((dnnl.augru, dnnl.gru, dnnl.lstm))
     stack, steps, rows, hidden = (dice.choice((1, 1, 1, 2)), dice.randint(1, 2)), dice.size(4), dice.size(), dice.size()
@@ -146,6 +146,10 @@ def recurrent(dice):
     direction = dice.member(dnnl.enums.RnnDirection) if dice.chance(0.3) else None
     lengths = dice.maybe([dice.randint(0, steps) for _ in range(rows)])
     _apply(dice, function, *inputs, weights, *states, direction=direction, lengths=lengths)
+    if function is dnnl.augru:
+        grad, grad_h = dice.maybe(dice.array([steps, rows, stack[1] * hidden])), dice.maybe(states[0])
+        options = {"grad_h": grad_h, "direction": direction, "lengths": lengths}
+        _apply(dice, dnnl.augru_backward, grad, *inputs, weights, *states, **options)
 
 
 @covers("parse_verbose")

@@ -11,7 +11,7 @@ import numpy as np
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.functional._check.samples import EPSILON, Points, Sample, sample_points
 
-_ACTIVATION_ERROR = 2.0**-15  # of the kernels' sigmoid and tanh, which are polynomials
+ACTIVATION_ERROR = 2.0**-15  # of the kernels' sigmoid and tanh, which are polynomials
 _BLOCK = 1 << 14  # weights that are converted to float64 at a time: they stay in cache, and BLAS starts no threads
 
 
@@ -31,10 +31,10 @@ class _Bounded(NamedTuple):
         return _Bounded(value, spread + EPSILON * abs(value))
 
     def tanh(self) -> _Bounded:
-        return _Bounded(np.tanh(self.value), self.error + _ACTIVATION_ERROR)
+        return _Bounded(np.tanh(self.value), self.error + ACTIVATION_ERROR)
 
     def sigmoid(self) -> _Bounded:
-        return _Bounded(0.5 + 0.5 * np.tanh(self.value / 2), self.error / 4 + _ACTIVATION_ERROR)
+        return _Bounded(0.5 + 0.5 * np.tanh(self.value / 2), self.error / 4 + ACTIVATION_ERROR)
 
 
 class Sequences(NamedTuple):
@@ -127,7 +127,7 @@ def _lstm(weights: Mapping[str, Array], run: Sequences, points: Points) -> tuple
     earlier = np.maximum(step - 1, 0)
     opening = _gate(weights, run.x[earlier, row].astype(np.float64), _Bounded(run.h(earlier, row)), 3, unit).sigmoid()
     squashed = run.y[earlier, row, unit] / opening.value
-    slack = 2 * opening.error / opening.value + 2 * _ACTIVATION_ERROR
+    slack = 2 * opening.error / opening.value + 2 * ACTIVATION_ERROR
     low, high = np.arctanh(squashed - slack), np.arctanh(squashed + slack)
     c = _Bounded(np.where(step, (low + high) / 2, run.before[1][row, unit]), np.where(step, (high - low) / 2, 0))
     x, h = run.x[step, row].astype(np.float64), _Bounded(run.h(step, row))

@@ -93,7 +93,7 @@ class Cell:
         done = turn = 0
         stops = [steps] if lengths is None else np.unique(lengths[lengths > 0]).tolist()
         for stop in stops if kind == "lstm" else stops[-1:]:  # only c cannot be read from y afterwards
-            for count in [steps] if whole else _pieces(stop - done, limit):
+            for count in [steps] if whole else powers_of_two(stop - done, limit):
                 plan = _plan(library, kind, self._shapes, count, rows, self.width)
                 piece = slice(done, done + count)
                 plan.run(self, x[piece], None if attention is None else attention[piece], y[piece], turn, *pairs)
@@ -168,7 +168,7 @@ class _Plan(DensePlan):
 _plan = cached(_Plan)
 
 
-def _pieces(steps: int, limit: int) -> Iterator[int]:
+def powers_of_two(steps: int, limit: int) -> Iterator[int]:
     """Powers of two that add up to `steps`, so that a few kernels serve sequences of every length."""
     while steps:
         count = 1 << (max(min(steps, limit), 1).bit_length() - 1)

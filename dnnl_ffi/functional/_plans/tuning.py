@@ -12,6 +12,7 @@ class Tuning:
     probed_bytes: int = 8 << 20  # if it is read twice, first to look for NaN
     direct_bytes: int = 64 << 20  # if it is read only once
     gate_bytes: int = 8 << 20  # of the gates of a recurrent cell, which its kernel keeps in the scratchpad
+    training_elements: int = 1 << 17  # of the states in a block of steps, when AUGRU is trained
     shifted_elements: int = 1 << 20  # how many elements are pooled by shifted copies at a time
     index_elements: int = 1 << 16  # how many pooling indices NumPy works out at a time
 

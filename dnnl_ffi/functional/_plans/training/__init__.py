@@ -1,0 +1,1 @@
+"""AUGRU for training: a forward pass that keeps its gates, and the gradient from them."""
