@@ -11,7 +11,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dnnl_ffi._common.lazy import cached_property
 
-ACL_POOLING = "AclPooling"  # the `op` of ACL's cases
+ACL_POOLING = "AclPooling"  # the `op` of the cases of ACL's 2-D pooling
+ACL_OPS = {  # and those of the cases that call these functions of acl_ffi
+    "gemm": "AclMatmul",
+    "conv2d": "AclConvolution",
+    "depthwise_conv2d": "AclConvolution",
+    "pool3d": ACL_POOLING,
+    "softmax": "AclSoftmax",
+    "reduce": "AclReduction",
+    "activation": "AclEltwise",
+}
 CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself, with the first one in the cache
 CELL_NAMES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
 
@@ -62,7 +71,7 @@ class Case:
 
     @property
     def is_acl(self) -> bool:
-        return self.op == ACL_POOLING
+        return self.op in ACL_OPS.values()
 
     @property
     def primitive(self) -> str:

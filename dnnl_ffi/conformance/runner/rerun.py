@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dnnl_ffi import ops
-from dnnl_ffi._cases.case import ACL_POOLING, Case
+from dnnl_ffi._cases.case import ACL_OPS, Case
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi.conformance.runner.suites import find_case
 from dnnl_ffi.errors import ArgumentError
@@ -28,7 +28,7 @@ def _case(record: Mapping[str, Any]) -> Case:
         return find_case(str(record.get("case")))
     try:
         case = Case.from_json(record["definition"])
-        names = (*dir(ops), ACL_POOLING)
+        names = (*dir(ops), *ACL_OPS.values())
         is_known = case.op in names and case.backward in (None, *names)
         if is_known and _has_plain_names(record["definition"]) and case.id == record["case"]:
             return case

@@ -77,8 +77,7 @@ def forward(problem: Weighted, inputs: Arrays, contract: Contraction, terms: int
     scaled = problem.src.data_type not in INT8 and bool(attributes.scales)
     result = sum_of_products(contract, src, weights, terms, scaled)
     if "wino" in kernel:
-        # Winograd's transforms mix a whole tile, with constants that magnify each rounding about 100 times in 2-D.
-        result = result.widened(100 * ULP * terms * np.abs(src).max() * np.abs(weights).max())
+        result = result.widened(winograd_error(src, weights, terms))
     bias = inputs.get("bias", np.zeros(()))
     if bias.ndim == 1:
         bias = _aligned_with_dst(problem, "bias", bias)
@@ -97,6 +96,11 @@ def forward(problem: Weighted, inputs: Arrays, contract: Contraction, terms: int
         # A kernel may divide the bias by the scales and add it first, which rounds it twice more.
         result += Bounded(bias).rounded(2 if attributes.scales else 0)
     return expect_dst(problem, inputs, result)
+
+
+def winograd_error(src: Array, weights: Array, terms: int) -> float:
+    """Winograd's transforms mix a whole tile, with constants that magnify each rounding about 100 times in 2-D."""
+    return float(100 * ULP * terms * np.abs(src).max() * np.abs(weights).max())
 
 
 def backward(problem: Weighted, inputs: Arrays, for_src: Contraction, for_weights: Contraction) -> Outputs:
