@@ -44,6 +44,7 @@ PATCHED_IN = {
 }
 # C type: (Python class, the prefixes that its members' names lose).
 ENUMS = {
+    "dnnl_accumulation_mode_t": ("AccumulationMode", "accumulation_mode_"),
     "dnnl_alg_kind_t": ("Algorithm", "alg_kind_"),
     "dnnl_data_type_t": ("DataType", "data_type_"),
     "dnnl_format_kind_t": ("FormatKind", "format_kind_"),
@@ -52,7 +53,9 @@ ENUMS = {
     "dnnl_normalization_flags_t": ("NormalizationFlag", "normalization_flags_"),
     "dnnl_primitive_kind_t": ("PrimitiveKind", "primitive_kind_"),
     "dnnl_prop_kind_t": ("PropKind", "prop_kind_"),
+    "dnnl_quantization_mode_t": ("QuantizationMode", "quantization_mode_"),
     "dnnl_rnn_direction_t": ("RnnDirection", "rnn_direction_|unidirectional_"),
+    "dnnl_rounding_mode_t": ("RoundingMode", "rounding_mode_"),
 }
 # Members that mark the ends of an enum, and aliases that 3.x dropped.
 NOT_SYMBOLS = {"undef", "undefined_primitive", "none", "last", "max", "unidirectional", "forward", "forward_scoring"}
@@ -179,7 +182,8 @@ def coverage(include: Path, api: Api) -> str:
 
 def symbols(enum: str, apis: Iterable[Api]) -> dict[str, str]:
     """Our name for each member of a C enum, with its C name."""
-    members = [member for api in apis for member in api.ffi.typeof(enum).relements]
+    having = [api for api in apis if enum in api.ffi.list_types()[0]]  # 2.x lacks some enums
+    members = [member for api in having for member in api.ffi.typeof(enum).relements]
     named = {re.sub(f"^dnnl_({ENUMS[enum][1]})?", "", member): member for member in members}
     return {name: member for name, member in named.items() if name not in NOT_SYMBOLS}
 

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from dnnl_ffi import plot as plot
     from dnnl_ffi import post_ops as post_ops
     from dnnl_ffi._core.attributes import Attributes as Attributes
-    from dnnl_ffi._core.attributes import PerAxis as PerAxis
+    from dnnl_ffi._core.attributes import Dropout as Dropout
+    from dnnl_ffi._core.factors import PerAxis as PerAxis
+    from dnnl_ffi._core.factors import PerCall as PerCall
     from dnnl_ffi._core.gemm import gemm_s8s8s32 as gemm_s8s8s32
     from dnnl_ffi._core.gemm import gemm_u8s8s32 as gemm_u8s8s32
     from dnnl_ffi._core.gemm import sgemm as sgemm
@@ -84,7 +86,8 @@ else:
         __name__,
         {
             "dnnl_ffi": "enums graph ops plot post_ops",
-            "dnnl_ffi._core.attributes": "Attributes PerAxis",
+            "dnnl_ffi._core.attributes": "Attributes Dropout",
+            "dnnl_ffi._core.factors": "PerAxis PerCall",
             "dnnl_ffi._core.gemm": "gemm_s8s8s32 gemm_u8s8s32 sgemm",
             "dnnl_ffi._core.library": "Library Version load",
             "dnnl_ffi._core.memory": "Memory",

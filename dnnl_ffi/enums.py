@@ -5,6 +5,7 @@ True
 """
 
 from dnnl_ffi._generated.enums import (
+    AccumulationMode,
     Algorithm,
     DataType,
     FormatKind,
@@ -12,11 +13,14 @@ from dnnl_ffi._generated.enums import (
     NormalizationFlag,
     PrimitiveKind,
     PropKind,
+    QuantizationMode,
     RnnDirection,
+    RoundingMode,
 )
 from dnnl_ffi._generated.format_tags import FormatTag
 
 __all__ = [
+    "AccumulationMode",
     "Algorithm",
     "DataType",
     "FormatKind",
@@ -25,5 +29,7 @@ __all__ = [
     "NormalizationFlag",
     "PrimitiveKind",
     "PropKind",
+    "QuantizationMode",
     "RnnDirection",
+    "RoundingMode",
 ]

@@ -151,7 +151,7 @@ def test_int8_recurrent_cells(library, kind, gates, per_channel):
     [
         (lambda: {"post_ops": ["relu"]}, "post_ops must hold"),
         (lambda: {"post_ops": [post_ops.Sum()] * 33}, "at most 32"),
-        (lambda: {"post_ops": [post_ops.Binary("select", ROW)]}, "select needs a second tensor"),
+        (lambda: {"post_ops": [post_ops.Binary("select", ROW)]}, "src2 is the condition"),
         (lambda: {"post_ops": [post_ops.Prelu(axes=2)]}, "axes of a Prelu"),
         (lambda: {"scales": 0.5}, "must be a dict"),
         (lambda: {"scales": {"src": 0}}, "finite in float32 and not zero"),

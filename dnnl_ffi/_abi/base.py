@@ -235,12 +235,13 @@ class Abi(abc.ABC):
         self.check(getter(post_ops, index, *results), "read a post-op")
         return [result[0] for result in results]
 
-    @abc.abstractmethod
-    def set_scales(self, attr: Any, post_ops: Any, name: str, scales: Values, has_bias: bool) -> bool:
-        """Give `attr` scales with 3.x's meaning. Each is `(argument number, mask, values)` under its role.
+    def append_depthwise(self, post_ops: Any, data_types: Sequence[int], window: tuple[int, int, int]) -> None:
+        """The types are those of the weights, the bias and dst. The window is kernel, stride and left padding."""
+        self.check(self.c.dnnl_post_ops_append_dw(post_ops, *data_types, *window), "append a depthwise convolution")
 
-        Returns whether execution has to pass the values too.
-        """
+    def fold_scales(self, attr: Any, post_ops: Any, name: str, scales: Values, has_bias: bool) -> None:
+        """For 2.x, give `attr` scales with 3.x's meaning. Each is `(argument number, mask, values)` under its role."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def set_zero_point(self, attr: Any, argument: int, mask: int) -> None:

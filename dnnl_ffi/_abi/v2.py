@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dnnl_ffi._abi.base import Abi, Layout, Values
@@ -153,7 +153,13 @@ class Abi2(Abi):
         results = self._post_op_results("sum_v3" if kind == "sum" else kind, post_ops, index)
         return results[1:] if kind == "eltwise" else results  # less the scale that 3.x dropped
 
-    def set_scales(self, attr: Any, post_ops: Any, name: str, scales: Values, has_bias: bool) -> bool:
+    def append_depthwise(self, post_ops: Any, data_types: Sequence[int], window: tuple[int, int, int]) -> None:
+        if window not in [(3, 1, 1), (3, 2, 1)]:
+            raise UnimplementedError(f"a Depthwise post-op on 2.x has kernel 3, stride 1 or 2, and padding 1: {_USE_3}")
+        append = getattr(self.c, "dnnl_post_ops_append_dw_k{}s{}p{}".format(*window))
+        self.check(append(post_ops, *data_types, 1, 0, [1.0]), "append a depthwise convolution")
+
+    def fold_scales(self, attr: Any, post_ops: Any, name: str, scales: Values, has_bias: bool) -> None:
         """2.x has one output scale, applied after the bias and before the post-ops. Express 3.x's scales in it."""
         inputs = {role: scale for role, scale in scales.items() if role != "dst"}
         _, dst_mask, dst = scales.get("dst", (0, 0, (1.0,)))
@@ -180,7 +186,6 @@ class Abi2(Abi):
             mask, longest = max(factors, key=lambda factor: factor[0])
             product = [math.prod(values[i % len(values)] for _, values in factors) for i in range(len(longest))]
             self.check(self.c.dnnl_primitive_attr_set_output_scales(attr, len(product), mask, product), "set scales")
-        return False
 
     def _append_scale(self, post_ops: Any, scale: float) -> None:
         """By an algorithm that the chain lacks, because kernels mix up the parameters of two that are alike."""

@@ -78,10 +78,5 @@ class Abi3(Abi):
     def post_op(self, post_ops: Any, index: int, kind: str) -> list[Any]:
         return self._post_op_results(kind, post_ops, index)
 
-    def set_scales(self, attr: Any, post_ops: Any, name: str, scales: Values, has_bias: bool) -> bool:
-        for role, (argument, mask, _) in scales.items():
-            self.check(self.c.dnnl_primitive_attr_set_scales_mask(attr, argument, mask), f"set the scales of {role}")
-        return True
-
     def set_zero_point(self, attr: Any, argument: int, mask: int) -> None:
         self.check(self.c.dnnl_primitive_attr_set_zero_points_mask(attr, argument, mask), "set these zero_points")

@@ -84,7 +84,6 @@ def to_case(problem: Problem) -> Case:
     case = _DRIVERS[problem.driver](options, problem.descriptor.strip("\"'"))
     attributes = {**case.attributes, **_attributes(options, case)}
     options.choice("attr-scratchpad", "library", "user")
-    options.choice("attr-acc-mode", "strict")
     options.choice("engine", "cpu", "cpu:0")
     options.choice("cpu-isa-hints", "none")
     skipped = f"{options.take('skip-impl')},{options.take('global-skip-impl')}"

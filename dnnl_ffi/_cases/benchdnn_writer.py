@@ -41,9 +41,9 @@ def line_of_failure(case: Case) -> str | None:
 def _has_all_keys(found: object, given: object) -> bool:
     """Whether `found` has every key that has a value in `given`, at any depth."""
     if isinstance(given, Mapping):
-        return isinstance(found, Mapping) and all(
-            key in found and _has_all_keys(found[key], value) for key, value in given.items() if value
-        )
+        wanted = {key: value for key, value in given.items() if value and key != "values"}  # benchdnn has its own
+        found = found if isinstance(found, Mapping) else {}
+        return all(key in found and _has_all_keys(found[key], wanted[key]) for key in wanted)
     if isinstance(given, list | tuple) and isinstance(found, list):
         return all(map(_has_all_keys, found, given))
     return True

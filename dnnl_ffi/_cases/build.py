@@ -13,7 +13,8 @@ from dnnl_ffi import post_ops
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._cases.operations import BY_CLASS_NAME
 from dnnl_ffi._core import problems
-from dnnl_ffi._core.attributes import Attributes, PerAxis
+from dnnl_ffi._core.attributes import Attributes, Dropout
+from dnnl_ffi._core.factors import PerAxis, PerCall
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation
@@ -63,13 +64,23 @@ def _attribute(value: object) -> object:
         tensors = post_op._tensor_fields()
         fields = {name: Tensor(*each) if name in tensors else each for name, each in value.items() if name != "kind"}
         return Call(post_op, fields)
-    if "axes" in value:
+    if "values" in value:
         return Call(PerAxis, {**value, "values": tuple(value["values"])})  # a tuple's items are not evaluated
+    if "axes" in value or "mask" in value:
+        return Call(PerCall if "axes" in value else Dropout, dict(value))
     return {role: _attribute(each) for role, each in value.items()}
 
 
 def memory_desc(tensor: Tensor, library: Library) -> MemoryDesc:
     return MemoryDesc(tensor.declared_dims, tensor.data_type, tensor.layout, library=library)
+
+
+def sized(case: Case, desc: PrimitiveDesc, tensors: dict[str, MemoryDesc]) -> dict[str, MemoryDesc]:
+    """The same tensors of `desc`, with the sizes that the case leaves to run time filled in."""
+    late = {role: tensor._replace(run_time=()) for role, tensor in case.tensors.items() if tensor.run_time}
+    known = {role: memory_desc(tensor, desc.library) for role, tensor in late.items()}
+    known |= {role: each.sized(known) for role, each in desc._attribute_arguments.items()}
+    return {role: known[role] if None in tensor.dims else tensor for role, tensor in tensors.items()}
 
 
 def forward_op(case: Case, library: Library) -> Operation:

@@ -52,8 +52,8 @@ class Case:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Its other fields. Their types depend on the class, which checks them when the case is built."""
     attributes: Mapping[str, Plain] = field(default_factory=dict)
-    """The fields of `Attributes`. A post-op is its fields and its `kind`, such as `{"kind": "Sum", "scale": 2}`, and
-    a `PerAxis` is `{"values": ..., "axes": ...}`."""
+    """The fields of `Attributes`. A post-op is its fields and its `kind`, such as `{"kind": "Sum", "scale": 2}`. A
+    `PerAxis`, a `PerCall` and a `Dropout` are their fields, with at least `values`, `axes` and `mask` respectively."""
     backward: str | None = None
     """The backward class, if that is what is tested. The forward is then made for training."""
     backward_tensors: Mapping[str, Tensor] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,6 +23,7 @@ class _Entry(NamedTuple):
 
     name: str
     words: list[str]
+    case: Case
     dst_dims: Sequence[int]
     read_tag: ReadTag
 
@@ -33,7 +35,12 @@ def read_post_ops(text: str, case: Case, read_tag: ReadTag) -> list[Fields]:
     dst = case.tensors.get("dst", case.tensors.get("src"))
     if dst is None:
         raise UnsupportedError(f"{case.primitive} takes no post-ops")
-    return [_read(entry, dst.dims, read_tag) for entry in entries(text)]
+    chain, dims = [], dst.dims
+    for entry in entries(text):
+        chain.append(fields := _read(entry, case, dims, read_tag))
+        if fields["kind"] == "Depthwise":  # later post-ops apply to its result
+            dims = (*dims[:2], *(-(-size // fields["stride"]) for size in dims[2:]))
+    return chain
 
 
 def write_post_ops(chain: Sequence[Fields]) -> str:
@@ -43,10 +50,10 @@ def write_post_ops(chain: Sequence[Fields]) -> str:
     return "+".join(_SYNTAX[post_op["kind"]].write(post_op) for post_op in chain)
 
 
-def _read(text: str, dst_dims: Sequence[int], read_tag: ReadTag) -> Fields:
+def _read(text: str, case: Case, dst_dims: Sequence[int], read_tag: ReadTag) -> Fields:
     name, *words = text.split(":")
     for kind, syntax in _SYNTAX.items():
-        if fields := syntax.read(_Entry(name.lower(), words, dst_dims, read_tag)):
+        if fields := syntax.read(_Entry(name.lower(), words, case, dst_dims, read_tag)):
             return {"kind": kind, **fields}
     raise UnsupportedError(f"the post-op {brief(text)} is not supported")
 
@@ -77,17 +84,45 @@ def _write_prelu(fields: Fields) -> str:
 
 def _read_binary(entry: _Entry) -> Fields | None:
     name = entry.name.removeprefix("binary_")
-    if f"binary_{name}" not in Algorithm.__members__ or name == "select" or not 1 <= len(entry.words) <= 4:
+    if f"binary_{name}" not in Algorithm.__members__ or not 1 <= len(entry.words) <= 4:
         return None
+    condition = ""
+    if entry.name == "select":  # benchdnn has `select:TYPE.MASK.TAG:MASK.TAG`. The log leaves the condition out.
+        first, condition, *_ = entry.padded("", "")
+        entry = entry._replace(words=first.split(".")[:3])
     stored_as, policy, tag, strides = entry.padded("", "0", "", "")
     dims = masked(entry.dst_dims, read_mask(policy, len(entry.dst_dims)))
     src1 = Tensor(dims, data_type(stored_as), read_dims(strides)[0] if strides else entry.read_tag(tag, dims))
-    return {"algorithm": name, "src1": src1}
+    if name != "select":
+        return {"algorithm": name, "src1": src1}
+    policy, _, tag = condition.partition(".")
+    dims = masked(entry.dst_dims, read_mask(policy or "per_tensor", len(entry.dst_dims)))
+    return {"algorithm": name, "src1": src1, "src2": Tensor(dims, "s8", entry.read_tag(tag, dims))}
 
 
 def _write_binary(fields: Fields) -> str:
     name, src1 = fields["algorithm"].removeprefix("binary_"), Tensor(*fields["src1"])
-    return f"{name}:{src1.data_type}:{mask_of_dims(src1.dims)}:{require_tag(src1)}"
+    words = [src1.data_type, str(mask_of_dims(src1.dims)), require_tag(src1)]
+    if name != "select":
+        return ":".join([name, *words])
+    src2 = Tensor(*fields["src2"])
+    return f"select:{'.'.join(words)}:{mask_of(range(len(src2.dims)))}.{require_tag(src2)}"
+
+
+def _read_depthwise(entry: _Entry) -> Fields | None:
+    """`dw:k3s2p1:u8`, or `dw_k3s2p1:u8` before 2.6. Its weights and bias are like those of the convolution."""
+    text, tensors = ":".join([entry.name, *entry.words]), entry.case.tensors
+    found = re.fullmatch(r"dw[:_]k([1-9][0-9]?)s([1-9][0-9]?)p([0-9]{1,2})(?::(\w+))?", text)
+    if not found or "weights" not in tensors:
+        return None
+    fields: Fields = dict(zip(("kernel", "stride", "padding_l"), map(int, found.groups()[:3]), strict=True))
+    fields |= {"weights_data_type": tensors["weights"].data_type, "dst_data_type": data_type(found[4] or "f32")}
+    return fields | ({"bias_data_type": "f32"} if "bias" in tensors else {})
+
+
+def _write_depthwise(fields: Fields) -> str:
+    window = "k{kernel}s{stride}p{padding_l}".format_map({"kernel": 3, "stride": 1, "padding_l": 1} | fields)
+    return f"dw:{window}:{fields.get('dst_data_type', 'f32')}"
 
 
 def _read_eltwise(entry: _Entry) -> Fields | None:
@@ -112,5 +147,6 @@ _SYNTAX = {
     "Sum": _Syntax(_read_sum, _write_sum),
     "Prelu": _Syntax(_read_prelu, _write_prelu),
     "Binary": _Syntax(_read_binary, _write_binary),
+    "Depthwise": _Syntax(_read_depthwise, _write_depthwise),
     "Eltwise": _Syntax(_read_eltwise, _write_eltwise),
 }

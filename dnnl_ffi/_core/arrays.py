@@ -59,6 +59,8 @@ def as_data_type(name: str, value: Any) -> DataType:
 
 
 def dtype_of(data_type: str) -> np.dtype[Any]:
+    if data_type == "s64":  # only dropout's seed and offset have it, so an int64 tensor is still refused
+        return np.dtype(np.int64)
     if data_type in _NUMPY_NAMES:
         return np.dtype(_NUMPY_NAMES[data_type])
     if data_type not in _ML_DTYPES_NAMES:

@@ -13,74 +13,45 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, get_args
 
-import numpy as np
-
-from dnnl_ffi._common.checks import FLOAT32_MAX, INT_MAX, as_bool, as_float, as_instance, as_ints, as_sequence, brief
+from dnnl_ffi._common.checks import as_bool, as_choice, as_float, as_instance, as_sequence, brief
 from dnnl_ffi._common.symbol import Symbol, as_symbol
-from dnnl_ffi._core.fields import Ints
+from dnnl_ffi._core.factors import Factor, PerCall, as_scale, as_zero_point
+from dnnl_ffi._core.factors import PerAxis as PerAxis
 from dnnl_ffi._core.library import Library
-from dnnl_ffi._generated.enums import FpmathMode
+from dnnl_ffi._generated.enums import AccumulationMode, DataType, FpmathMode, RoundingMode
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
-from dnnl_ffi.post_ops import PostOp, Sum
+from dnnl_ffi.post_ops import Depthwise, PostOp, Sum
 
 if TYPE_CHECKING:
     from dnnl_ffi._core.attribute_binding import Binding
 
 _MAX_POST_OPS = 32
-_MAX_VALUES = 2**24
 
 
-@dataclass(frozen=True)
-class PerAxis:
-    """Scales or zero points that vary along `axes` of their tensor: one value for each index, in row-major order.
+@dataclass(frozen=True, kw_only=True)
+class Dropout:
+    """Zero each result with some probability `p`, and divide the others by `1 - p`, before the post-ops.
 
-    >>> dnnl.PerAxis([0.5, 0.25], axes=0)
-    PerAxis(values=(0.5, 0.25), axes=(0,))
+    Each call passes `dropout_probability` and `dropout_seed`. It needs oneDNN 3.6 or later, and any setting but the
+    default needs 3.11.
+
+    >>> dnnl.Attributes(dropout=dnnl.Dropout()).dropout.mask
+    True
     """
 
-    values: Any
-    axes: Ints
+    mask: bool = True
+    """Whether there is a u8 output `dropout_mask`, which is 1 where the result was kept."""
+    seed_data_type: DataType | str = "s32"
+    """`s32` or `s64`."""
+    use_offset: bool = False
+    """Whether each call also passes `dropout_offset`, an s64 position in the sequence of random numbers."""
+    host_scalars: bool = False
+    """Whether the library gets these numbers as host scalars, and not in buffers."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "values", _numbers("values", self.values))
-        object.__setattr__(self, "axes", tuple(sorted(set(as_ints("axes", self.axes, 0, 11)))))
-
-
-def values_and_axes(factor: float | PerAxis) -> tuple[tuple[Any, ...], Any]:
-    return (factor.values, factor.axes) if isinstance(factor, PerAxis) else ((factor,), ())
-
-
-def _numbers(name: str, values: Any) -> tuple[Any, ...]:
-    try:
-        array = np.asarray(values)
-    except (MemoryError, RuntimeError, TypeError, ValueError):
-        array = np.asarray(None)
-    if array.dtype.kind not in "iuf" or not 0 < array.size <= _MAX_VALUES:
-        raise ArgumentTypeError(f"{name} must be from 1 to 2**24 numbers, not {brief(values)}")
-    return tuple(array.ravel().tolist())
-
-
-def _as_factor(name: str, factor: Any) -> float | PerAxis:
-    if isinstance(factor, PerAxis):
-        return factor
-    values: tuple[float, ...] = _numbers(name, factor)
-    if len(values) > 1:
-        raise ArgumentTypeError(f"{name} has several values for one tensor: say where with PerAxis(values, axes)")
-    return values[0]
-
-
-def _as_scale(name: str, scale: Any) -> float | PerAxis:
-    values, _ = values_and_axes(checked := _as_factor(name, scale))
-    if not all(1 / FLOAT32_MAX <= abs(value) <= FLOAT32_MAX for value in values):
-        raise ArgumentError(f"{name} must be finite in float32 and not zero, not {brief(values)}")
-    return checked
-
-
-def _as_zero_point(name: str, zero_point: Any) -> float | PerAxis:
-    values, _ = values_and_axes(checked := _as_factor(name, zero_point))
-    if not all(isinstance(value, int) and abs(value) <= INT_MAX for value in values):
-        raise ArgumentError(f"{name} must be 32-bit integers, not {brief(values)}")
-    return checked
+        for name in ("mask", "use_offset", "host_scalars"):
+            object.__setattr__(self, name, as_bool(name, getattr(self, name)))
+        as_choice("seed_data_type", self.seed_data_type, ("s32", "s64"))
 
 
 def _items_by_role(name: str, value: Any) -> list[tuple[str, Any]]:
@@ -126,6 +97,18 @@ class Switch(Kind):
         return bool(library._abi.get("int", getattr(library.c, f"dnnl_primitive_attr_get_{name}"), attr))
 
 
+class ApplyToInt(Switch):
+    """In C it is a part of `fpmath_mode`, and so it is in logs and in benchdnn."""
+
+    def bind(self, name: str, value: bool, binding: Binding) -> None:
+        mode = binding.problem.attributes.fpmath_mode or "strict"
+        binding.set("fpmath_mode_v2", binding.abi.number("dnnl_fpmath_mode_t", mode), value)
+
+    def read(self, name: str, library: Library, attr: Any) -> bool:
+        mode = library.ffi.new("dnnl_fpmath_mode_t *")
+        return bool(library._abi.get("int", library.c.dnnl_primitive_attr_get_fpmath_mode_v2, attr, mode))
+
+
 @dataclass
 class Mode(Kind):
     """A member of an enum, which is `dnnl_<name>_t` in C."""
@@ -138,6 +121,11 @@ class Mode(Kind):
     def bind(self, name: str, value: str, binding: Binding) -> None:
         binding.set(name, binding.abi.number(f"dnnl_{name}_t", value))
 
+    def read(self, name: str, library: Library, attr: Any) -> str | None:
+        abi, enum = library._abi, f"dnnl_{name}_t"
+        mode = abi.name(enum, abi.get(enum, getattr(abi.c, f"dnnl_primitive_attr_get_{name}"), attr))
+        return None if mode == self.default else mode
+
 
 class PostOpChain(Kind):
     def check(self, name: str, value: Any) -> tuple[PostOp, ...]:
@@ -145,12 +133,18 @@ class PostOpChain(Kind):
         for post_op in chain:
             if not isinstance(post_op, PostOp):
                 raise ArgumentTypeError(f"{name} must hold objects of dnnl_ffi.post_ops, not {brief(post_op)}")
+        kinds = [type(post_op) for post_op in chain]
+        if Depthwise in kinds and (kinds.count(Depthwise) > 1 or Sum in kinds):
+            raise ArgumentError(f"{name} with a Depthwise cannot also hold a Sum or a second Depthwise")
         return chain
 
     def bind(self, name: str, value: Sequence[PostOp], binding: Binding) -> None:
         dst = binding.dst
         for post_op in value:
             post_op._append(binding, dst)
+            if isinstance(post_op, Depthwise):
+                binding.tensors = post_op._quantized(dst)
+                _, dst = binding.tensors["depthwise_dst"]
 
     def read(self, name: str, library: Library, attr: Any) -> list[PostOp]:
         abi, classes = library._abi, {each.__name__.lower(): each for each in get_args(PostOp)}
@@ -159,32 +153,69 @@ class PostOpChain(Kind):
         for index in range(abi.c.dnnl_post_ops_len(chain)):
             kind = abi.name("dnnl_primitive_kind_t", abi.c.dnnl_post_ops_get_kind(chain, index))
             if kind not in classes:
-                raise UnimplementedError(f"handle has a {kind} post-op, which only the raw level can run")
+                raise UnimplementedError(f"handle has a {kind} post-op: make it from an op and Attributes")
             found.append(classes[kind]._from_parameters(library, *abi.post_op(chain, index, kind)))
         return found
 
 
 class Scales(Kind):
     def check(self, name: str, value: Any) -> Mapping[str, object]:
-        return MappingProxyType({role: _as_scale(name, each) for role, each in _items_by_role(name, value)})
+        return MappingProxyType({role: as_scale(name, each) for role, each in _items_by_role(name, value)})
 
-    def bind(self, name: str, value: Mapping[str, float | PerAxis], binding: Binding) -> None:
-        abi, problem = binding.abi, binding.problem
-        scales = {role: binding.factors(name, role, each) for role, each in value.items()}
-        if abi.set_scales(binding.handle, binding.chain, problem.name, scales, "bias" in problem.tensors()):
-            for argument, _, values in scales.values():
-                binding.constants[abi.c.DNNL_ARG_ATTR_SCALES | argument] = np.array(values, np.float32)
+    def bind(self, name: str, value: Mapping[str, Factor], binding: Binding) -> None:
+        if binding.abi.version >= (3,):
+            for role, factor in value.items():
+                binding.add_factor(name, role, factor, "f32")
+            return
+        scales = {role: binding.plain_values(name, role, factor) for role, factor in value.items()}
+        problem = binding.problem
+        binding.abi.fold_scales(binding.handle, binding.chain, problem.name, scales, "bias" in problem.tensors())
 
 
 class ZeroPoints(Kind):
     def check(self, name: str, value: Any) -> Mapping[str, object]:
-        return MappingProxyType({role: _as_zero_point(name, each) for role, each in _items_by_role(name, value)})
+        return MappingProxyType({role: as_zero_point(name, each) for role, each in _items_by_role(name, value)})
 
-    def bind(self, name: str, value: Mapping[str, int | PerAxis], binding: Binding) -> None:
-        for role, each in value.items():
-            argument, mask, values = binding.factors(name, role, each)
-            binding.abi.set_zero_point(binding.handle, argument, mask)
-            binding.constants[binding.abi.c.DNNL_ARG_ATTR_ZERO_POINTS | argument] = np.array(values, np.int32)
+    def bind(self, name: str, value: Mapping[str, Factor], binding: Binding) -> None:
+        for role, factor in value.items():
+            binding.add_factor(name, role, factor, "s32")
+
+
+class Rounding(Kind):
+    def check(self, name: str, value: Any) -> Mapping[str, object]:
+        modes = {role: as_symbol(name, mode, RoundingMode) for role, mode in _items_by_role(name, value)}
+        for role in modes:
+            as_choice(f"a key of {name}", role, ("dst", "diff_src", "diff_weights"))
+        return MappingProxyType({role: mode for role, mode in modes.items() if mode != "environment"})
+
+    def bind(self, name: str, value: Mapping[str, str], binding: Binding) -> None:
+        is_backward = binding.problem.forward is not None
+        for role, mode in value.items():
+            if role.startswith("diff_") == is_backward:  # both directions may share their attributes
+                binding.set("rounding", binding.tensor(name, role)[0], binding.abi.number("dnnl_rounding_mode_t", mode))
+                binding.add_number("rounding_seed", "s32")
+
+
+class DropoutKind(Kind):
+    def check(self, name: str, value: Any) -> Dropout:
+        return as_instance(name, value, Dropout)
+
+    def bind(self, name: str, value: Dropout, binding: Binding) -> None:
+        abi, dst = binding.abi, binding.tensor(name, "dst")[1]
+        if None in dst.dims:
+            raise UnimplementedError("dropout needs every size of dst: leave none to run time")
+        mask = dst._like("any", data_type="u8")
+        if value == Dropout():
+            binding.set(name, mask.handle)
+        else:
+            binding.require(f"{value}", (3, 11))
+            seed_type = abi.number("dnnl_data_type_t", value.seed_data_type)
+            handle = mask.handle if value.mask else abi.make_desc("tag", 0, abi.dims([]), 0, 0, doing="omit the mask")
+            binding.set("dropout_v2", handle, seed_type, value.use_offset, value.host_scalars)
+        binding.add_number("dropout_probability", "f32", value.host_scalars)
+        binding.add_number("dropout_seed", value.seed_data_type, value.host_scalars)
+        if value.use_offset:
+            binding.add_number("dropout_offset", "s64", value.host_scalars)
 
 
 class RnnData(Kind):
@@ -206,11 +237,15 @@ class RnnWeights(Kind):
     """Their axes along which it may vary."""
 
     def check(self, name: str, value: Any) -> float | PerAxis:
-        return _as_scale(name, value)
+        scale = as_scale(name, value)
+        if isinstance(scale, PerCall) or (isinstance(scale, PerAxis) and (scale.groups or scale.data_type)):
+            raise ArgumentError(f"{name} must be a number, or a PerAxis without groups and data_type")
+        return scale
 
     def bind(self, name: str, value: float | PerAxis, binding: Binding) -> None:
         # The reorder that packs the weights takes the same attribute.
-        _, mask, values = binding.factors(name, "dst" if binding.problem.name == "reorder" else self.role, value)
+        role = "dst" if binding.problem.name == "reorder" else self.role
+        _, mask, values = binding.plain_values(name, role, value)
         binding.set(name, len(values), mask, values)
 
 
@@ -228,9 +263,9 @@ class Attributes:
 
     post_ops: Sequence[PostOp] = field(default=(), metadata={"kind": PostOpChain()})
     """At most 32, applied in order."""
-    scales: Mapping[str, float | PerAxis] = field(default_factory=dict, metadata={"kind": Scales()})
-    """By argument name, such as `src`, `weights` or `dst`."""
-    zero_points: Mapping[str, int | PerAxis] = field(default_factory=dict, metadata={"kind": ZeroPoints()})
+    scales: Mapping[str, float | PerAxis | PerCall] = field(default_factory=dict, metadata={"kind": Scales()})
+    """By argument name, such as `src`, `weights` or `dst`. Each is one number, a `PerAxis`, or a `PerCall`."""
+    zero_points: Mapping[str, int | PerAxis | PerCall] = field(default_factory=dict, metadata={"kind": ZeroPoints()})
     """By argument name."""
     fpmath_mode: FpmathMode | str | None = field(
         default=None, metadata={"kind": Mode(FpmathMode, option="fpmath", default="strict")}
@@ -250,6 +285,26 @@ class Attributes:
     deterministic: bool = field(default=False, metadata={"kind": Switch(since=(3, 4))})
     """Whether to take only kernels that give the same bits on every run, with the same build, CPU and threads. It
     needs oneDNN 3.4 or later."""
+    apply_to_int: bool = field(default=False, metadata={"kind": ApplyToInt(since=(3, 4))})
+    """Whether integer weights may be converted to floats, of the precision that `fpmath_mode` allows. A product of
+    float data and integer weights needs it. It needs oneDNN 3.4 or later."""
+    accumulation_mode: AccumulationMode | str | None = field(
+        default=None, metadata={"kind": Mode(AccumulationMode, since=(3, 4), option="acc-mode", default="strict")}
+    )
+    """The type of partial sums: `strict` (f32 or s32, the default), `relaxed` or `any` (they may have src's or dst's
+    type), `f32`, `s32` or `f16`. Any but the default needs oneDNN 3.4 or later."""
+    rounding_mode: Mapping[str, RoundingMode | str] = field(
+        default_factory=dict, metadata={"kind": Rounding(since=(3, 6))}
+    )
+    """For `dst`, `diff_src` or `diff_weights`: `environment`, which is the default, or `stochastic`. With the latter,
+    each call passes an s32 `rounding_seed`. It needs oneDNN 3.6 or later."""
+    dropout: Dropout | None = field(default=None, metadata={"kind": DropoutKind(since=(3, 6))})
+    """A `Dropout`."""
+    precomputed_reductions: Mapping[str, PerAxis | PerCall] = field(
+        default_factory=dict, metadata={"kind": ZeroPoints(since=(3, 10))}
+    )
+    """For `src`: its s32 sums over each group along K, which an 8-bit matmul multiplies by the weights' zero points
+    and otherwise has to work out. It needs oneDNN 3.10 or later."""
 
     def __post_init__(self) -> None:
         for each in dataclasses.fields(self):

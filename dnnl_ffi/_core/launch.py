@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnnl_ffi import defects
 from dnnl_ffi._core import scratch
-from dnnl_ffi._core.arrays import aligned_bytes
-from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._core.runtime import Stream
@@ -40,12 +38,19 @@ class Launch:
 
         self._memories = [unbound(tensor) for _, tensor in tensors]
         arguments = [(number, memory) for (number, _), memory in zip(tensors, self._memories, strict=True)]
-        self._constants = []
-        for number, values in desc._bound.constants.items() if desc._bound else ():
-            padded = aligned_bytes(values.nbytes, zeroed=True).view(values.dtype)  # kernels load whole vectors
-            padded[:] = values
-            self._constants.append(Memory(padded, library=library))
-            arguments.append((number, self._constants[-1].handle))
+        self._copies: list[tuple[int, Callable[[Any], object]]] = []  # how to renew the values that are copied
+        by_number = {each.number: each for each in desc._attribute_arguments.values()}
+        for index, (number, tensor) in enumerate(tensors):
+            if number in by_number:
+                memory, copy = by_number[number].memory(tensor)
+                arguments[index] = number, memory
+                if copy:
+                    self._copies.append((index, copy))
+                else:
+                    self._memories[index] = memory
+        constants = desc._bound.constants if desc._bound else {}
+        arguments += [(number, memory.handle) for number, memory in constants.items()]
+        self._alive = constants, arguments
         scratchpad = desc.scratchpad_desc
         self._scratchpad_size = scratchpad.size if scratchpad else 0
         if scratchpad:
@@ -55,6 +60,7 @@ class Launch:
         self._call = primitive, stream.handle, len(arguments), abi.ffi.new("dnnl_exec_arg_t[]", arguments)
 
     def point(self, pointers: Sequence[Any]) -> None:
+        self._pointers = pointers
         for index, memory in enumerate(self._memories):
             self._point(memory, pointers[index])
 
@@ -70,6 +76,8 @@ class Launch:
         self._execute = lambda *_: 0
 
     def run(self) -> None:
+        for index, copy in self._copies:
+            copy(self._pointers[index])
         borrowed = None
         if self._scratchpad_size:
             borrowed = scratch.borrow(self._scratchpad_size)

@@ -86,6 +86,7 @@ class Primitive:
         [[3.0], [3.0]]
         """
         self._require_known(inputs, [*self.desc.inputs, *(["dst"] if self._accumulates else [])])
+        inputs = self._accepted(inputs)
         wanted = self._wanted(inputs)
         attributes = self.desc.attributes
         ready = {role: in_layout(role, inputs[role], wanted[role], attributes, role == "dst") for role in inputs}
@@ -101,7 +102,7 @@ class Primitive:
         """
         wanted = self.desc.inputs
         self._require_known(inputs, [role for role, desc in wanted.items() if None not in desc.dims])
-        holder = copy.copy(self)
+        holder, inputs = copy.copy(self), self._accepted(inputs)
         attributes = self.desc.attributes
         holder._held = self._held | {
             role: in_layout(role, value, wanted[role], attributes, always_copy=True) for role, value in inputs.items()
@@ -185,17 +186,20 @@ class Primitive:
         self._require_given(given)
         actual = problem.replace(dst=None)
         for role in self.desc.inputs:
+            if role in self.desc._attribute_arguments:
+                continue
             value = given[role]
             dims = value.desc.dims if isinstance(value, Memory) else as_array(role, value).shape
             wanted[role] = _sized(role, wanted[role], dims, problem)
             if role in problem.tensors():
                 setattr(actual, role, wanted[role])
         self.desc._class._complete(actual)
+        wanted |= {role: each.sized(actual.tensors()) for role, each in self.desc._attribute_arguments.items()}
         return wanted | {"dst": _sized("dst", wanted["dst"], actual.tensors()["dst"].dims, problem)}
 
     def _check(self, given: dict[str, Any]) -> dict[str, Memory]:
         self._require_known(given, list(self.desc._arguments))
-        given = self._held | given
+        given = self._held | self._accepted(given)
         self._require_given(given)
         memories = {}
         for role, desc in self._wanted(given).items():
@@ -213,6 +217,11 @@ class Primitive:
         if defects.guarded():
             require_apart(memories, [role for role in self._outputs if role in given], self.desc._class._in_place)
         return memories
+
+    def _accepted(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The values of attributes may be given as numbers, and in more shapes than one."""
+        arguments = self.desc._attribute_arguments
+        return given | {role: each.accept(given[role]) for role, each in arguments.items() if role in given}
 
     def _require_known(self, given: dict[str, Any], known: list[str]) -> None:
         for role in given:

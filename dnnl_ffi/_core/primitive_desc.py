@@ -11,7 +11,14 @@ from dnnl_ffi._abi import Refusal, creation_lock
 from dnnl_ffi._common.checks import INT_MAX, as_bool, as_instance, brief
 from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._common.tables import html_table
-from dnnl_ffi._core.attribute_binding import attr_of, attr_without_post_ops, bind_attributes, read_attributes
+from dnnl_ffi._core.attribute_arguments import AttributeArgument
+from dnnl_ffi._core.attribute_binding import (
+    attr_of,
+    attr_without_post_ops,
+    bind_attributes,
+    has_dropout,
+    read_attributes,
+)
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library, library_or_default, require_same
 from dnnl_ffi._core.memory_desc import MemoryDesc
@@ -196,6 +203,8 @@ class PrimitiveDesc(Queries):
                 "with dnnl_scratchpad_mode_user"
             )
         if self._bound is None:
+            if has_dropout(self.library, self.handle):
+                raise UnimplementedError("desc wraps a handle with dropout: make it from an op and Attributes")
             probe = Eltwise(name="eltwise_forward", algorithm="eltwise_relu", alpha=0.0, beta=0.0, library=self.library)
             probe.prop_kind, probe.src = "forward_inference", MemoryDesc((1,), library=self.library)
             probe.dst_like_src()
@@ -238,13 +247,21 @@ class PrimitiveDesc(Queries):
             for role in (*inputs, *outputs)
             if (desc := self.desc(role)) is not None
         }
+        c = self.library.c
         for index, post_op in enumerate(self.attributes.post_ops):
             if isinstance(post_op, post_ops.ReadsTensor):
-                c = self.library.c
-                number = c.DNNL_ARG_ATTR_MULTIPLE_POST_OP_BASE * (index + 1) | getattr(c, post_op._argument)
-                desc = post_op._input_desc(arguments["dst"].desc, self.query_md("exec_arg", number))
-                arguments[f"post_op_{index}"] = Argument(number, desc, False)
+                for role, (number, desc) in post_op._inputs(index, arguments["dst"].desc).items():
+                    reported = None if isinstance(post_op, post_ops.Prelu) else self.query_md("exec_arg", number)
+                    arguments[role] = Argument(number, reported or desc, False)
+        for role, each in self._attribute_arguments.items():
+            arguments[role] = Argument(each.number, each.desc, each.is_output)
+        if self.attributes.dropout and (mask := self.query_md("exec_arg", c.DNNL_ARG_ATTR_DROPOUT_MASK)):
+            arguments["dropout_mask"] = Argument(c.DNNL_ARG_ATTR_DROPOUT_MASK, mask, True)
         return dict(sorted(arguments.items(), key=lambda item: item[1].is_output))
+
+    @property
+    def _attribute_arguments(self) -> dict[str, AttributeArgument]:
+        return self._bound.arguments if self._bound else {}
 
     def __repr__(self) -> str:
         tensors = ", ".join(

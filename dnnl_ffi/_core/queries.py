@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
@@ -17,6 +18,7 @@ from dnnl_ffi.errors import ArgumentError, MissingSymbolError
 
 T = TypeVar("T")
 
+_ATTRIBUTE_ARGUMENT = re.compile("^(post_op|depthwise|dropout|rounding)_|_(scales|zero_points|precomputed_reductions)$")
 _DESC_QUERIES = ("src", "diff_src", "weights", "diff_weights", "dst", "diff_dst", "workspace", "scratchpad", "exec_arg")
 
 
@@ -155,8 +157,8 @@ class Queries:
         >>> dnnl.PrimitiveDesc(op).desc("dst")
         MemoryDesc((2, 3), 's8', 'ba')
         """
-        if as_instance("role", role, str).startswith("post_op_"):
-            return getattr(self, "inputs", {}).get(role)
+        if _ATTRIBUTE_ARGUMENT.search(as_instance("role", role, str)):
+            return (getattr(self, "inputs", {}) | getattr(self, "outputs", {})).get(role)
         try:
             number = argument_number(self._problem, role if role.isidentifier() else "")
         except MissingSymbolError:

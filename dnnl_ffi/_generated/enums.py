@@ -2,6 +2,7 @@
 from dnnl_ffi._common.symbol import Symbol
 
 PREFIXES = {
+    'dnnl_accumulation_mode_t': 'accumulation_mode_',
     'dnnl_alg_kind_t': 'alg_kind_',
     'dnnl_data_type_t': 'data_type_',
     'dnnl_format_kind_t': 'format_kind_',
@@ -10,8 +11,25 @@ PREFIXES = {
     'dnnl_normalization_flags_t': 'normalization_flags_',
     'dnnl_primitive_kind_t': 'primitive_kind_',
     'dnnl_prop_kind_t': 'prop_kind_',
+    'dnnl_quantization_mode_t': 'quantization_mode_',
     'dnnl_rnn_direction_t': 'rnn_direction_|unidirectional_',
+    'dnnl_rounding_mode_t': 'rounding_mode_',
 }
+
+
+class AccumulationMode(Symbol):
+    """The members of `dnnl_accumulation_mode_t`. Each equals its name.
+
+    >>> AccumulationMode.f16 == "f16"
+    True
+    """
+
+    f16 = "f16"
+    f32 = "f32"
+    s32 = "s32"
+    any = "any"
+    relaxed = "relaxed"
+    strict = "strict"
 
 
 class Algorithm(Symbol):
@@ -213,6 +231,18 @@ class PropKind(Symbol):
     forward_training = "forward_training"
 
 
+class QuantizationMode(Symbol):
+    """The members of `dnnl_quantization_mode_t`. Each equals its name.
+
+    >>> QuantizationMode.dynamic_fp == "dynamic_fp"
+    True
+    """
+
+    dynamic_fp = "dynamic_fp"
+    dynamic_mx = "dynamic_mx"
+    static_sazp = "static_sazp"
+
+
 class RnnDirection(Symbol):
     """The members of `dnnl_rnn_direction_t`. Each equals its name.
 
@@ -224,3 +254,14 @@ class RnnDirection(Symbol):
     bidirectional_concat = "bidirectional_concat"
     right2left = "right2left"
     left2right = "left2right"
+
+
+class RoundingMode(Symbol):
+    """The members of `dnnl_rounding_mode_t`. Each equals its name.
+
+    >>> RoundingMode.stochastic == "stochastic"
+    True
+    """
+
+    stochastic = "stochastic"
+    environment = "environment"

@@ -6,7 +6,7 @@ import math
 
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import dtype_of
-from dnnl_ffi._core.attributes import values_and_axes
+from dnnl_ffi._core.factors import layout_of, shape_of
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import Reorder, Resampling
 from dnnl_ffi.defects._conditions import (
@@ -84,7 +84,8 @@ def _write_step(problem: Reorder) -> int:
 def _scatters_vectors(problem: Reorder) -> bool:
     """A reorder scatters if dst has gaps, or if reading in dst's order would miss the cache."""
     reads, writes, step = _steps(problem.src), _steps(problem.dst), _write_step(problem)
-    per_axis = any(len(values_and_axes(scale)[0]) > 1 for scale in problem.attributes.scales.values())
+    scales = problem.attributes.scales.values()
+    per_axis = any(set(shape_of(layout_of(scale), problem.src.dims)) != {1} for scale in scales)
     if problem.attributes.post_ops or per_axis or not step:
         return False
     misses = step > 4096 or (step > 16 and any(reads[axis] % 16 == 0 for axis in reads if writes[axis] < step))

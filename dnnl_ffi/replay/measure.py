@@ -56,10 +56,7 @@ def describe(case: Case, library: Library) -> PrimitiveDesc:
 
 
 def bind(case: Case, desc: PrimitiveDesc) -> Callable[[], object]:
-    tensors = desc.inputs | desc.outputs
-    for role, tensor in case.tensors.items():
-        if tensor.run_time:
-            tensors[role] = build.memory_desc(tensor._replace(run_time=()), desc.library)
+    tensors = build.sized(case, desc, desc.inputs | desc.outputs)
     require_memory(sum(tensor.size for tensor in [*tensors.values(), desc.scratchpad_desc] if tensor), "replay")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DefectWarning)  # the result names them
@@ -85,7 +82,7 @@ def _filled(role: str, tensor: MemoryDesc, desc: PrimitiveDesc) -> Memory:
 def _pattern(role: str, data_type: str) -> Array:
     """Positive values, which logarithms and variances need. Recurrent weights are small, or states would grow."""
     values = np.random.default_rng(0).uniform(0.25, 1, 4093).astype(np.float32)
-    if role.startswith("weights_"):
+    if role.startswith("weights_") and not role.endswith("_scales"):
         values = (values - 0.625) / 16
     if data_type in ("f16", "f32", "f64"):
         return values.astype(dtype_of(data_type))

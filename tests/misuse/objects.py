@@ -74,7 +74,8 @@ def memory(dice):
         dice.call(memory.write, dice.array(desc.dims, desc.data_type))
 
 
-@covers("Attributes PerAxis post_ops.Binary post_ops.Eltwise post_ops.Prelu post_ops.Sum")
+@covers("Attributes Dropout PerAxis PerCall")
+@covers("post_ops.Binary post_ops.Depthwise post_ops.Eltwise post_ops.Prelu post_ops.Sum")
 def attributes(dice):
     dice.oddness["junk"] = 0.3
     role = dice.choice(("dst", "weights_layer"))

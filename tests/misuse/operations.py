@@ -5,7 +5,7 @@ import math
 
 import dnnl_ffi as dnnl
 from dnnl_ffi import ops, post_ops
-from dnnl_ffi.enums import Algorithm, FpmathMode, NormalizationFlag, RnnDirection
+from dnnl_ffi.enums import AccumulationMode, Algorithm, FpmathMode, NormalizationFlag, QuantizationMode, RnnDirection
 from tests.misuse.dice import TYPES
 
 QUERIES = [name for name in dir(dnnl.PrimitiveDesc) if isinstance(getattr(dnnl.PrimitiveDesc, name), property)]
@@ -164,8 +164,14 @@ def _fields(dice, name):
 
 def post_op(dice, dims):
     kind = dice.choice(post_ops.__all__)
+    if kind == "Depthwise":
+        window = {"kernel": dice.choice((3, 3, 1, 5)), "stride": dice.randint(1, 3), "padding_l": dice.randint(0, 2)}
+        types = {f"{role}_data_type": dice.choice(("f32", "f32", "f32", "s8")) for role in ("weights", "bias", "dst")}
+        return dice.call(post_ops.Depthwise, **window, **types)
+    algorithm = dice.member(Algorithm, "binary_")
+    condition = dice.desc(dims, "s8") if algorithm == "binary_select" and None not in dims else None
     arguments = {
-        "Binary": lambda: (dice.member(Algorithm, "binary_"), dice.desc(dice.part_of(dims), "f32")),
+        "Binary": lambda: (algorithm, dice.desc(dice.part_of(dims), "f32"), condition),
         "Eltwise": lambda: (dice.member(Algorithm, "eltwise_"), _number(dice), _number(dice)),
         "Prelu": lambda: ([axis for axis in range(len(dims)) if dice.chance(0.4)],),
         "Sum": lambda: (_number(dice), dice.choice((0, 0, 0, 3)), dice.choice((None, None, None, "s8", "s32"))),
@@ -180,8 +186,23 @@ def attributes(dice, tensors):
         axes = axes or [axis for axis in range(len(dims)) if dice.chance(0.35)]
         return dice.call(dnnl.PerAxis, [value] * math.prod(dims[axis] for axis in axes), axes)
 
-    def factors(value):
-        return {role: factor(desc.dims, value) for role, desc in tensors.items() if dice.chance(0.4)}
+    def per_call(dims, types):
+        axes = [axis for axis in range(len(dims)) if dice.chance(0.5)]
+        groups = [dice.choice((1, 1, 2, 16, size or 1)) for size in dims[-2:]] if dice.chance(0.3) else ()
+        data_type = dice.choice(types) if dice.chance(0.3) else None
+        mode = dice.member(QuantizationMode) if dice.chance(0.05) else None
+        return dice.call(dnnl.PerCall, axes, groups, data_type, host_scalar=dice.chance(0.1), quantization_mode=mode)
+
+    def factors(value, *types):
+        return {
+            role: per_call(desc.dims, types) if dice.chance(0.3) else factor(desc.dims, value)
+            for role, desc in tensors.items()
+            if dice.chance(0.4)
+        }
+
+    def dropout():
+        switches = {name: dice.chance(0.5) for name in ("mask", "use_offset", "host_scalars")}
+        return dice.call(dnnl.Dropout, seed_data_type=dice.choice(("s32", "s64")), **switches)
 
     if "weights_layer" in tensors and dice.chance(0.9):
         projection = tensors.get("weights_projection")
@@ -195,9 +216,14 @@ def attributes(dice, tensors):
     return dice.call(
         dnnl.Attributes,
         post_ops=[post_op(dice, dims) for _ in range(dice.choice((0, 0, 1, 1, 1, 2, 3)))],
-        scales=factors(0.5) if dice.chance(0.4) else {},
-        zero_points=factors(3) if dice.chance(0.2) else {},
+        scales=factors(0.5, "f16", "bf16", "e8m0") if dice.chance(0.4) else {},
+        zero_points=factors(3, "s8", "u8", "u4") if dice.chance(0.2) else {},
         fpmath_mode=dice.member(FpmathMode) if dice.chance(0.1) else None,
+        apply_to_int=dice.chance(0.05),
+        accumulation_mode=dice.member(AccumulationMode) if dice.chance(0.05) else None,
+        rounding_mode={dice.choice(("dst", "diff_src", "diff_weights")): "stochastic"} if dice.chance(0.05) else {},
+        dropout=dropout() if dice.chance(0.05) else None,
+        precomputed_reductions=factors(3, "s32") if dice.chance(0.02) else {},
     )
 
 

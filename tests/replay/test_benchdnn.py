@@ -70,7 +70,7 @@ def test_match_chooses_by_name():
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("--pool --attr-dropout=0.5 ic1iw4kw1", "--attr-dropout is not supported"),
+        ("--pool --attr-sparkle=0.5 ic1iw4kw1", "--attr-sparkle is not supported"),
         ("--pool --engine=gpu ic1iw4kw1", "--engine=gpu"),
         ("--pool --stag=axb ic1iw4kw1", "--stag"),
         ("--pool --dt=f7 ic1iw4kw1", "--dt"),
@@ -78,7 +78,7 @@ def test_match_chooses_by_name():
         ("--reduction --alg=norm_lp_max --sdt=s8 2x2:1x1", "invalid"),
         ("--rnn --alg=VANILLA_AUGRU l2sic4", "invalid"),
         ("--rnn --skip-nonlinear=true sic4", "--skip-nonlinear"),
-        ("--conv --attr-post-ops=dw:k3s1p1 ic1oc1ih4kh1", "--attr-post-ops"),
+        ("--conv --attr-post-ops=dw:k3 ic1oc1ih4kh1", "--attr-post-ops"),
         ("--matmul 1000000x1000000:1000000x1000000", "too large"),
     ],
 )
@@ -127,11 +127,10 @@ def test_kinds_without_a_driver_have_no_line():
 @pytest.mark.parametrize(
     "attributes",
     [
-        {"dropout": 0.5},
         {"rnn_data_qparams": [64, 64]},
         {"post_ops": [{"kind": "Depthwise", "algorithm": "relu"}]},
         {"post_ops": [{"kind": "Sum"}, {"kind": "Eltwise", "algorithm": "relu", "gamma": 2}]},
-        {"scales": {"weights": {"values": [1] * 5, "axes": [1], "groups": [2, 1]}}},
+        {"scales": {"weights": {"values": [1] * 5, "axes": [1], "stride": 2}}},
     ],
     ids=str,
 )

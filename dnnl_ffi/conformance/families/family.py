@@ -108,6 +108,21 @@ class DataGenerator(NamedTuple):
         choices = [1, 2, 3, *([] if desc.data_type in UNSIGNED else [-1, -2])]
         return self.rng.choice(choices if desc.data_type in INTEGERS else [*choices, 0.25, -0.75, 1.5], desc.dims)
 
+    def for_attribute(self, role: str) -> Array | None:
+        """Values for an input that belongs to an attribute or a post-op, or None for any other."""
+        desc = self.tensors[role]
+        if role.endswith("_scales"):  # their products with small integers are exact in 16 bits
+            return self.rng.choice([0.25, 0.5, 1, 2, *([] if desc.data_type == "e8m0" else [0.75, 1.5])], desc.dims)
+        if role.endswith("_zero_points"):
+            return self.rng.integers(0 if desc.data_type.startswith("u") else -2, 4, desc.dims).astype(np.float64)
+        if role == "dropout_probability":
+            return self.rng.choice([0.25, 0.5, 0.75], desc.dims)
+        if role in ("dropout_seed", "dropout_offset", "rounding_seed"):
+            return self.rng.integers(1, 2**33 if desc.data_type == "s64" else 2**31, desc.dims).astype(np.float64)
+        if role.startswith(("post_op_", "depthwise_")):
+            return np.abs(self.integers(role, 1)) if role.endswith("_src2") else self.nonzero(role)
+        return None
+
     def sprinkle(self, values: Array, share: float, choices: Sequence[float]) -> Array:
         """Replace about this share of the values with some of the choices."""
         return np.where(self.rng.random(values.shape) < share, self.rng.choice(choices, values.shape), values)
@@ -144,5 +159,5 @@ class Family(Generic[P]):
     def inputs(self, problem: P, data: DataGenerator) -> Arrays:
         """Values for every input, not yet rounded to its type."""
         values = self.fill(problem, data)
-        values |= {role: data.nonzero(role) for role in data.tensors if role.startswith("post_op_")}
+        values |= {role: each for role in data.tensors if (each := data.for_attribute(role)) is not None}
         return values | {role: data.integers(role) for role in data.tensors if role not in values}

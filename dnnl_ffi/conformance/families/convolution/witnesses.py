@@ -10,7 +10,7 @@ from dnnl_ffi.conformance.families.family import Mask, Outputs
 from dnnl_ffi.conformance.families.shared.addresses import dense_strides, read_with
 from dnnl_ffi.conformance.families.shared.draws import binary, eltwise
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, before_post_op, either, gaps_ignored
-from dnnl_ffi.conformance.families.shared.post_ops import scale_of, zero_point_of
+from dnnl_ffi.conformance.families.shared.quantization import scale_of, zero_point_of
 from dnnl_ffi.conformance.families.shared.witness import SUM, Cpu, bf16, f32, s8, u8, weighted_witness, witness
 from dnnl_ffi.defects._convolution import convolved, depthwise_tail
 
@@ -48,8 +48,8 @@ def _zero_point_overwritten(failure: Failure[Convolution]) -> Outputs:
     problem, inputs = failure.problem, failure.inputs
     sums = inputs["weights"].reshape(problem.dst.dims[1], -1).sum(1) / 2
     wrapped = sums.astype(np.int32) * np.float32(0.5).view(np.int32)
-    excess = 2 * (sums * zero_point_of(problem, "src").ravel() - wrapped)
-    scales = scale_of(problem, "src").ravel() * scale_of(problem, "weights").ravel()
+    excess = 2 * (sums * zero_point_of(problem, failure.inputs, "src").ravel() - wrapped)
+    scales = scale_of(problem, failure.inputs, "src").ravel() * scale_of(problem, failure.inputs, "weights").ravel()
     return failure.expected(bias=inputs.get("bias", 0) + excess * scales)
 
 

@@ -13,7 +13,7 @@ from dnnl_ffi.conformance.families.shared import models
 from dnnl_ffi.conformance.families.shared.addresses import dense_strides, read_with
 from dnnl_ffi.conformance.families.shared.draws import binary, eltwise
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, before_post_op, unwritten
-from dnnl_ffi.conformance.families.shared.post_ops import scale_of, zero_point_of
+from dnnl_ffi.conformance.families.shared.quantization import scale_of, zero_point_of
 from dnnl_ffi.conformance.families.shared.witness import Cpu, f32, s8, s32, u8, weighted_witness, witness
 from dnnl_ffi.defects._linear import assumed_strides
 from dnnl_ffi.post_ops import Prelu
@@ -59,8 +59,8 @@ def _operands_read_in_dst_layout(failure: Failure[Matmul]) -> Outputs:
 def _src_summed_as_signed(failure: Failure[Matmul]) -> Outputs:
     """The zero point of the weights multiplies a sum of src, in which each element from 128 on counts 256 less."""
     problem, inputs = failure.problem, failure.inputs
-    excess = 256 * (inputs["src"] >= 128).sum(-1, keepdims=True) * zero_point_of(problem, "weights")
-    scales = scale_of(problem, "src") * scale_of(problem, "weights")
+    excess = 256 * (inputs["src"] >= 128).sum(-1, keepdims=True) * zero_point_of(problem, failure.inputs, "weights")
+    scales = scale_of(problem, failure.inputs, "src") * scale_of(problem, failure.inputs, "weights")
     return failure.expected(bias=inputs.get("bias", 0) + excess * scales)
 
 
@@ -72,7 +72,8 @@ def _tail_masked_off(failure: Failure[Weighted]) -> Outputs:
     problem = failure.problem
     dtype, columns = dtype_of(problem.dst.data_type), problem.dst.dims[-1]
     if dtype.itemsize == 1:
-        instead = failure.expected(src=np.broadcast_to(zero_point_of(problem, "src"), problem.src.dims))["dst"].values
+        zeros = np.broadcast_to(zero_point_of(problem, failure.inputs, "src"), problem.src.dims)
+        instead = failure.expected(src=zeros)["dst"].values
     else:  # dst still holds GEMM's raw sums
         instead = failure.expected_with(replace(before_post_op(problem, 0), scales={}))["dst"].values
         if problem.src.data_type != "f32":

@@ -13,7 +13,7 @@ from dnnl_ffi.conformance.families.shared import models
 from dnnl_ffi.conformance.families.shared.addresses import offsets
 from dnnl_ffi.conformance.families.shared.draws import Fields, binary
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, either
-from dnnl_ffi.conformance.families.shared.post_ops import scale_of
+from dnnl_ffi.conformance.families.shared.quantization import scale_of
 from dnnl_ffi.conformance.families.shared.witness import SUM, Cpu, Witness, bf16, f32, s8, s32, u8, witness
 from dnnl_ffi.defects._conditions import is_int8
 from dnnl_ffi.defects._movement import resampling_width
@@ -67,7 +67,7 @@ def _zero_points_dropped(failure: Failure[Reorder]) -> Outputs:
 
 
 def _sum_not_scaled(failure: Failure[Reorder]) -> Outputs:
-    return failure.expected(dst=failure.inputs["dst"] * scale_of(failure.problem, "dst"))
+    return failure.expected(dst=failure.inputs["dst"] * scale_of(failure.problem, failure.inputs, "dst"))
 
 
 def _inner_blocks_cut_short(failure: Failure[Reorder]) -> Outputs:

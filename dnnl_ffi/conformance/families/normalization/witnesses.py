@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from dnnl_ffi._core.attributes import values_and_axes
 from dnnl_ffi._core.problems import GroupNormalization, LayerNormalization, Normalization
 from dnnl_ffi.conformance.families.family import Outputs
 from dnnl_ffi.conformance.families.normalization.reference import standardize, statistics
@@ -17,6 +16,7 @@ from dnnl_ffi.conformance.families.shared.draws import binary
 from dnnl_ffi.conformance.families.shared.formulas import sqrt
 from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.families.shared.post_ops import expect_outputs
+from dnnl_ffi.conformance.families.shared.quantization import scale_of
 from dnnl_ffi.conformance.families.shared.witness import Cpu, f32, s8, witness
 from dnnl_ffi.defects._conditions import vector_width
 from dnnl_ffi.post_ops import Eltwise
@@ -61,7 +61,8 @@ def _result_scaled(failure: Failure[Normalization]) -> Outputs:
     """The kernel applies src's scale to the result. That is one more post-op in front, which renumbers the others."""
     attributes = failure.problem.attributes
     scales = dict(attributes.scales)
-    scaling = Eltwise("linear", values_and_axes(scales.pop("src"))[0][0])
+    scaling = Eltwise("linear", scale_of(failure.problem, failure.inputs, "src").item())
+    del scales["src"]
     later = {f"post_op_{int(role.removeprefix('post_op_')) + 1}": x for role, x in failure.post_op_inputs().items()}
     return failure.expected_with(replace(attributes, scales=scales, post_ops=[scaling, *attributes.post_ops]), **later)
 

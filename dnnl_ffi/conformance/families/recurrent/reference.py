@@ -8,7 +8,7 @@ from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.problems import Lstm, Recurrent, VanillaRnn
 from dnnl_ffi.conformance.families.family import INT8, Allowance, Arrays, Expected, Outputs, Skip
 from dnnl_ffi.conformance.families.recurrent.autograd import Index, Node, gradients
-from dnnl_ffi.conformance.families.shared.post_ops import broadcastable
+from dnnl_ffi.conformance.families.shared.quantization import broadcastable
 
 WEIGHTS = ("weights_layer", "weights_iter", "weights_projection")  # those that can be quantized
 _INPUTS = ("src_layer", "src_iter", "src_iter_c", "attention", *WEIGHTS, "weights_peephole", "bias")

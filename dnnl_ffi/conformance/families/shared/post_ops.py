@@ -4,32 +4,21 @@ import numpy as np
 
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import Array, dtype_of
-from dnnl_ffi._core.attributes import PerAxis, values_and_axes
+from dnnl_ffi._core.factors import PerCall
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import Problem, WithDst
 from dnnl_ffi.conformance.families.family import EPSILON_16_BIT, LARGEST, Allowance, Arrays, Expected, Mask, Outputs
-from dnnl_ffi.conformance.families.shared import formulas
-from dnnl_ffi.conformance.families.shared.bounded import ULP, Bounded, as_float32
+from dnnl_ffi.conformance.families.shared import dropout, formulas
+from dnnl_ffi.conformance.families.shared.addresses import offsets
+from dnnl_ffi.conformance.families.shared.bounded import ULP, Bounded, as_float32, if_positive
+from dnnl_ffi.conformance.families.shared.quantization import dynamic_scales, scale_of, zero_point_of
 
 _REASON = "each step of the formula may round to f32, exp, tanh, erf and pow may be 8 units off, and log 2**-17"
 _NOT_FINITE = "NaN, infinities, overflow and arguments outside a function's domain do not give NumPy's results"
 _S32_LIMIT = "results in s32 saturate at 2**31 - 128, the largest f32 below 2**31"
 # For these types oneDNN promises only one of the two nearest values, so they are allowed one more rounding.
 _NARROW_EPSILON = EPSILON_16_BIT | {"f8_e4m3": 2.0**-4, "f8_e5m2": 2.0**-3, "f4_e2m1": 2.0**-2}
-
-
-def broadcastable(factor: float | PerAxis, desc: MemoryDesc) -> Array:
-    """A scale or a zero point, in a shape that broadcasts with its tensor."""
-    values, axes = values_and_axes(factor)
-    return np.array(values, np.float64).reshape([size if axis in axes else 1 for axis, size in enumerate(desc.dims)])
-
-
-def scale_of(problem: Problem, role: str) -> Array:
-    return as_float32(broadcastable(problem.attributes.scales.get(role, 1), problem.tensors()[role]))
-
-
-def zero_point_of(problem: Problem, role: str) -> Array:
-    return broadcastable(problem.attributes.zero_points.get(role, 0), problem.tensors()[role])
+_SMALLEST_NORMAL = {"bf16": 2.0**-126, "f16": 2.0**-14, "f8_e4m3": 2.0**-6, "f8_e5m2": 2.0**-14, "f4_e2m1": 1}
 
 
 def dequantized(problem: Problem, inputs: Arrays, role: str) -> Bounded:
@@ -38,8 +27,8 @@ def dequantized(problem: Problem, inputs: Arrays, role: str) -> Bounded:
     if problem.tensors()[role].data_type == "s32":  # kernels convert it to f32
         values = values.widened(np.abs(as_float32(values.value) - values.value))
     if role in problem.attributes.zero_points:
-        values = values.rounded() - Bounded(zero_point_of(problem, role)).rounded()
-    return values * scale_of(problem, role) if role in problem.attributes.scales else values
+        values = values.rounded() - Bounded(zero_point_of(problem, inputs, role)).rounded()
+    return values * scale_of(problem, inputs, role) if role in problem.attributes.scales else values
 
 
 def expect(result: Bounded, desc: MemoryDesc, undefined: Mask = False) -> Expected:
@@ -57,27 +46,83 @@ def expect(result: Bounded, desc: MemoryDesc, undefined: Mask = False) -> Expect
 
 def expect_outputs(problem: Problem, **results: Bounded) -> Outputs:
     """Like `expect`, for the problem's tensors with these roles."""
-    return {role: expect(result, problem.tensors()[role]) for role, result in results.items()}
+    tensors = problem.tensors()
+    return {
+        role: expect(_as_rounded(problem, role, result, tensors[role]), tensors[role])
+        for role, result in results.items()
+    }
 
 
 def expect_dst(problem: WithDst, inputs: Arrays, result: Bounded, undefined: Mask = False) -> Outputs:
-    """Like `expect`, after the post-ops and then dst's scale and zero point have been applied to `result`."""
+    """Like `expect`, after dropout, the post-ops and then dst's scale and zero point have been applied to `result`."""
     attributes = problem.attributes
+    outputs: Outputs = {}
+    dst, last = problem.dst, "dst"  # `last` is the role under which the final result is quantized
+    if attributes.dropout:
+        result, outputs = dropped_out(problem, inputs, result)
     for index, post_op in enumerate(attributes.post_ops):
-        undefined = undefined | _beyond_f32(result)
+        undefined, role = undefined | _beyond_f32(result), f"post_op_{index}"
         if isinstance(post_op, post_ops.Eltwise):
             result = formulas.eltwise(post_op.algorithm, result, post_op.alpha, post_op.beta)
         elif isinstance(post_op, post_ops.Sum):
             result += summand(problem, inputs, post_op)
         elif isinstance(post_op, post_ops.Prelu):
-            result = formulas.prelu(result, inputs[f"post_op_{index}"])
+            result = formulas.prelu(result, inputs[role])
+        elif isinstance(post_op, post_ops.Depthwise):
+            result = _depthwise(problem, inputs, post_op, result)
+            dst, last, undefined = problem.chosen["dst"], "depthwise_dst", np.any(undefined)
+        elif post_op.src2 is not None:
+            result = if_positive(inputs[f"{role}_src2"], result, inputs[role])
         else:
-            result = formulas.binary(post_op.algorithm, result, Bounded(inputs[f"post_op_{index}"]))
-    if "dst" in attributes.scales:
-        result /= scale_of(problem, "dst")
-    if "dst" in attributes.zero_points:
-        result += zero_point_of(problem, "dst")
-    return {"dst": expect(result, problem.dst, undefined)}
+            result = formulas.binary(post_op.algorithm, result, Bounded(inputs[role]))
+    if isinstance(scale := attributes.scales.get(last), PerCall) and scale.quantization_mode:
+        scales = dynamic_scales(result.value, scale, dst)
+        inputs, outputs["dst_scales"] = inputs | {"dst_scales": scales}, Expected(scales)
+    if last in attributes.scales:
+        result /= scale_of(problem, inputs, last)
+    if last in attributes.zero_points:
+        result += zero_point_of(problem, inputs, last)
+    return {"dst": expect(_as_rounded(problem, "dst", result, dst), dst, undefined), **outputs}
+
+
+def dropped_out(problem: WithDst, inputs: Arrays, values: Bounded) -> tuple[Bounded, Outputs]:
+    """Values with dst's dims after dropout, and the mask to expect."""
+    probability, seed = inputs["dropout_probability"].item(), int(inputs["dropout_seed"].item())
+    offset = int(inputs["dropout_offset"].item()) if "dropout_offset" in inputs else 0
+    mask = dropout.kept(offsets(problem.chosen.get("dst", problem.dst)), probability, seed, offset)
+    factor = Bounded(mask / (1 - probability)).rounded(2)
+    return values * factor, {"dropout_mask": Expected(mask.astype(np.float64))}
+
+
+def _depthwise(problem: WithDst, inputs: Arrays, post_op: post_ops.Depthwise, src: Bounded) -> Bounded:
+    """Its input is stored as the operation's dst would be: scaled, and rounded to that type."""
+    scale, dtype = scale_of(problem, inputs, "dst"), dtype_of(problem.dst.data_type)
+    if "dst" in problem.attributes.scales:
+        src /= scale
+    if dtype.kind in "iu":
+        src = src.apply(lambda x: np.clip(np.rint(x), np.iinfo(dtype).min, np.iinfo(dtype).max))
+    elif dtype.itemsize < 4:
+        src = src.apply(lambda x: x.astype(np.float32).astype(dtype).astype(np.float64))
+    weights = inputs["depthwise_weights"] * scale_of(problem, inputs, "depthwise_weights")
+    kernel, stride, left = post_op.kernel, post_op.stride, post_op.padding_l
+
+    def windows(image: Array) -> Array:
+        padded = np.pad(image, [(0, 0), (0, 0), *[(left, kernel - 1 - left)] * 2])
+        return np.lib.stride_tricks.sliding_window_view(padded, (kernel, kernel), (2, 3))[:, :, ::stride, ::stride]
+
+    products = (src * scale).rearranged(windows) * weights
+    result = products.summed_by(lambda x: x.sum((-2, -1)), kernel**2 + 1)
+    if "depthwise_bias" in inputs:  # a kernel may start its sum from the bias
+        result += Bounded(inputs["depthwise_bias"].reshape(-1, 1, 1)).rounded(kernel**2)
+    return result
+
+
+def _as_rounded(problem: Problem, role: str, result: Bounded, desc: MemoryDesc) -> Bounded:
+    """Stochastic rounding gives either of the two nearest values, and zero for a denormal."""
+    if role not in problem.attributes.rounding_mode or desc.data_type not in _NARROW_EPSILON:
+        return result
+    smallest, size = _SMALLEST_NORMAL[desc.data_type], np.abs(result.value)
+    return result.widened(np.where(size < smallest, smallest, 0)).rounded(_NARROW_EPSILON[desc.data_type] / ULP)
 
 
 def after_post_ops(problem: WithDst, inputs: Arrays, expected: Expected) -> Outputs:

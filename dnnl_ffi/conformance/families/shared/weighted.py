@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.factors import PerCall
 from dnnl_ffi._core.problems import Weighted
 from dnnl_ffi.conformance.families.family import EPSILON_16_BIT, INT8, Arrays, DataGenerator, Draw, Outputs, Skip
 from dnnl_ffi.conformance.families.shared.bounded import ULP, Bounded, Contraction, sum_of_products
 from dnnl_ffi.conformance.families.shared.draws import FLOATS, Fields, draw_fill, draw_post_ops, draw_scale, nonempty
-from dnnl_ffi.conformance.families.shared.post_ops import expect_dst, expect_outputs, scale_of, summand, zero_point_of
+from dnnl_ffi.conformance.families.shared.post_ops import expect_dst, expect_outputs, summand
+from dnnl_ffi.conformance.families.shared.quantization import grouped, scale_of, zero_point_of
 from dnnl_ffi.post_ops import Sum
 
 _SUM_OPTIONS: list[Fields] = [{"zero_point": 3}, {"data_type": "s8"}, {"data_type": "u8"}]
@@ -67,31 +69,43 @@ def fill(problem: Weighted, data: DataGenerator) -> Arrays:
         arrays["weights"] = 2 * np.rint(arrays["weights"] / 2)
     if data.style == "real":  # small sums, which lie where activation functions bend
         arrays["weights"] /= math.sqrt(max(arrays["weights"].size / max(problem.dst.dims[1], 1), 1))
+    if reductions := problem.attributes.precomputed_reductions.get("src"):
+        if not isinstance(reductions, PerCall):
+            raise Skip("precomputed reductions have to be those of the case's own src")
+        arrays["src_precomputed_reductions"] = grouped(arrays["src"], reductions, src).sum(-1)
     return arrays
 
 
 def forward(problem: Weighted, inputs: Arrays, contract: Contraction, terms: int) -> Outputs:
     """`contract(src, weights)` adds up `terms` products for each element of dst."""
     attributes, kernel = problem.attributes, problem.implementation
-    src, weights = (inputs[role] - zero_point_of(problem, role) for role in ("src", "weights"))
-    scaled = problem.src.data_type not in INT8 and bool(attributes.scales)
-    result = sum_of_products(contract, src, weights, terms, scaled)
+    operands = {role: inputs[role] - zero_point_of(problem, inputs, role) for role in ("src", "weights")}
+    scales = {role: scale_of(problem, inputs, role) for role in operands if role in attributes.scales}
+    # Scales that vary within a sum apply to its terms, and the others to its result.
+    outside = {role: _aligned_with_dst(problem, role, values) for role, values in scales.items()}
+    inside = [role for role in scales if outside[role] is None]
+    src, weights = (values * scales[role] if role in inside else values for role, values in operands.items())
+    scaled = bool(inside) or (problem.src.data_type not in INT8 and bool(attributes.scales))
+    result = sum_of_products(contract, src, weights, terms + 2 * len(inside), scaled)
+    if epsilon := _decompression_epsilon(problem):
+        real = operands["weights"] * scales.get("weights", 1)
+        is_rounded = np.ldexp(np.frexp(real)[0], round(-math.log2(epsilon))) % 1 != 0
+        if is_rounded.any():  # the scale may be rounded too
+            result = result.widened(2 * epsilon * contract(np.abs(src), np.abs(weights) * is_rounded))
     if "wino" in kernel:
         result = result.widened(winograd_error(src, weights, terms))
     bias = inputs.get("bias", np.zeros(()))
     if bias.ndim == 1:
-        bias = _aligned_with_dst(problem, "bias", bias)
-    if "acl" in kernel and problem.src.data_type == "f16":
-        # oneDNN documents that f16 instructions accumulate in f16, and the Arm Compute Library uses them.
+        bias = bias.reshape(-1, *[1] * (len(problem.dst.dims) - 2))
+    if epsilon := _accumulator_epsilon(problem):
         magnitude = contract(np.abs(src), np.abs(weights)) + np.abs(bias)
-        result = result.widened((terms + 1) * EPSILON_16_BIT["f16"] * magnitude)
+        result = result.widened((terms + 1) * epsilon * magnitude)
     if np.any(result.error):  # a kernel may start its sum from the bias or from dst, and round them with every term
         sums = [summand(problem, inputs, op).value for op in attributes.post_ops if isinstance(op, Sum)]
         result = result.widened(terms * ULP / 2 * sum(map(np.abs, sums), np.abs(bias)))
-    for role in ("src", "weights"):
-        if role in attributes.scales:
-            scales = scale_of(problem, role)
-            result *= scales.reshape(()) if scales.size == 1 else _aligned_with_dst(problem, role, scales)
+    for values in outside.values():
+        if values is not None:
+            result *= values
     if "bias" in inputs:
         # A kernel may divide the bias by the scales and add it first, which rounds it twice more.
         result += Bounded(bias).rounded(2 if attributes.scales else 0)
@@ -117,11 +131,31 @@ def backward(problem: Weighted, inputs: Arrays, for_src: Contraction, for_weight
     return expect_outputs(problem, **gradients)
 
 
-def _aligned_with_dst(problem: Weighted, role: str, values: Array) -> Array:
-    """A bias of one axis, or the scales of an input, in a shape that broadcasts with dst."""
+def _aligned_with_dst(problem: Weighted, role: str, scales: Array) -> Array | None:
+    """The scales of an input in a shape that broadcasts with dst, or None if they vary within a sum."""
+    if scales.size == 1:
+        return scales.reshape(())
     if problem.family == "matmul":
-        if values.shape[-1 if role == "src" else -2] <= 1:
-            return values
-    elif role != "src" and values.size == problem.dst.dims[1]:
-        return values.reshape(-1, *[1] * (len(problem.dst.dims) - 2))
-    raise Skip(f"there is no reference for scales of {role} that vary within a sum")
+        return scales if scales.shape[-1 if role == "src" else -2] <= 1 else None
+    channel_axes = 1 + len(problem.weights.dims) - len(problem.src.dims)
+    if role == "weights" and scales.size == math.prod(scales.shape[:channel_axes]) == problem.dst.dims[1]:
+        return scales.reshape(-1, *[1] * (len(problem.dst.dims) - 2))
+    return None
+
+
+def _decompression_epsilon(problem: Weighted) -> float:
+    """How much the conversion of integer weights to a 16-bit type may round them, or 0 if there is none."""
+    attributes = problem.attributes
+    if not attributes.apply_to_int or problem.src.data_type in INT8:
+        return 0
+    allowed = {"any": "bf16", "tf32": "f16"}.get(attributes.fpmath_mode or "", attributes.fpmath_mode)
+    return max(EPSILON_16_BIT.get(name or "", 0) for name in (problem.src.data_type, allowed))
+
+
+def _accumulator_epsilon(problem: Weighted) -> float:
+    """How much each partial sum may be rounded if it is kept in a 16-bit type, or 0 if it is not."""
+    mode = problem.attributes.accumulation_mode
+    types: list[str] = [problem.src.data_type, problem.dst.data_type] if mode in ("relaxed", "any") else [mode or ""]
+    if "acl" in problem.implementation and problem.src.data_type == "f16":
+        types.append("f16")  # oneDNN documents that f16 instructions accumulate in f16, and ACL uses them
+    return max(EPSILON_16_BIT.get(name, 0) for name in types)

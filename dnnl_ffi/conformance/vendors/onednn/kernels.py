@@ -56,11 +56,7 @@ class Kernel:
 
     def sized(self, tensors: dict[str, MemoryDesc]) -> dict[str, MemoryDesc]:
         """The same tensors, with the sizes that the case leaves to run time filled in."""
-        return tensors | {
-            role: build.memory_desc(self.case.tensors[role]._replace(run_time=()), tensor.library)
-            for role, tensor in tensors.items()
-            if None in tensor.dims
-        }
+        return build.sized(self.case, self.desc, tensors)
 
     def descriptor_faults(self) -> list[Fault]:
         """What can be seen to be wrong without running it."""
