@@ -15,6 +15,8 @@ from examples import attention_graph
 from tests.graph_ops import CONV, USES, WINDOW
 from tests.processes import ROOT, python, run
 
+pytestmark = pytest.mark.filterwarnings("error::dnnl_ffi.DefectWarning")
+
 X, IMAGE = LogicalTensor("x", (4, 4)), LogicalTensor("image", (2, 6, 6, 4))
 ONES = np.ones((4, 4), np.float32)
 
@@ -194,7 +196,39 @@ def test_a_bad_operation_is_refused_and_changes_nothing(graph, kind, inputs, key
     assert graph.compile()(x=np.float32([2, 3]))["y"].tolist() == [4, 9]
 
 
-def test_strides_with_gaps_are_refused():
+def test_fusions_that_are_wrong_or_crash_are_refused(build):
+    def attention(axis, order):
+        graph, x = Graph(library=build("3.13")), LogicalTensor("x", (3, 4, 5, 5))
+        operands = graph.add_op("matmul", x, x, transpose_b=True), LogicalTensor("mask", (1, 1, 1, 5))
+        scaled = graph.add_op("divide", operands[0], LogicalTensor("scale", (1,)))
+        weights = graph.add_op("softmax", graph.add_op("add", *(scaled, operands[1])[::order]), axis=axis)
+        graph.add_op("matmul", weights, x, output="y")
+        return graph
+
+    x, mask = random(3, 4, 5, 5), random(1, 1, 1, 5)
+    powers = np.exp(x @ x.swapaxes(2, 3) / 2 + mask)
+    for axis, order, message in ((2, 1, "only right for the last axis"), (3, -1, "crashed on a trial")):
+        # The kernel for attention is chosen only where there are more heads than threads.
+        with dnnl.num_threads(1, library=build("3.13")), pytest.raises(dnnl.DefectError, match=message):
+            attention(axis, order).compile()
+        got = attention(axis, order).compile("debug")(x=x, mask=mask, scale=np.float32(2))["y"]
+        np.testing.assert_allclose(got, powers / powers.sum(axis, keepdims=True) @ x, atol=1e-5)
+
+
+def test_a_fusion_that_differs_from_its_operations_gives_a_warning(build):
+    library, arrays = build("3.13"), attention_graph.random_inputs(3, 4, 5, 8)
+    arrays["mask"] = random(4, 5, 5)
+    graph, expected = attention_graph.attention_graph(arrays, library), attention_graph.with_numpy(arrays)
+    with dnnl.num_threads(1, library=library), pytest.warns(dnnl.DefectWarning, match="run one by one"):
+        fused = graph.compile()
+    assert not np.allclose(fused(**arrays)["output"], expected, atol=1e-2)
+    np.testing.assert_allclose(graph.compile("debug")(**arrays)["output"], expected, atol=1e-5)
+
+
+def test_strides_that_kernels_get_wrong_are_refused(graph):
+    assert LogicalTensor("x", (4, 4), "f32", (4, 1)) == X
+    with pytest.raises(dnnl.DefectError, match="add a reorder"):
+        graph.add_op("softmax_backward", X, LogicalTensor("columns", (4, 4), "f32", (1, 4)), axis=1)
     with pytest.raises(dnnl.ArgumentError, match="leave gaps"):
         LogicalTensor("x", (4, 4), "f32", (8, 1))
 

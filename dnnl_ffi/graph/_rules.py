@@ -1,7 +1,7 @@
 """The little that has to be known here about the kinds of operation. The rest is left to oneDNN.
 
 A trial shows what makes the library crash every time. These checks are for the rest: sizes that it believes, and then
-reads or writes past the end of an array.
+reads or writes past the end of an array, and requests for which it silently computes something else.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.errors import ArgumentError, DefectError
 from dnnl_ffi.graph.op import Op
 from dnnl_ffi.graph.tensor import LogicalTensor
 
@@ -21,6 +21,8 @@ _QUANTIZATIONS = ("dequantize", "dynamic_dequantize", "dynamic_quantize", "quant
 # The attributes that have an item for each spatial axis, with the least value of an item.
 _SPATIAL = {"dilations": 1, "kernel": 1, "output_padding": 0, "pads_begin": 0, "pads_end": 0, "sizes": 1, "strides": 1}
 _WINDOWED = ("avg_pool", "conv", "interpolate", "max_pool")
+# These give wrong results unless all their tensors are row-major.
+_ROW_MAJOR_ONLY = ("group_norm", "layer_norm", "layer_norm_backward", "log_softmax_backward", "softmax_backward")
 _MAX_WINDOW = 1 << 16
 
 
@@ -66,9 +68,23 @@ def check(op: Op) -> None:
         _check_window(op, len(dims))
     if op.kind in _QUANTIZATIONS:
         _check_quantization(op, dims)
+    for tensor in (*op.inputs, *op.outputs) if op.kind in _ROW_MAJOR_ONLY else ():
+        if tensor.strides:
+            raise DefectError(f"oneDNN's {op.kind} is wrong for {tensor!r}: add a reorder to or from a row-major one")
     for tensor, wanted in zip(op.inputs[1:], _other_inputs(op, dims), strict=False):
         if wanted is not None and tensor.dims != wanted:
             raise ArgumentError(f"{tensor.name} has dims {tensor.dims}, but {op.kind} of {dims} needs {wanted}")
+
+
+def check_fusion(ops: tuple[Op, ...]) -> None:
+    """The kernel for attention takes its softmax over the last axis, whichever was asked for."""
+    if sum(op.kind == "matmul" for op in ops) > 1:
+        for op in ops:
+            if op.kind == "softmax" and op.attributes.get("axis", 1) not in (-1, len(op.inputs[0]._shape) - 1):
+                raise DefectError(
+                    f"oneDNN fuses {op!r} into attention, which is only right for the last axis: pass axis=-1, or "
+                    'compile with the policy "debug"'
+                )
 
 
 def _check_axes(op: Op, rank: int) -> None:

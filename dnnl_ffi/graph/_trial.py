@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, TypeVar
 
 from dnnl_ffi import defects
-from dnnl_ffi.errors import ArgumentError, Error, LibraryFailure
+from dnnl_ffi.errors import ArgumentError, DefectError, Error, LibraryFailure
 
 T = TypeVar("T")
 
@@ -36,8 +36,11 @@ _VARIABLES = {"ONEDNN_VERBOSE": "error,check", "OMP_WAIT_POLICY": "passive"}
 _idle: defaultdict[int, list[_Worker]] = defaultdict(list)
 
 
-def attempt(doing: str, function: Callable[..., T], *arguments: Any) -> T:
-    """What `function` returns in another process. Its error or its crash is raised here, with the library's reasons."""
+def attempt(doing: str, function: Callable[..., T], *arguments: Any, is_valid: bool = False) -> T:
+    """What `function` returns in another process. Its error or its crash is raised here, with the library's reasons.
+
+    `is_valid` says that the library has already accepted each operation alone, so that a crash is its own fault.
+    """
     if not defects.guarded():
         return function(*arguments)
     idle = _idle[os.getpid()]
@@ -52,13 +55,13 @@ def attempt(doing: str, function: Callable[..., T], *arguments: Any) -> T:
         status, reasons = worker.process.wait(), worker.reasons()
         worker.close()
         if worker.is_used:  # it may have left because it was idle, or have been damaged by an earlier trial
-            return attempt(doing, function, *arguments)
+            return attempt(doing, function, *arguments, is_valid=is_valid)
         if status >= 0:
             raise LibraryFailure(f"cannot {doing}: {sys.executable} could not try it first{reasons}") from None
-        raise ArgumentError(
-            f"cannot {doing}: oneDNN crashed on a trial in another process ({signal.strsignal(-status)}), as it does "
-            f"when shapes, data types or attributes do not fit, or when it has no kernel for them{reasons}"
-        ) from None
+        crash = f"cannot {doing}: oneDNN crashed on a trial in another process ({signal.strsignal(-status)})"
+        if is_valid:
+            raise DefectError(f'{crash}. Try the policy "debug", which fuses nothing{reasons}') from None
+        raise ArgumentError(f"{crash}. Check the dims, the data types and the attributes{reasons}") from None
     except BaseException:  # an interrupt
         worker.close()
         raise

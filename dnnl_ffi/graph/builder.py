@@ -145,7 +145,7 @@ class Graph:
         if not source.ops:
             raise ArgumentError("the graph is empty: call add_op first")
         if defects.guarded():
-            attempt("partition the graph", count_partitions, source)
+            attempt("partition the graph", count_partitions, source, is_valid=True)
         return partition(source)
 
     def compile(self, policy: str = "fusion") -> CompiledGraph:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+import math
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,7 +16,7 @@ from dnnl_ffi import defects
 from dnnl_ffi._abi import creation_lock
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._core.arguments import as_memory, require_apart
-from dnnl_ffi._core.arrays import Array, as_array
+from dnnl_ffi._core.arrays import Array, aligned_bytes, as_array, dtype_of
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory import Memory
@@ -23,7 +26,8 @@ from dnnl_ffi._core.runtime import Engine, Stream
 from dnnl_ffi._native.signals import holding_signals
 from dnnl_ffi._native.threads import on_a_new_thread
 from dnnl_ffi.defects._signals import gemm_moves_its_stack
-from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
+from dnnl_ffi.graph._rules import check_fusion
 from dnnl_ffi.graph._trial import attempt
 from dnnl_ffi.graph.op import Op
 from dnnl_ffi.graph.tensor import LogicalTensor
@@ -32,6 +36,8 @@ from dnnl_ffi.graph.tensor import LogicalTensor
 # id is ever used twice.
 _op_ids = itertools.count()
 _NO_ATTRIBUTES = Attributes()
+_FENCE_BYTES, _FENCE_VALUE = 4096, 0xA5
+_MAX_COMPARED_ELEMENTS = 2**26
 
 
 class Source(NamedTuple):
@@ -124,7 +130,8 @@ class Partition:
     def compile(self) -> CompiledPartition:
         """Generate its kernels, for the present number of threads.
 
-        It is first compiled and run once in another process, so that what would crash oneDNN raises an error.
+        It is first compiled and run in another process, so that what would crash oneDNN raises an error. A float32
+        fusion that differs there from its operations run one by one gives a `DefectWarning`.
 
         >>> graph = dnnl.graph.Graph()
         >>> y = graph.add_op("relu", dnnl.graph.LogicalTensor("x", (4,)), output="y")
@@ -138,8 +145,22 @@ class Partition:
             )
         threads = self._library._get_threads()
         if defects.guarded():
-            attempt(f"compile {self!r}", _compile_and_run, self._graph.source, self.ops, threads)
+            self._try_first(threads)
         return CompiledPartition(self, threads)
+
+    def _try_first(self, threads: int) -> None:
+        doing, source = f"compile {self!r}", self._graph.source
+        check_fusion(self.ops)
+        attempt(doing, _run_on_zeros, source, self.ops, threads, is_valid=True)
+        tensors = {tensor for op in self.ops for tensor in (*op.inputs, *op.outputs)}
+        # In narrower types, a fusion rightly rounds less often than its operations do.
+        is_exact = source.fpmath_mode == "strict" and all(t.data_type in ("f32", "s32", "boolean") for t in tensors)
+        if len(self.ops) == 1 or not is_exact or sum(math.prod(t._shape) for t in tensors) > _MAX_COMPARED_ELEMENTS:
+            return
+        with contextlib.suppress(Error):  # some operations only run when they are fused
+            if attempt(doing, _differs_from_unfused, source, self.ops, threads):
+                message = f'{self!r} differs from its operations run one by one: compile with the policy "debug"'
+                warnings.warn(f"oneDNN {self._library.version}: {message}", DefectWarning, stacklevel=3)
 
     def _generate_code(self, threads: int, doing: str) -> Any:
         library, abi, c = self._library, self._library._abi, self._library.c
@@ -292,6 +313,36 @@ def infer_dims(source: Source, threads: int) -> list[tuple[int, ...]] | None:
     return [tuple(tensor.dims[0 : tensor.ndims]) for tensor in found] if all(t.ndims >= 0 for t in found) else None
 
 
-def _compile_and_run(source: Source, ops: tuple[Op, ...], threads: int) -> None:
-    compiled = CompiledPartition(next(each for each in partition(source) if each.ops == ops), threads)
-    compiled._run({name: Memory(desc) for name, desc in compiled._descs.items()})
+def _compile(source: Source, ops: tuple[Op, ...], threads: int) -> CompiledPartition:
+    return CompiledPartition(next(each for each in partition(source) if each.ops == ops), threads)
+
+
+def _differs_from_unfused(source: Source, ops: tuple[Op, ...], threads: int) -> bool:
+    """The inputs are positive, which every operation takes. Rounding may tip a rare element over a threshold."""
+    fused, rng = _compile(source, ops, threads), np.random.default_rng(0)
+    values = {}
+    for name, tensor in fused.partition.inputs.items():
+        noise = rng.uniform(0.5, 1.5, tensor._shape)
+        values[name] = noise > 1 if tensor.data_type == "boolean" else noise.astype(dtype_of(tensor.data_type))
+    results = fused(**values)
+    for each in partition(source._replace(ops=tuple(op for op in ops if op.kind != "end"), policy="debug")):
+        values |= CompiledPartition(each, threads)(**{name: values[name] for name in each.inputs})
+    for name, result in results.items():
+        expected = values[name].astype(np.float32)
+        typical = np.median(np.abs(np.nan_to_num(expected)))
+        if np.isclose(result, expected, rtol=1e-3, atol=1e-3 * typical + 1e-5, equal_nan=True).mean() < 0.99:
+            return True
+    return False
+
+
+def _run_on_zeros(source: Source, ops: tuple[Op, ...], threads: int) -> None:
+    compiled = _compile(source, ops, threads)
+    memories, fences = {}, {}
+    for name, desc in compiled._descs.items():
+        buffer = aligned_bytes(desc.size + _FENCE_BYTES, zeroed=True)
+        memories[name], fences[name] = Memory(desc, buffer), buffer[desc.size :]
+        fences[name][:] = _FENCE_VALUE
+    compiled._run(memories)
+    for name, fence in fences.items():
+        if (fence != _FENCE_VALUE).any():
+            raise DefectError(f'{compiled!r} writes past the end of {name}: try the policy "debug", or other strides')

@@ -46,7 +46,7 @@ class LogicalTensor:
         sizes = None if dims is None else as_ints("dims", as_sequence("dims", dims), 1, INT_MAX)
         steps = None if strides is None else as_ints("strides", as_sequence("strides", strides), 1, 2**48)
         if steps is not None:
-            _require_dense(sizes, steps)
+            steps = _as_dense(sizes, steps)
         is_boolean = data_type is bool or data_type is np.bool_ or isinstance(data_type, type(np.dtype(bool)))
         data_type = as_data_type("data_type", "boolean" if is_boolean else data_type)
         vars(self).update(name=name, dims=sizes, data_type=data_type, strides=steps)
@@ -79,8 +79,8 @@ class LogicalTensor:
         return f"LogicalTensor({self.name!r}, {self.dims}, {self.data_type!r}{strides})"
 
 
-def _require_dense(dims: tuple[int, ...] | None, strides: tuple[int, ...]) -> None:
-    """Some partitions write past the end of a tensor that has gaps."""
+def _as_dense(dims: tuple[int, ...] | None, strides: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The strides, or None if they are row-major. Gaps are refused, because some kernels then write past the end."""
     if dims is None or len(strides) != len(dims):
         raise ArgumentError(f"strides must have one item for each of dims {dims}, not {strides}")
     step = 1
@@ -88,3 +88,5 @@ def _require_dense(dims: tuple[int, ...] | None, strides: tuple[int, ...]) -> No
         if size > 1 and stride != step:
             raise ArgumentError(f"strides {strides} leave gaps or overlap in dims {dims}: leave them out")
         step *= size
+    steps = [stride for stride, size in zip(strides, dims, strict=True) if size > 1]
+    return None if steps == sorted(steps, reverse=True) else strides
