@@ -22,6 +22,7 @@ CPU_NAMES = {
     Cpu.SVE_128: "SVE-128",
     Cpu.SVE_256: "SVE-256",
     Cpu.SVE_512: "SVE-512",
+    Cpu.ACL: "aarch64 with ACL",
 }
 
 

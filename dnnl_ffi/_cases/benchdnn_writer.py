@@ -7,7 +7,7 @@ from typing import Any
 
 from dnnl_ffi._cases import benchdnn_reader
 from dnnl_ffi._cases.attribute_syntax import write_attributes
-from dnnl_ffi._cases.case import CACHED_WALK, Case, Tensor
+from dnnl_ffi._cases.case import CACHED_WALK, SECOND_RUN, Case, Tensor
 from dnnl_ffi._cases.layouts import require_tag, tag_of
 from dnnl_ffi._cases.masks import mask_of, mask_of_dims
 from dnnl_ffi._cases.operations import BY_CLASS_NAME, CELLS
@@ -35,7 +35,7 @@ def benchdnn_line(case: Case) -> str | None:
 
 def line_of_failure(case: Case) -> str | None:
     """As `benchdnn_line`, but None if the case tests a step that benchdnn would not take, such as packing."""
-    return None if case.is_acl or case.packed_from or case.fill == CACHED_WALK else benchdnn_line(case)
+    return None if case.is_acl or case.packed_from or case.fill in (CACHED_WALK, SECOND_RUN) else benchdnn_line(case)
 
 
 def _has_all_keys(found: object, given: object) -> bool:

@@ -22,6 +22,7 @@ ACL_OPS = {  # and those of the cases that call these functions of acl_ffi
     "activation": "AclEltwise",
 }
 CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself, with the first one in the cache
+SECOND_RUN = "second-run"  # a `fill` that judges a primitive's second run, after one on zeros
 CELL_NAMES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
 
 Layout: TypeAlias = str | Sequence[int] | None  # a tag, strides, or None for row-major

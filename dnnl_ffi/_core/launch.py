@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dnnl_ffi import defects
+from dnnl_ffi._abi import creation_lock
 from dnnl_ffi._core import scratch
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._core.runtime import Stream
 from dnnl_ffi._native.signals import holding_signals
+from dnnl_ffi.defects._sharing import is_unsafe_to_share
 from dnnl_ffi.defects._signals import moves_its_stack
 
 
@@ -32,6 +34,8 @@ class Launch:
         self._execute, self._point = c.dnnl_primitive_execute, c.dnnl_memory_set_data_handle
         if defects.guarded() and moves_its_stack(desc._problem, desc.implementation):
             self._execute = functools.partial(holding_signals, threads, desc._threads, self._execute)
+        if defects.guarded() and is_unsafe_to_share(desc._problem, desc.implementation):
+            self._execute = functools.partial(_in_turn, self._execute)
 
         def unbound(desc: MemoryDesc) -> Any:
             return abi.make("memory", c.dnnl_memory_create, desc.handle, library._engine, abi.ffi.NULL)
@@ -92,3 +96,8 @@ class Launch:
             scratch.give_back(borrowed)
         if status:
             self._abi.check(status, self._doing)
+
+
+def _in_turn(execute: Callable[..., int], *arguments: Any) -> int:
+    with creation_lock:  # a fork waits for this lock, so no child inherits a kernel in the middle of a run
+        return execute(*arguments)

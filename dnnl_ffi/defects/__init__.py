@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.defects import (
     _aarch64,
+    _acl,
     _any_primitive,
     _convolution,
     _elementwise,
@@ -38,6 +39,7 @@ _TABLES = (
     _any_primitive,
     _int8,
     _aarch64,
+    _acl,
 )
 DEFECTS: tuple[Defect, ...] = tuple(defect for table in _TABLES for defect in table.DEFECTS)
 

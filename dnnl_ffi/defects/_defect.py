@@ -34,6 +34,7 @@ FORWARD, BACKWARD, BACKWARD_WEIGHTS = ".*_forward", ".*_backward.*", ".*_backwar
 ANY_KERNEL = "."  # unlike the default, it waits until a kernel is chosen
 GEMM_KERNEL = r"\bi?gemm"  # those named brgemm are another family
 AVX512_KERNEL = "avx512|avx10"
+ACL_KERNEL = "acl"  # those that call the Arm Compute Library
 
 
 class When:

@@ -9,7 +9,7 @@ from typing import Any
 
 from dnnl_ffi import __version__, post_ops
 from dnnl_ffi._cases.build import Call, Submemory, attributes_call, backward_call, forward_call
-from dnnl_ffi._cases.case import CACHED_WALK, Case, Tensor
+from dnnl_ffi._cases.case import CACHED_WALK, SECOND_RUN, Case, Tensor
 from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report.summary import describe_fault
 from dnnl_ffi.conformance.vendors import Target
@@ -150,7 +150,11 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
         yield _SCRATCHPAD
         return
     accumulates = any(role.startswith(("diff_weights", "diff_bias", "dst")) for role in result.get("inputs") or ())
-    if "inputs" in result and (case.in_place or accumulates or not fault["fault"].startswith("wrong")):
+    if case.fill == SECOND_RUN:
+        yield "primitive = dnnl.Primitive(kernel)"
+        yield "primitive.execute(**{role: dnnl.Memory(each) for role, each in kernel.inputs.items()})  # on zeros"
+        yield "y = primitive(**x)"
+    elif "inputs" in result and (case.in_place or accumulates or not fault["fault"].startswith("wrong")):
         yield _FENCED
         yield from (f"memory[{output!r}] = memory[{role!r}]" for output, role in case.in_place.items())
         yield _EXECUTE

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from dnnl_ffi._cases.case import SECOND_RUN
 from dnnl_ffi._core.problems import Convolution
 from dnnl_ffi.conformance.families.family import Mask, Outputs
 from dnnl_ffi.conformance.families.shared.addresses import dense_strides, read_with
@@ -103,6 +104,13 @@ _convolution = partial(weighted_witness, "ConvolutionForward")
 _deconvolution = partial(weighted_witness, "DeconvolutionForward")
 
 WITNESSES = {
+    "acl-first-weights": _deconvolution(
+        f32((1, 4, 3, 3), "acdb"),
+        (4, 4, 2, 2),
+        fill=SECOND_RUN,
+        cpus=Cpu.ACL,
+        model=lambda failure: failure.expected(weights=np.zeros(failure.problem.weights.dims)),
+    ),
     "arm-int8-convolution-post-op": _convolution(
         u8((1, 4, 5), "acb"),
         (3, 4, 1),

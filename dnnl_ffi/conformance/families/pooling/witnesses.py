@@ -114,6 +114,14 @@ _ROW, _S32 = f32((1, 3, 4), "nwc"), s32((1, 8, 2), "nwc")
 _ROW_MAJOR_POST_OP = _pooling(f32((1, 16, 4, 4)), 2, binary("add", (1, 16, 2, 2)), strides=2)
 
 WITNESSES = {
+    "acl-pooling-huge-window": _pooling(
+        f32((1, 2, 1090, 1090), "nhwc"),
+        1090,
+        prop_kind="forward_inference",
+        skipped_kernels=("jit",),
+        suite="full",
+        cpus=Cpu.ACL,
+    ),
     "pooling-16-bit-indices": _pooling(bf16((1, 16, 16, 16), "nhwc"), 16, backward="PoolingBackward", cpus=Cpu.AVX512),
     "pooling-byte-post-op": _pooling(
         f32((1, 7, 4), "nwc"),

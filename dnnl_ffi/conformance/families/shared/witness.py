@@ -28,6 +28,7 @@ class Cpu(enum.Flag):
     SVE_128 = enum.auto()
     SVE_256 = enum.auto()
     SVE_512 = enum.auto()
+    ACL = enum.auto()  # any aarch64, with a build that calls the Arm Compute Library
     X86 = AVX2 | AVX512
     SVE = SVE_128 | SVE_256 | SVE_512
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dnnl_ffi._cases.case import SECOND_RUN
 from dnnl_ffi._core.arrays import dtype_of
+from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.conformance.families.family import Arrays, DataGenerator, Family, Skip
@@ -89,5 +91,8 @@ def execute(
         elif role in inputs and role not in in_place:
             buffer.write_input(role, inputs[role], desc.attributes)
     with fenced_scratchpad(desc.scratchpad_desc) as scratchpad:
-        Primitive(desc).execute(**{role: buffer.memory for role, buffer in buffers.items()})
+        primitive = Primitive(desc)
+        if kernel.case.fill == SECOND_RUN:
+            primitive.execute(**{role: Memory(tensor) for role, tensor in desc.inputs.items()})
+        primitive.execute(**{role: buffer.memory for role, buffer in buffers.items()})
     return Run(buffers, scratchpad)

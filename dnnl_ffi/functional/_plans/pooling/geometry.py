@@ -63,7 +63,7 @@ class Pooling(NamedTuple):
 
     @property
     def tap_type(self) -> str:
-        """The data type in which the kernels' workspace holds a tap."""
+        """The data type that holds a tap. Most kernels use it for their workspace, which then needs no copy."""
         return "u8" if self.taps < 256 else "s32"
 
     @property

@@ -17,7 +17,7 @@ from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
 from dnnl_ffi.functional._plans.pooling.program import PoolingProgram
 from dnnl_ffi.functional._plans.pooling.segments import Run, Segment
 from dnnl_ffi.functional._plans.pooling.tiling import Tile, Tiling, View
-from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Call, Place, extra
+from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Call, Place, Strided, extra
 from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
 
@@ -46,12 +46,20 @@ class TiledPlan(PoolingProgram):
     def _add_forward(self, tile: Tile, src: MemoryDesc, dst: MemoryDesc) -> None:
         op = self._forward_op(src, dst, tile.segments)
         workspace = self.require(op).desc.outputs.get("workspace")
-        pooled = self._place(RESULT, tile.y, dst)
-        taps = [self._place(_TAPS, tile.y, workspace)] if workspace else []
-        self.add(op, self._gather(SOURCE, tile.x, src), pooled, *taps)
+        source, pooled = self._gather(SOURCE, tile.x, src), self._place(RESULT, tile.y, dst)
+        tap_type = self._problem.tap_type
+        # A workspace has dst's layout, and holds the row-major tap of each window's first maximum.
+        if workspace is None:
+            self.add(op, source, pooled)
+        elif self._tiling.is_direct and workspace.data_type != tap_type:  # ACL's is s32 for any window
+            taps, result = self.temporary(workspace.size), _TAPS.after(tile.y.start, tap_type)
+            self.add(op, source, pooled, taps)
+            self.copy([math.prod(dst.dims)], Strided(taps, [1], workspace.data_type), Strided(result, [1], tap_type))
+        else:
+            taps = self._place(_TAPS, tile.y, workspace)
+            self.add(op, source, pooled, taps)
+            self._scatter(taps, workspace, _TAPS, tile.y, tap_type)
         self._scatter(pooled, dst, RESULT, tile.y, self._problem.data_type)
-        if workspace:  # it has dst's layout, and holds the row-major tap of each window's first maximum
-            self._scatter(taps[0], workspace, _TAPS, tile.y, self._problem.tap_type)
 
     def _add_backward(self, tile: Tile, src: MemoryDesc, dst: MemoryDesc) -> None:
         op = self._forward_op(src, dst, tile.segments)
