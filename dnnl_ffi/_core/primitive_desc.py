@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, overload
 
 from dnnl_ffi import defects, post_ops
@@ -193,6 +193,13 @@ class PrimitiveDesc(Queries):
         library, walk = self.library, _handles(self._problem, self._bound.handle)
         handles = library._threads.call(library._get_threads(), library._abi.without_cache, list, walk)
         return [self._with_handle(handle) for handle in handles]
+
+    def _first(self, is_wanted: Callable[[PrimitiveDesc], bool]) -> PrimitiveDesc | None:
+        """The first of `implementations` that is wanted. Repeats do no harm here, so the library keeps its cache."""
+        assert self._bound
+        wanted = filter(is_wanted, map(self._with_handle, _handles(self._problem, self._bound.handle)))
+        with creation_lock:
+            return self.library._threads.call(self.library._get_threads(), lambda: next(wanted, None))
 
     def _require_runnable(self) -> None:
         """Refuse a descriptor from `from_handle` that needs something that execution here cannot provide."""

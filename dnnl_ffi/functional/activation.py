@@ -16,7 +16,6 @@ from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program
-from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.post_ops import Eltwise
 
@@ -78,7 +77,7 @@ def activation(x: Any, function: str, *, out: Any = None, library: Library | Non
 @cached
 def _plan(kernels: Kernels, function: str, size: int) -> Program:
     program = Program(kernels, size)
-    for first, count in pieces(size, TUNING.staged_bytes // 4, 1024):
+    for first, count in pieces(size, kernels.tuning.staged_bytes // 4, 1024):
         source, result = SOURCE.after(first), RESULT.after(first)
         program.probe(source, count)
         for step in ACTIVATIONS[function].steps:

@@ -17,7 +17,6 @@ from dnnl_ffi.functional._plans.checked import cached
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pieces import Shape, pieces
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program, extra
-from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops.elementwise import Binary
 from dnnl_ffi.ops.linear import Matmul
@@ -95,7 +94,7 @@ def _plan(
     mask: _MaskShape | None,
 ) -> Program:
     """The scores of a few heads, or of some queries of one head, stay in cache from the first product to the second."""
-    program, elements = Program(kernels, heads * queries * keys), TUNING.staged_bytes // 4
+    program, elements = Program(kernels, heads * queries * keys), kernels.tuning.staged_bytes // 4
     describe = program.desc
     # Within a group, the heads either share one mask or have masks that lie one after another.
     group = heads if mask is None or mask.matrices == 1 else mask.shared if mask.shared > 1 else mask.matrices

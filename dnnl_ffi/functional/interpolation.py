@@ -20,7 +20,6 @@ from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
 from dnnl_ffi.functional._plans.pieces import Shape, pieces
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program
-from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops.movement import ResamplingForward
 
@@ -64,7 +63,7 @@ def _plan(kernels: Kernels, algorithm: str, shape: Shape, sizes: Shape, channels
     # Planes that lie one after another are all channels of one image to the kernel.
     units, width = (shape[0], shape[1]) if channels_last else (shape[0] * shape[1], 1)
     inputs, outputs = width * math.prod(shape[2:]), width * math.prod(sizes)
-    for first, count in pieces(units, TUNING.probed_bytes // (4 * inputs)):
+    for first, count in pieces(units, kernels.tuning.probed_bytes // (4 * inputs)):
         leading, layout = ((count, width), CHANNELS_LAST[len(shape)]) if channels_last else ((1, count), None)
         src, dst = program.desc(leading + shape[2:], layout), program.desc(leading + sizes, layout)
         if algorithm == "linear":

@@ -15,7 +15,7 @@ from dnnl_ffi.functional._plans.checked import cached
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program, extra
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.ops.normalization import LayerNormalizationForward
 
 _FLAGS = {"weight": "use_scale", "bias": "use_shift"}
@@ -59,7 +59,7 @@ def layer_norm(
 @cached
 def _plan(kernels: Kernels, rows: int, length: int, eps: float, *given: str) -> Program:
     program, flags = Program(kernels, rows * length), [_FLAGS[name] for name in given]
-    for first, count in pieces(rows, TUNING.direct_bytes // (4 * length)):
+    for first, count in pieces(rows, Tuning.direct_bytes // (4 * length)):
         op = LayerNormalizationForward(src=program.desc((count, length)), epsilon=eps, flags=flags)
         program.add(op, SOURCE.after(first * length), *map(extra, range(len(given))), RESULT.after(first * length))
     return program

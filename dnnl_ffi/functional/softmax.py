@@ -16,7 +16,6 @@ from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program, Strided
-from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops.normalization import SoftmaxForward
 
@@ -64,7 +63,7 @@ def _plan(kernels: Kernels, algorithm: str, outer: int, length: int, inner: int)
         return SoftmaxForward(algorithm=algorithm, src=program.desc(dims[:2] if dims[2] == 1 else dims), axis=1)
 
     # Older builds are fast only along the last axis, so they get transposed tiles.
-    is_direct, elements = inner == 1 or program.is_jit(op(outer, length, inner)), TUNING.staged_bytes // 4
+    is_direct, elements = inner == 1 or program.is_jit(op(outer, length, inner)), kernels.tuning.staged_bytes // 4
     for first, count in pieces(outer, elements // size):
         source, result = SOURCE.after(first * size), RESULT.after(first * size)
         program.probe(source, count * size)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from tests.forms import FORMS, THREAD_COUNTS, assert_threads_agree, normal
 from tests.functional.test_recurrent import DIRECTIONS, Stack
 
@@ -92,7 +92,7 @@ def test_any_stack_matches_autograd(library, torch, data):
     lengths = data.draw(st.none() | st.lists(st.integers(0, steps), min_size=rows, max_size=rows))
     problem = Problem(data.draw(st.sampled_from(KINDS)), steps, rows, channels, hidden, depth, direction, lengths)
     with dnnl.num_threads(data.draw(THREAD_COUNTS), library=library), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TUNING, "training_elements", data.draw(st.sampled_from([1 << 17, 1, 4 * rows * hidden])))
+        patch.setattr(Tuning, "training_elements", data.draw(st.sampled_from([1 << 17, 1, 4 * rows * hidden])))
         assert_close(problem.gradients(library), problem.autograd(torch))
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.activation import ACTIVATIONS
 from tests.forms import FORMS, THREAD_COUNTS, normal
 
@@ -36,8 +36,8 @@ def vary(use_threads, monkeypatch):
         use_threads(data.draw(THREAD_COUNTS))
         size = data.draw(st.sampled_from([2048, 4 << 20]))
         for name in ("staged_bytes", "probed_bytes", "direct_bytes"):
-            monkeypatch.setattr(TUNING, name, size)
-        monkeypatch.setattr(TUNING, "serial_elements", size // 256)
+            monkeypatch.setattr(Tuning, name, size)
+        monkeypatch.setattr(Tuning, "serial_elements", size // 256)
 
     return vary
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
 from dnnl_ffi.functional._plans.pooling import long_windows, pooler
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from tests.forms import THREAD_COUNTS, normal
 
 NAN, INF, LOWEST = np.nan, np.inf, np.finfo(np.float32).min
@@ -84,15 +84,15 @@ def spoil(x, rng):
 def tiling(request, monkeypatch):
     """Small arrays cut as large ones are, so that every seam is crossed."""
     if request.param == "shifted":
-        monkeypatch.setattr(TUNING, "shifted_taps", 0)
-        monkeypatch.setattr(TUNING, "shifted_elements", 400)
+        monkeypatch.setattr(Tuning, "shifted_taps", 0)
+        monkeypatch.setattr(Tuning, "shifted_elements", 400)
     if request.param != "whole":
-        monkeypatch.setattr(TUNING, "index_elements", 50)
-        monkeypatch.setattr(TUNING, "staged_bytes", 4096)
-        monkeypatch.setattr(TUNING, "direct_bytes", 2048)
-        monkeypatch.setattr(TUNING, "probed_bytes", 256)
-        monkeypatch.setattr(TUNING, "unstaged_taps", 0)
-        monkeypatch.setattr(TUNING, "serial_elements", 0)
+        monkeypatch.setattr(Tuning, "index_elements", 50)
+        monkeypatch.setattr(Tuning, "staged_bytes", 4096)
+        monkeypatch.setattr(Tuning, "direct_bytes", 2048)
+        monkeypatch.setattr(Tuning, "probed_bytes", 256)
+        monkeypatch.setattr(Tuning, "unstaged_taps", 0)
+        monkeypatch.setattr(Tuning, "serial_elements", 0)
     pooler._cached_pooler.cache_clear()
     yield
     pooler._cached_pooler.cache_clear()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import dnnl_ffi as dnnl
 from dnnl_ffi.functional._plans.reduction import plan, reducer
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from tests.forms import THREAD_COUNTS
 
 NAN, INF = np.nan, np.inf
@@ -39,10 +39,10 @@ def problems(draw):
 def piecing(request, monkeypatch):
     """Small arrays cut as large ones are, so that every seam is crossed."""
     if request.param == "pieces":
-        monkeypatch.setattr(TUNING, "staged_bytes", 1 << 14)
-        monkeypatch.setattr(TUNING, "direct_bytes", 1 << 16)
-        monkeypatch.setattr(TUNING, "probed_bytes", 1 << 13)
-        monkeypatch.setattr(TUNING, "large_slice", 1 << 11)
+        monkeypatch.setattr(Tuning, "staged_bytes", 1 << 14)
+        monkeypatch.setattr(Tuning, "direct_bytes", 1 << 16)
+        monkeypatch.setattr(Tuning, "probed_bytes", 1 << 13)
+        monkeypatch.setattr(Tuning, "large_slice", 1 << 11)
         monkeypatch.setattr(plan, "_EXACT_COUNT", 1000)
     reducer._cached_reducer.cache_clear()
     yield

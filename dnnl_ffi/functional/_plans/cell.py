@@ -23,7 +23,7 @@ from dnnl_ffi.functional._check.samples import mark_scratch_unwritten, mark_unwr
 from dnnl_ffi.functional._operands import F32
 from dnnl_ffi.functional._plans.checked import DensePlan, cached, varied
 from dnnl_ffi.functional._plans.kernels import KernelName, Kernels
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops.recurrent import AugruForward, GruForward, LbrAugruForward, LbrGruForward, LstmForward
 
@@ -52,7 +52,7 @@ class Cell:
 
         # Kernels finish a partial vector one unit at a time, each as slow as a whole vector, so spare units fill it.
         # They also get at least one channel, because they skip an empty problem.
-        lanes = TUNING.vector_bytes // 4
+        lanes = 8
         spare = 0 if "weights_projection" in arrays or self.hidden % lanes < 2 else -self.hidden % lanes
         self._units, self._width = self.hidden + spare, self.width + spare
         inputs = {"weights_layer": max(self.channels, 1), "weights_iter": self._width}
@@ -88,8 +88,8 @@ class Cell:
         for state, pair in zip(states, pairs, strict=True):
             pair[0, :, : state.shape[1]] = state
 
-        limit = TUNING.gate_bytes // (4 * rows * self.gates * self._units)
-        whole = lengths is None and steps <= min(limit, TUNING.short_steps)
+        limit = Tuning.gate_bytes // (4 * rows * self.gates * self._units)
+        whole = lengths is None and steps <= min(limit, Tuning.short_steps)
         done = turn = 0
         stops = [steps] if lengths is None else np.unique(lengths[lengths > 0]).tolist()
         for stop in stops if kind == "lstm" else stops[-1:]:  # only c cannot be read from y afterwards
@@ -121,7 +121,7 @@ class _Plan(DensePlan):
         if kind == "lstm":
             tensors["src_iter_c"] = tensors["dst_iter_c"] = describe((1, 1, rows, units))
         free = {role: desc._like("any") for role, desc in weights.items() if role in _MATRICES}
-        serial = rows * (channels + padded) * gates * units <= TUNING.serial_products
+        serial = rows * (channels + padded) * gates * units <= Tuning.serial_products
         # Only JIT kernels gain from a layout of their own. The other one's changes with N, and is no faster.
         best = kernels.find(_OPERATIONS[kind](**tensors | free), serial=serial)
         self._advance = best if best and best.is_jit else kernels.require(_OPERATIONS[kind](**tensors), serial=serial)

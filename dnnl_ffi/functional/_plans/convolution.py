@@ -19,7 +19,6 @@ from dnnl_ffi.functional._plans.checked import DensePlan
 from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
 from dnnl_ffi.functional._plans.pieces import Shape
 from dnnl_ffi.functional._plans.pooling.geometry import Axis
-from dnnl_ffi.functional._plans.tuning import TUNING
 from dnnl_ffi.ops.convolution import ConvolutionForward, DeconvolutionForward
 
 
@@ -52,7 +51,7 @@ class ConvolutionPlan(DensePlan):
         describe = functools.partial(MemoryDesc, data_type="f32", library=kernels.library)
         images, outputs, groups = geometry.src[0], geometry.dst[1], geometry.groups
         src_bytes, dst_bytes = (4 * math.prod(shape[1:]) for shape in (geometry.src, geometry.dst))
-        limit = max(max(TUNING.staged_bytes, 4 * math.prod(geometry.weight)) // (src_bytes + dst_bytes), 1)
+        limit = max(max(kernels.tuning.staged_bytes, 4 * math.prod(geometry.weight)) // (src_bytes + dst_bytes), 1)
         count = math.ceil(images / math.ceil(images / limit))
         starts = [min(start, images - count) for start in range(0, images, count)]
         self._pieces = [(start * src_bytes, start * dst_bytes) for start in starts]

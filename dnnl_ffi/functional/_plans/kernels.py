@@ -21,6 +21,7 @@ from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._core.queries import is_reference
 from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import trace
 
 T = TypeVar("T")
@@ -108,7 +109,7 @@ class Kernels:
     """Chooses a plan's kernels: for each operation the first that has no known defect and is not `avoided`."""
 
     def __init__(self, library: Library, avoided: frozenset[KernelName] = frozenset()) -> None:
-        self.library, self.avoided = library, avoided
+        self.library, self.avoided, self.tuning = library, avoided, Tuning(library)
         self.used: dict[KernelName, None] = {}  # the vendor's kernels that have run or tried to, in order
 
     def require(
@@ -118,9 +119,13 @@ class Kernels:
         *,
         serial: bool = False,
         harmless: Collection[str] = (),
+        prefer: str = "",
     ) -> Kernel:
-        """`serial` work ends before other threads could help. `harmless` names defects that the caller avoids."""
-        return self._on_threads(serial, lambda: self._choose(PrimitiveDesc(op, attributes), harmless))
+        """`serial` work ends before other threads could help. `harmless` names defects that the caller avoids.
+
+        A kernel whose name starts with `prefer` goes before the library's own choice.
+        """
+        return self._on_threads(serial, lambda: self._choose(PrimitiveDesc(op, attributes), harmless, prefer))
 
     def find(
         self,
@@ -129,21 +134,24 @@ class Kernels:
         *,
         serial: bool = False,
         harmless: Collection[str] = (),
+        prefer: str = "",
     ) -> Kernel | None:
         """As `require`, but None where that would raise for lack of a kernel."""
         with contextlib.suppress(DefectError, UnimplementedError):
             if desc := self._on_threads(serial, lambda: PrimitiveDesc.create(op, attributes, allow_empty=True)):
-                return self._on_threads(serial, lambda: self._choose(desc, harmless))
+                return self._on_threads(serial, lambda: self._choose(desc, harmless, prefer))
         return None
 
     def _on_threads(self, serial: bool, function: Callable[[], T]) -> T:
         return self.library._threads.call(1, function) if serial else function()
 
-    def _choose(self, desc: PrimitiveDesc, harmless: Collection[str]) -> Kernel:
+    def _choose(self, desc: PrimitiveDesc, harmless: Collection[str], prefer: str) -> Kernel:
         def objections(candidate: PrimitiveDesc) -> list[object]:
             known: list[object] = [defect for defect in candidate.defects if defect.id not in harmless]
             return known + [f"{name} is wrong" for name in self.avoided if name == KernelName.of(candidate)]
 
+        if not desc.implementation.startswith(prefer):
+            desc = desc._first(lambda each: each.implementation.startswith(prefer) and not objections(each)) or desc
         found = objections(desc)
         sound = next((each for each in desc.implementations() if not objections(each)), None) if found else desc
         if sound is None and desc.kind == "reorder":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,16 +15,19 @@ from dnnl_ffi import post_ops
 from dnnl_ffi._common.checks import FLOAT32_MAX
 from dnnl_ffi._core.arrays import ALIGNMENT, Array, ffi
 from dnnl_ffi._core.attributes import Attributes
+from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi._core.scratch import borrow, give_back
+from dnnl_ffi.errors import LibraryFailure
 from dnnl_ffi.functional._check.samples import mark_scratch_unwritten
 from dnnl_ffi.functional._check.steps import run_checked
 from dnnl_ffi.functional._plans.checked import DensePlan
 from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
 from dnnl_ffi.functional._plans.pieces import divisor
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning, fastest
+from dnnl_ffi.functional.plan import untraced
 from dnnl_ffi.ops.elementwise import Binary, EltwiseForward
 from dnnl_ffi.ops.linear import Matmul
 
@@ -65,11 +69,26 @@ def extra(index: int) -> Place:
     return Place(RESULT.buffer + 1 + index)
 
 
+@functools.cache
+def _fastest_search(library: Library) -> str:
+    """The kernel to prefer for probes. It is timed on one thread, which other work on the machine disturbs least."""
+    rows, sums = np.ones((64, LONGEST_DOT), np.float32), np.empty(64, np.float32)
+    op = Matmul(src=MemoryDesc(rows.shape, library=library), weights=MemoryDesc((LONGEST_DOT, 1), library=library))
+    found = [Kernels(library).find(op, serial=True, prefer=name) for name in ("gemm:jit", "")]
+    candidates = {kernel.name.implementation: kernel for kernel in found if kernel}
+    if len(candidates) < 2:
+        return ""
+    pointers = ffi.from_buffer(rows), _CONSTANTS, ffi.from_buffer(sums)
+    with contextlib.suppress(LibraryFailure):  # the plan's own check deals with a kernel that fails
+        return fastest(candidates, lambda name: untraced(candidates[name], *pointers))
+    return ""
+
+
 class Program(DensePlan):
     def __init__(self, kernels: Kernels, work: int, searches: Sequence[Callable[[Array], Any]] = _BOTH_ENDS) -> None:
         """`work` counts the elements that are read. If they are few, NumPy's `searches` stand in for the probes."""
-        self.kernels, self.library = kernels, kernels.library
-        self._is_small, self._searches = work < TUNING.serial_elements, searches
+        self.kernels, self.library, self.tuning = kernels, kernels.library, kernels.tuning
+        self._is_small, self._searches = work < Tuning.serial_elements, searches
         self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
@@ -95,22 +114,26 @@ class Program(DensePlan):
                     steps[axis] = max(size * step for size, step in zip(dims, strides, strict=True) if size > 1)
         return self.desc(dims, tuple(steps), data_type)
 
-    def find(self, op: Operation, attributes: Attributes | None = None, serial: bool = True) -> Kernel | None:
+    def find(
+        self, op: Operation, attributes: Attributes | None = None, serial: bool = True, prefer: str = ""
+    ) -> Kernel | None:
         """The kernel for `op`, if the library has a sound one. Equal pieces share theirs.
 
         Unless `serial` is False, one with few elements runs on one thread.
         """
-        key = op, attributes
+        key = op, attributes, prefer
         if key not in self._kernels:
             elements = max(math.prod(desc.dims) for desc in op._problem().tensors().values())
             operands = 1 + len(attributes.post_ops if attributes else ())
-            serial = serial and elements * operands < TUNING.serial_elements
-            self._kernels[key] = self.kernels.find(op, attributes, serial=serial, harmless=_HARMLESS)
+            serial = serial and elements * operands < Tuning.serial_elements
+            self._kernels[key] = self.kernels.find(op, attributes, serial=serial, harmless=_HARMLESS, prefer=prefer)
         return self._kernels[key]
 
-    def require(self, op: Operation, attributes: Attributes | None = None, serial: bool = True) -> Kernel:
+    def require(
+        self, op: Operation, attributes: Attributes | None = None, serial: bool = True, prefer: str = ""
+    ) -> Kernel:
         """As `find`, but where there is no kernel it raises an error that says why."""
-        return self.find(op, attributes, serial) or self.kernels.require(op, attributes, harmless=_HARMLESS)
+        return self.find(op, attributes, serial, prefer) or self.kernels.require(op, attributes, harmless=_HARMLESS)
 
     def is_jit(self, op: Operation) -> bool:
         found = self.find(op)
@@ -123,9 +146,10 @@ class Program(DensePlan):
         attributes: Attributes | None = None,
         purpose: str = "",
         serial: bool = True,
+        prefer: str = "",
     ) -> Kernel:
         """Append a call of `op`, with a place for each of its inputs and then each of its outputs."""
-        chosen = self.require(op, attributes, serial)
+        chosen = self.require(op, attributes, serial, prefer)
         chosen.purpose = purpose
         chosen.warn_if_slow()
         self._steps.append((chosen, places))
@@ -147,7 +171,7 @@ class Program(DensePlan):
             axes += [(size, *steps)] * (size > 1)
         (*outer, length), *strides = zip(*axes or [(1, 1, 1)], strict=True)
         # The fast kernel needs whole vectors along the last axis, so a second call copies the last 16 elements.
-        odd = length % 16 if length % 8 and length > 32 and math.prod(dims) >= TUNING.serial_elements else 0
+        odd = length % 16 if length % 8 and length > 32 and math.prod(dims) >= Tuning.serial_elements else 0
         ends = list(zip((source, target), strides, strict=True))
         for start, count in [(0, length - odd), (length - 16, 16)][: 1 + bool(odd)]:
             src, dst = (self.strided((*outer, count), steps, end.data_type) for end, steps in ends)
@@ -192,7 +216,8 @@ class Program(DensePlan):
         for dims, start in [((rows, length), 0), ((1, rest), count - rest)]:
             if 0 not in dims:
                 op = Matmul(src=self.desc(dims), weights=self.desc((dims[1], 1)))
-                self.add(op, place.after(start), _FOURS, PROBES.after(self._probes), purpose="look for NaN:")
+                places = place.after(start), _FOURS, PROBES.after(self._probes)
+                self.add(op, *places, purpose="look for NaN:", prefer=_fastest_search(self.library))
                 self._probes += dims[0]
 
     def check(self, source: Array, result: Array, *extras: Array) -> tuple[bool, bool]:

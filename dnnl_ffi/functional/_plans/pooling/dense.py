@@ -19,7 +19,7 @@ from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
 from dnnl_ffi.functional._plans.pooling.shifted import ShiftedPlan, shifts_are_faster
 from dnnl_ffi.functional._plans.pooling.tiled import TiledPlan
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import note_numpy
 
 # The keys, as the bits of small positive floats. A NaN's key also adds its position, because PyTorch takes the last
@@ -76,7 +76,7 @@ class DensePooling:
         x, lowest = self._problem.by_unit(x), np.finfo(F32).min
         if x.shape[1] > 2**30:
             raise UnimplementedError("x has NaN or infinities in planes of over 2**30 elements: pool it in parts")
-        for first, count in pieces(len(x), TUNING.probed_bytes // x[0].nbytes):
+        for first, count in pieces(len(x), Tuning(self._library).probed_bytes // x[0].nbytes):
             values = x[first : first + count]
             if not values.min() > lowest:
                 note_numpy("repair", "put NaN and infinities back")

@@ -12,7 +12,7 @@ import numpy as np
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.pooling.geometry import Axis
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import note_numpy
 
 
@@ -25,10 +25,10 @@ def write_indices(indices: Array, taps: Array, axes: Sequence[Axis]) -> None:
     for axis in axes:
         along = np.arange(axis.outputs) * axis.stride - axis.before
         starts = np.add.outer(starts * axis.size, along.astype(dtype))
-    for row, height in pieces(windows, TUNING.index_elements // width):
+    for row, height in pieces(windows, Tuning.index_elements // width):
         # NumPy broadcasts slowly along a short last axis.
         these = starts.reshape(-1, 1)[row : row + height].repeat(width, axis=1)
-        for first, count in pieces(units, TUNING.index_elements // these.size):
+        for first, count in pieces(units, Tuning.index_elements // these.size):
             part = slice(first, first + count), slice(row, row + height)
             indices[part] = _distances(taps[part], axes, dtype) + these
 

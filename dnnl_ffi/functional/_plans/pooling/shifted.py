@@ -15,7 +15,7 @@ from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.pooling.geometry import Pooling
 from dnnl_ffi.functional._plans.pooling.program import PoolingProgram
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Place, Strided
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 
 _MINUS_INFINITY = -(2**23)  # the bits of this float, as an s32
 
@@ -24,13 +24,13 @@ def shifts_are_faster(problem: Pooling) -> bool:
     """Whether `ShiftedPlan` can do the problem, and sooner than the pooling kernels."""
     axes, is_max = problem.axes, problem.algorithm == "max"
     divides_evenly = problem.algorithm == "avg_include_padding" and not any(axis.overhangs for axis in axes)
-    if not (is_max or (divides_evenly and problem.data_type == "f32")) or problem.work < TUNING.shifted_taps:
+    if not (is_max or (divides_evenly and problem.data_type == "f32")) or problem.work < Tuning.shifted_taps:
         return False
-    if not all(axis.stride <= axis.span and axis.kernel <= TUNING.streams for axis in axes) or problem.taps == 1:
+    if not all(axis.stride <= axis.span and axis.kernel <= Tuning.streams for axis in axes) or problem.taps == 1:
         return False
     extents = _extents(problem)
     if (
-        axes[0].span * problem.width * math.prod(extents[1:]) > TUNING.shifted_elements
+        axes[0].span * problem.width * math.prod(extents[1:]) > Tuning.shifted_elements
         or math.prod(extents) > 4 * problem.plane
     ):
         return False
@@ -48,8 +48,8 @@ class ShiftedPlan(PoolingProgram):
         lead, (height, *others) = problem.axes[0], _extents(problem)
         row = problem.width * math.prod(others)
         # Each cut reads a window's worth twice, so stay well above that.
-        bands = pieces(lead.outputs, max(TUNING.shifted_elements // row, 2 * lead.span) // lead.stride)
-        units = pieces(problem.units, TUNING.shifted_elements // (row * height) if len(bands) == 1 else 1)
+        bands = pieces(lead.outputs, max(Tuning.shifted_elements // row, 2 * lead.span) // lead.stride)
+        units = pieces(problem.units, Tuning.shifted_elements // (row * height) if len(bands) == 1 else 1)
         heights = [height if len(bands) == 1 else (outputs - 1) * lead.stride + lead.span for _, outputs in bands]
         self._padded, *self._spares = (self.temporary(4 * units[0][1] * heights[0] * row) for _ in range(3))
         self._filled: tuple[int, ...] = ()

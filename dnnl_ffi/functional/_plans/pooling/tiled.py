@@ -18,7 +18,7 @@ from dnnl_ffi.functional._plans.pooling.program import PoolingProgram
 from dnnl_ffi.functional._plans.pooling.segments import Run, Segment
 from dnnl_ffi.functional._plans.pooling.tiling import Tile, Tiling, View
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Call, Place, Strided, extra
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.ops.pooling import PoolingBackward, PoolingForward
 
 _TAPS = _GRADIENT = extra(0)
@@ -134,7 +134,7 @@ def _strip_width(problem: Pooling) -> int:
     position, so the fewer the channels, the larger the arrays have to be for it to pay.
     """
     size = 4 * problem.units * problem.width * (problem.plane + math.prod(axis.outputs for axis in problem.axes))
-    is_large = problem.width >= 64 and size * problem.width >= 256 * TUNING.strip_bytes
+    is_large = problem.width >= 64 and size * problem.width >= 256 * Tuning.strip_bytes
     if not is_large or problem.data_type != "f32" or len(problem.axes) == 3:
         return 0
     return next((width for width in (32, 16, 8) if problem.width % width == 0), 0)

@@ -15,7 +15,7 @@ from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
 from dnnl_ffi.functional._plans.pooling.segments import Run, Segment, cut
 from dnnl_ffi.functional._plans.program import ITEM_BYTES, Program
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.ops.pooling import PoolingForward
 
 
@@ -42,12 +42,18 @@ class Tiling:
         self.data_type = problem.data_type if keeps_type and problem.data_type != "s32" else "f32"
 
         uncut = [cut(axis, axis.size + axis.span + axis.before + axis.after, self._clips) for axis in problem.axes]
-        is_fast_enough = problem.channels_last or problem.work <= TUNING.unstaged_taps
+        is_fast_enough = problem.channels_last or problem.work <= Tuning.unstaged_taps
         self.is_direct = is_fast_enough and self.data_type == problem.data_type and self._is_whole(uncut)
         """Whether the kernel works on the arrays themselves, rather than on copies in scratch memory."""
         self.layout, self._block = self._layout(program)
 
-        size = TUNING.staged_bytes if not self.is_direct else TUNING.probed_bytes if probe else TUNING.direct_bytes
+        size = (
+            program.tuning.staged_bytes
+            if not self.is_direct
+            else program.tuning.probed_bytes
+            if probe
+            else Tuning.direct_bytes
+        )
         self._elements = size // ITEM_BYTES[self.data_type]
         if not self.is_direct:
             lanes = self._block if problem.units < self._block else 1

@@ -16,7 +16,7 @@ from dnnl_ffi.functional._operands import require_exact
 from dnnl_ffi.functional._plans.checked import CheckedPlan
 from dnnl_ffi.functional._plans.pieces import Shape, pieces
 from dnnl_ffi.functional._plans.reduction.plan import ReductionPlan
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import note_numpy
 
 
@@ -82,7 +82,7 @@ class DenseReduction:
         note_numpy("repair", "put NaN and infinities back")
         end = np.nan if self._power else -np.inf if self._fold == "max" else np.inf
         highest, longest = np.zeros(result.shape, np.uint8), int(np.argmax(x.shape))
-        for first, count in pieces(x.shape[longest], TUNING.probed_bytes * x.shape[longest] // x.size):
+        for first, count in pieces(x.shape[longest], Tuning(self._library).probed_bytes * x.shape[longest] // x.size):
             part = (*[slice(None)] * longest, slice(first, first + count))
             ranks = np.not_equal(x[part], end, order="C").view(np.uint8)
             ranks += np.isnan(x[part])

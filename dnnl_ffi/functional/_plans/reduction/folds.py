@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple
 from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi.functional._plans.pieces import divisor, pieces
 from dnnl_ffi.functional._plans.program import ITEM_BYTES, LONGEST_DOT, ONES, Place, Program, Strided
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.ops.convolution import ConvolutionForward
 from dnnl_ffi.ops.linear import Matmul
 from dnnl_ffi.ops.pooling import PoolingForward
@@ -42,7 +42,7 @@ class Fold:
         if length == 1:
             self._keep(1, outer * inner, source, 0, result, 0)
             return
-        is_last = inner == 1 and outer <= TUNING.few_rows and length <= self._longest_last_row
+        is_last = inner == 1 and outer <= Tuning.few_rows and length <= self._longest_last_row
         step = (is_last and self._by_reduction(outer, length)) or self._step(outer, length, inner)
         partial = result if step.rows == 1 else self.room(outer * step.rows * inner)
         step.add(source, partial)
@@ -51,7 +51,7 @@ class Fold:
 
     def copies(self, length: int, inner: int) -> bool:
         """Whether it may need scratch as large as its source."""
-        return length * inner < TUNING.thin_slice
+        return length * inner < Tuning.thin_slice
 
     def room(self, count: int) -> Place:
         return self.program.temporary(count * self.item)
@@ -92,14 +92,18 @@ class Fold:
     def _joined(self, outer: int, length: int, inner: int, wide: int) -> Step | None:
         """Read several short rows as one of at most `wide` bytes, so that they fill vectors."""
         width = inner * self.item
-        if width >= 64 or length * inner < TUNING.thin_slice:
+        if width >= 64 or length * inner < Tuning.thin_slice:
             return None
         groups = [n for n in range(2, min(wide // width, length // 4) + 1) if n * width >= 28]
         # Odd rows need calls for each slice. oneDNN's reduction is nearly as fast on long rows of floats.
-        if outer > 1 and (length * inner < TUNING.large_slice or (inner == 1 and self.data_type == "f32")):
+        if outer > 1 and (length * inner < Tuning.large_slice or (inner == 1 and self.data_type == "f32")):
             groups = [n for n in groups if length % n == 0]
-        group = max(groups, key=lambda n: (n * width % TUNING.vector_bytes == 0, length % n == 0, n), default=0)
-        if not group or (group * width % TUNING.vector_bytes and inner == 1 and length >= 4 * TUNING.thin_slice):
+        group = max(
+            groups, key=lambda n: (n * width % self.program.tuning.vector_bytes == 0, length % n == 0, n), default=0
+        )
+        if not group or (
+            group * width % self.program.tuning.vector_bytes and inner == 1 and length >= 4 * Tuning.thin_slice
+        ):
             return None
         even = length % group == 0
         step = self._step(outer if even else 1, length // group, group * inner)
@@ -118,10 +122,10 @@ class Fold:
         return Step(1, add)
 
     def _turned_if_thin(self, outer: int, length: int, inner: int) -> Step | None:
-        if outer == 1 or length * inner >= TUNING.thin_slice:
+        if outer == 1 or length * inner >= Tuning.thin_slice:
             return None
         return self._turned(
-            outer, length, inner, divisor(outer, TUNING.thin_slice // 2, 2 * TUNING.thin_slice) or outer
+            outer, length, inner, divisor(outer, Tuning.thin_slice // 2, 2 * Tuning.thin_slice) or outer
         )
 
 
@@ -160,15 +164,17 @@ class Sum(Fold):
             steps, sum_steps = [length // chains * inner, inner], [rows // chains * inner]
         else:
             batch, steps, sum_steps = (outer, chains), [length * inner, size * inner, inner], [rows * inner, inner]
+        # That kernel starts afresh for each slice of narrow rows, and is then slower than the library's choice.
+        prefer = program.tuning.thin_product if inner == 1 or inner >= Tuning.thin_slice else ""
         if inner == 1:
             ones = program.desc((1,) * (len(batch) - 1) + (size, 1))
             src, dst = program.strided((*batch, size), steps), program.strided((*batch, 1), (*sum_steps, 1))
-            program.add(Matmul(src=src, weights=ones, dst=dst), values, ONES, sums)
+            program.add(Matmul(src=src, weights=ones, dst=dst), values, ONES, sums, prefer=prefer)
         else:
             ones = program.desc((1,) * len(batch) + (1, size))
             weights = program.strided((*batch, size, inner), (*steps, 1))
             dst = program.strided((*batch, 1, inner), (*sum_steps, inner, 1))
-            program.add(Matmul(src=ones, weights=weights, dst=dst), ONES, values, sums)
+            program.add(Matmul(src=ones, weights=weights, dst=dst), ONES, values, sums, prefer=prefer)
 
 
 class SumOfSquares(Fold):
@@ -188,12 +194,12 @@ class SumOfSquares(Fold):
             self.program.map("square", count, source.after(row * pitch), target.after(row * target_pitch))
 
     def _step(self, outer: int, length: int, inner: int) -> Step:
-        for lanes in (16, 8) if inner == 1 and length >= 2 * TUNING.thin_slice else ():
+        for lanes in (16, 8) if inner == 1 and length >= 2 * Tuning.thin_slice else ():
             chain = divisor(length // lanes, _LONGEST_CHAIN // 4, _LONGEST_CHAIN) if length % lanes == 0 else 0
             if chain and (step := self._convolved(outer, length, lanes, chain)):
                 return step
             odd = length % (lanes * _LONGEST_CHAIN)
-            if length >= TUNING.large_slice and (step := self._convolved(1, length - odd, lanes, _LONGEST_CHAIN)):
+            if length >= Tuning.large_slice and (step := self._convolved(1, length - odd, lanes, _LONGEST_CHAIN)):
                 return self._by_slices(outer, length, 1, odd, step)
         return Step(length, lambda source, target: self._keep(1, outer * length * inner, source, 0, target, 0))
 
@@ -222,20 +228,20 @@ class Max(Fold):
         if (
             is_bytes
             and inner == 1
-            and TUNING.vector_bytes <= length < TUNING.thin_slice
+            and self.program.tuning.vector_bytes <= length < Tuning.thin_slice
             and (step := self._by_reduction(outer, length))
         ):
             return step  # bytes are slow to transpose
         wide = 128 if length * inner * self.item >= 1 << 14 else 64
         wide = (
-            min(wide, math.lcm(inner, TUNING.vector_bytes)) if is_bytes else wide
+            min(wide, math.lcm(inner, self.program.tuning.vector_bytes)) if is_bytes else wide
         )  # their kernel takes one vector at a time
         step = self._turned_if_thin(outer, length, inner) or self._joined(outer, length, inner, wide)
         if step := step or (self._by_reduction(outer, length) if inner == 1 else None):
             return step
         # The kernel walks down a narrow strip of all its rows, so wide rows are streams of their own.
         is_wide = inner * self.item > 1024
-        rows = pieces(length, TUNING.streams if is_wide else 512)
+        rows = pieces(length, Tuning.streams if is_wide else 512)
         # The last axis is the kernel's tightest loop. For floats it is unrolled, so a long window goes before it.
         more = () if is_bytes and not is_wide else (1,)
         window, padding = (rows[0][1], *more), (rows[0][1] - rows[-1][1], *[0] * len(more))
@@ -251,13 +257,13 @@ class _Pairwise(Fold):
         return True
 
     def _step(self, outer: int, length: int, inner: int) -> Step:
-        if inner == 1 and length >= TUNING.thin_slice:
-            parts = TUNING.few_rows if outer == 1 else 1  # threads share out only whole rows
+        if inner == 1 and length >= Tuning.thin_slice:
+            parts = Tuning.few_rows if outer == 1 else 1  # threads share out only whole rows
             if step := self._by_reduction(outer * parts, length // parts):
                 return step if outer > 1 else self._by_slices(1, length, 1, length % parts, Step(parts, step.add))
-        if outer > 1 and length * inner < TUNING.large_slice:
+        if outer > 1 and length * inner < Tuning.large_slice:
             return self._many_slices(outer, length, inner)
-        parts = length if length <= TUNING.streams else divisor(length, 6, TUNING.streams) or TUNING.streams
+        parts = length if length <= Tuning.streams else divisor(length, 6, Tuning.streams) or Tuning.streams
         rows, odd = divmod(length, parts)
 
         def add(source: Place, target: Place) -> None:

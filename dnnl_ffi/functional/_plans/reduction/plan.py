@@ -12,7 +12,7 @@ from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Place, Program, Strided
 from dnnl_ffi.functional._plans.reduction.folds import Fold, Max, Min, Product, Sum, SumOfSquares
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 
 _FOLDS = {"sum": Sum, "max": Max, "min": Min, "mul": Product}
 _EXACT_COUNT = 2**16  # so many 8-bit values add up exactly in f32
@@ -74,7 +74,7 @@ class ReductionPlan(Program):
         probe = is_input and self._probe
         staged = (is_input and self._power) or data_type != self.data_type or self._fold.copies(length, inner)
         limit = (
-            TUNING.staged_bytes if staged else TUNING.probed_bytes if probe else TUNING.direct_bytes
+            self.tuning.staged_bytes if staged else self.tuning.probed_bytes if probe else Tuning.direct_bytes
         ) // self._fold.item
         # Each piece of a slice leaves a row of partial results.
         fewest = max(16, outer * length * inner * self._fold.item // _MAX_PARTIAL_BYTES)

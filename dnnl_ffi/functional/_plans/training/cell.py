@@ -13,7 +13,7 @@ from dnnl_ffi.functional._operands import F32, dense
 from dnnl_ffi.functional._plans.cell import Cell, powers_of_two
 from dnnl_ffi.functional._plans.checked import CheckedPlan, cached
 from dnnl_ffi.functional._plans.training.steps import BackwardSteps, ForwardSteps, Gradients, Tape, Weights
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import note_numpy
 
 _forward_plan, _backward_plan = cached(ForwardSteps), cached(BackwardSteps)
@@ -79,8 +79,8 @@ class TrainingCell:
 
     def _blocks(self, tape: Tape) -> list[tuple[int, int]]:
         """The start and stop of each block, up to the longest row's end."""
-        steps, limit = len(tape.x), TUNING.training_elements // tape.states[0].size
-        if self._lengths is None and steps <= min(limit, TUNING.short_steps):
+        steps, limit = len(tape.x), Tuning.training_elements // tape.states[0].size
+        if self._lengths is None and steps <= min(limit, Tuning.short_steps):
             return [(0, steps)]
         counts = powers_of_two(steps if self._lengths is None else int(self._lengths.max()), limit)
         return list(itertools.pairwise(itertools.accumulate(counts, initial=0)))

@@ -18,7 +18,7 @@ from dnnl_ffi.functional._check.cells import ACTIVATION_ERROR
 from dnnl_ffi.functional._check.samples import Mismatch, Sample, mark_unwritten, sample_points, summed
 from dnnl_ffi.functional._plans.checked import DensePlan, varied
 from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
-from dnnl_ffi.functional._plans.tuning import TUNING
+from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.ops.linear import Matmul
 
 Products = Mapping[str, Callable[..., None]]  # by name; each takes the addresses of a, b, any bias, and the result
@@ -84,7 +84,7 @@ class ProductsPlan(DensePlan):
 
 def is_serial(shape: tuple[int, int, int]) -> bool:
     """Whether such a product ends before other threads could help."""
-    return math.prod(shape) <= TUNING.serial_products
+    return math.prod(shape) <= Tuning.serial_products
 
 
 def _run_checked(kernel: Kernel, pointers: tuple[Any, ...], adds: bool, then: str) -> bool:
