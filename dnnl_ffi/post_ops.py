@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dnnl_ffi._common.checks import INT_MAX, as_instance, as_int, as_ints
 from dnnl_ffi._core.dims import require_broadcastable
+from dnnl_ffi._core.eltwise import LEFT_OUT, EltwiseFunction
 from dnnl_ffi._core.fields import Checked, Ints, Tensor
 from dnnl_ffi._core.library import Library, require_same
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
@@ -36,18 +37,16 @@ _MAX_WINDOW = 65536
 
 
 @dataclass(frozen=True)
-class Eltwise(Checked):
-    """`result = f(result)`, for an eltwise algorithm with its `alpha` and `beta`.
+class Eltwise(EltwiseFunction):
+    """`result = f(result)`, for an eltwise algorithm with its `alpha` and `beta`, as in `ops.EltwiseForward`.
 
     >>> dnnl.post_ops.Eltwise("relu")
     Eltwise(algorithm='eltwise_relu', alpha=0.0, beta=0.0)
     """
 
-    _algorithms = "eltwise_"
-
     algorithm: Algorithm | str
-    alpha: float = 0.0
-    beta: float = 0.0
+    alpha: float = LEFT_OUT
+    beta: float = LEFT_OUT
 
     def _append(self, binding: Binding, dst: MemoryDesc) -> None:
         binding.abi.append_eltwise(binding.chain, self.algorithm, self.alpha, self.beta)

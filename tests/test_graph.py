@@ -18,7 +18,7 @@ from tests.processes import ROOT, python, run
 pytestmark = pytest.mark.filterwarnings("error::dnnl_ffi.DefectWarning")
 
 X, IMAGE = LogicalTensor("x", (4, 4)), LogicalTensor("image", (2, 6, 6, 4))
-ONES = np.ones((4, 4), np.float32)
+BYTES, ONES = LogicalTensor("bytes", data_type="s8"), np.ones((4, 4), np.float32)
 
 
 @pytest.fixture(scope="session", params=os.environ.get("DNNL_FFI_TEST_BUILDS", "3.2,3.13,torch").split(","))
@@ -184,7 +184,7 @@ def vector(size):
         ("max_pool", (IMAGE,), WINDOW | {"kernel": 2}, "kernel must be 2 integers"),
         ("convolution", (IMAGE, LogicalTensor("w", (3, 3, 4, 8)), vector(4)), CONV, r"needs \(8,\)"),
         ("layer_norm", (X, vector(3), vector(4)), {"keep_stats": False}, r"vector3 has dims \(3,\)"),
-        ("dequantize", (LogicalTensor("q", (4, 4), "s8"),), {"qtype": "per_channel", "scales": 1}, r"needs \(4,\)"),
+        ("quantize", (X,), {"qtype": "per_channel", "scales": 1, "zps": 0, "output": BYTES}, r"needs \(4,\)"),
         ("static_reshape", (X,), {"shape": (5, -1), "special_zero": False}, "number of elements"),
         ("end", (X,), {}, "no operation writes x"),
     ],

@@ -15,9 +15,11 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from dnnl_ffi._common.checks import as_bool, as_choice, as_float, as_instance, as_sequence, brief
 from dnnl_ffi._common.symbol import Symbol, as_symbol
+from dnnl_ffi._core.dims import as_axis
 from dnnl_ffi._core.factors import Factor, PerCall, as_scale, as_zero_point
 from dnnl_ffi._core.factors import PerAxis as PerAxis
 from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._generated.enums import AccumulationMode, DataType, FpmathMode, RoundingMode
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 from dnnl_ffi.post_ops import Depthwise, PostOp, Sum
@@ -320,6 +322,25 @@ class Attributes:
         """The attributes that are set, by name."""
         values = {name: getattr(self, name) for name in KINDS}
         return {name: dict(value) if isinstance(value, Mapping) else value for name, value in values.items() if value}
+
+    def _without_negative_axes(self, tensors: Mapping[str, MemoryDesc]) -> Attributes:
+        """The same attributes, with each axis counted from the front of the tensor that it belongs to."""
+
+        def counted(value: Any, role: str) -> Any:
+            if role not in tensors or min(getattr(value, "axes", ()), default=0) >= 0:
+                return value
+            return dataclasses.replace(value, axes=[as_axis(axis, tensors[role].dims) for axis in value.axes])
+
+        given, changed = self._given(), {}
+        for name, value in given.items():
+            if isinstance(kind := KINDS[name], RnnWeights):
+                value = counted(value, kind.role if kind.role in tensors else "dst")
+            elif isinstance(value, dict):
+                value = {role: counted(each, role) for role, each in value.items()}
+            elif isinstance(value, tuple):
+                value = tuple(counted(each, "dst") for each in value)
+            changed[name] = value
+        return self if changed == given else Attributes(**changed)
 
     def __hash__(self) -> int:
         values = self._given().values()

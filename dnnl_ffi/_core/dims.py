@@ -13,9 +13,11 @@ def require_dims(role: str, desc: MemoryDesc | None, dims: tuple[int | None, ...
         raise ArgumentError(f"{role} has dims {desc.dims}, but the other arguments need {dims}")
 
 
-def require_axis(axis: int, dims: Sequence[int]) -> None:
-    if not 0 <= axis < len(dims):
-        raise ArgumentError(f"axis must be from 0 to {len(dims) - 1} for dims {dims}, not {axis}")
+def as_axis(axis: int, dims: Sequence[int]) -> int:
+    """The axis counted from 0. A negative one counts from the end, as in NumPy."""
+    if not -len(dims) <= axis < len(dims):
+        raise ArgumentError(f"axis must be from {-len(dims)} to {len(dims) - 1} for dims {dims}, not {axis}")
+    return axis % len(dims)
 
 
 def require_broadcastable(name: str, dims: Sequence[int], whole: Sequence[int]) -> None:

@@ -73,7 +73,7 @@ class _Varying:
         groups = as_ints("groups", self.groups, 1)
         if len(groups) not in (0, 2):
             raise ArgumentError(f"groups must be one size for each of the last two axes, such as (32, 1), not {groups}")
-        object.__setattr__(self, "axes", tuple(sorted(set(as_ints("axes", self.axes, 0, 11)))))
+        object.__setattr__(self, "axes", tuple(sorted(set(as_ints("axes", self.axes, -12, 11)))))
         object.__setattr__(self, "groups", groups)
         if self.data_type is not None:
             object.__setattr__(self, "data_type", as_data_type("data_type", self.data_type))

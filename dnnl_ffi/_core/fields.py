@@ -17,12 +17,23 @@ from dnnl_ffi._core.library import Library, require_same
 from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
 from dnnl_ffi._generated.enums import Algorithm, DataType, FpmathMode, NormalizationFlag, PropKind, RnnDirection
-from dnnl_ffi.errors import ArgumentTypeError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
 Tensor: TypeAlias = MemoryDesc | Memory | Array
 Ints: TypeAlias = int | Sequence[int]
 
 _MAX_SOURCES = 1000  # DNNL_ARG_MULTIPLE_SRC has room for 1024
+# What frameworks call oneDNN's eltwise algorithms, where the spelling would not lead there.
+_OTHER_NAMES = {
+    "clamp": "clip",
+    "gelu": "gelu_erf, or gelu_tanh for the approximation",
+    "hardtanh": "clip with alpha=-1, beta=1",
+    "leaky_relu": "relu with alpha=0.01",
+    "relu6": "clip with alpha=0, beta=6",
+    "sigmoid": "logistic",
+    "silu": "swish with alpha=1",
+    "softplus": "soft_relu with alpha=1",
+}
 
 
 def _flags(name: str, value: Any) -> tuple[NormalizationFlag, ...]:
@@ -101,6 +112,8 @@ class Checked:
         prefix = self._algorithms
         choices = [member.removeprefix(prefix) for member in Algorithm.__members__ if member.startswith(prefix)]
         short = value.removeprefix(prefix) if isinstance(value, str) else value
+        if prefix == "eltwise_" and isinstance(short, str) and short.lower() in _OTHER_NAMES:
+            raise ArgumentError(f"{name} cannot be {short!r}: oneDNN calls that {_OTHER_NAMES[short.lower()]}")
         return Algorithm[prefix + checks.as_choice(name, short, choices)]
 
 

@@ -168,7 +168,7 @@ class MemoryDesc:
         >>> dnnl.MemoryDesc((2, 3, 4)).permute_axes((1, 2, 0))
         MemoryDesc((4, 2, 3), 'f32', 'bca')
         """
-        axes = as_ints("permutation", permutation)
+        axes = tuple(axis + len(self.dims) if axis < 0 else axis for axis in as_ints("permutation", permutation))
         if sorted(axes) != list(range(len(self.dims))):
             raise ArgumentError(f"permutation must hold each of 0 to {len(self.dims) - 1} once, not {axes}")
         return self._derive("permute_axes", axes, doing=f"permute the axes of {self!r}")

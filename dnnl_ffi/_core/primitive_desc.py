@@ -130,7 +130,8 @@ class PrimitiveDesc(Queries):
         if not isinstance(op, Operation):
             raise ArgumentTypeError(f"op must be an object of dnnl_ffi.ops, not {brief(op)}")
         attributes = Attributes() if attributes is None else as_instance("attributes", attributes, Attributes)
-        problem = op._problem().replace(attributes=attributes)
+        problem = op._problem()
+        attributes = problem.attributes = attributes._without_negative_axes(problem.tensors())
         library = problem.library
         if engine is not None:
             require_same("engine", as_instance("engine", engine, Engine).library, library)

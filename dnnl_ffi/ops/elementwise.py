@@ -8,6 +8,7 @@ from typing import Any
 
 from dnnl_ffi._core import problems
 from dnnl_ffi._core.dims import broadcast, require_broadcastable
+from dnnl_ffi._core.eltwise import LEFT_OUT, EltwiseFunction
 from dnnl_ffi._core.fields import Tensor
 from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Backward, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
@@ -16,8 +17,10 @@ from dnnl_ffi.errors import ArgumentError
 
 
 @dataclass(frozen=True, kw_only=True)
-class EltwiseForward(Operation):
+class EltwiseForward(EltwiseFunction, Operation):
     """`dst = f(src)`, for `relu`, `tanh`, `gelu_erf` and so on. `alpha` and `beta` have their meaning in oneDNN 3.x.
+
+    Both are 0 by default. Leaving one out where 0 is not its usual value, as in `swish`, gives a `UserWarning`.
 
     >>> x = np.array([-2, 2], np.float32)
     >>> dnnl.Primitive(dnnl.ops.EltwiseForward(algorithm="relu", src=x, alpha=0.5))(src=x)["dst"].tolist()
@@ -25,13 +28,13 @@ class EltwiseForward(Operation):
     """
 
     _record, _driver = problems.Eltwise, "eltwise"
-    _algorithms, _inputs, _in_place = "eltwise_", "src", ("src",)
+    _inputs, _in_place = "src", ("src",)
 
     algorithm: Algorithm | str
     src: Tensor
     dst: Tensor | None = None
-    alpha: float = 0.0
-    beta: float = 0.0
+    alpha: float = LEFT_OUT
+    beta: float = LEFT_OUT
     prop_kind: PropKind | str = "forward_inference"
 
     @classmethod

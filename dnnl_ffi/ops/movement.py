@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnl_ffi._core import problems
-from dnnl_ffi._core.dims import require_axis
+from dnnl_ffi._core.dims import as_axis
 from dnnl_ffi._core.fields import Tensor
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Backward, Describe, Operation
@@ -34,9 +34,10 @@ class Concat(Operation):
 
     @classmethod
     def _complete(cls, problem: problems.Concat) -> None:
-        srcs, axis = problem.srcs, problem.axis
-        for src in srcs:
-            require_axis(axis, src.dims)
+        srcs = problem.srcs
+        if len({len(src.dims) for src in srcs}) != 1:
+            raise ArgumentError(f"srcs must be one or more tensors of one rank, not {[src.dims for src in srcs]}")
+        axis = problem.axis = as_axis(problem.axis, srcs[0].dims)
         rests = {(src.dims[:axis], src.dims[axis + 1 :]) for src in srcs}
         if len(rests) != 1:
             raise ArgumentError(f"srcs must be tensors that differ only on axis {axis}: {[src.dims for src in srcs]}")
@@ -69,7 +70,7 @@ class ShuffleForward(Operation):
     @classmethod
     def _complete(cls, problem: problems.Shuffle) -> None:
         problem.dst_like_src()
-        require_axis(problem.axis, problem.src.dims)
+        problem.axis = as_axis(problem.axis, problem.src.dims)
         size = problem.src.dims[problem.axis]
         if not 1 <= problem.group_size <= size or size % problem.group_size:
             raise ArgumentError(f"group_size must divide the axis's size {size}, not be {problem.group_size}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnl_ffi._core import problems
-from dnnl_ffi._core.dims import require_axis
+from dnnl_ffi._core.dims import as_axis
 from dnnl_ffi._core.fields import Tensor
 from dnnl_ffi._core.operation import EXAMPLE_IMAGE, EXAMPLE_ROWS, Backward, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
@@ -267,7 +267,7 @@ class SoftmaxForward(Operation):
     @classmethod
     def _complete(cls, problem: problems.Softmax) -> None:
         problem.dst_like_src()
-        require_axis(problem.axis, problem.src.dims)
+        problem.axis = as_axis(problem.axis, problem.src.dims)
 
     @classmethod
     def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:

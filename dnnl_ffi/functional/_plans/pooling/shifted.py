@@ -91,7 +91,9 @@ class ShiftedPlan(PoolingProgram):
         if real != dims and self._filled != (corner[1], real[1], dims[1]):  # else the padding is still there
             bits = _MINUS_INFINITY if problem.algorithm == "max" else 0  # as integers, since scratch may hold NaN
             in_place = self._padded, self._padded
-            self.map("linear", math.prod(dims), *in_place, data_type="s32", beta=bits, purpose="fill the padding:")
+            self.map(
+                "linear", math.prod(dims), *in_place, data_type="s32", alpha=0, beta=bits, purpose="fill the padding:"
+            )
         self._filled = corner[1], real[1], dims[1]
         inside = self._padded.after(sum(offset * step for offset, step in zip(corner, steps, strict=True)))
         self.copy(real, Strided(source, x_steps, problem.data_type), Strided(inside, steps))
