@@ -46,6 +46,7 @@ class Pool:
 
     `timeout` limits the seconds between two messages. Entering raises `LoadError` if the build cannot be opened.
     With `spin`, idle OpenMP threads spin as usual, which is right for timing but slow on a busy machine.
+    For a `long_run`, slow imports are done once, rather than in each worker that turns out to need them.
     """
 
     build: Build
@@ -58,9 +59,10 @@ class Pool:
         timeout: float,
         workers: int = 1,
         spin: bool = False,
+        long_run: bool = False,
     ) -> None:
         names = [f"{each.__module__}:{each.__name__}" for each in (VENDORS[target.vendor].open_build, function)]
-        arguments = json.dumps([*names, target, timeout])
+        arguments = json.dumps([*names, target, timeout, long_run])
         # The worker must import the same modules as this process. `python -m` would look in the current folder first.
         start = f"import sys; sys.path[:] = {[str(Path(__file__).parents[3]), *map(str, sys.path)]!r}; import runpy; "
         start += "runpy.run_module('dnnl_ffi.conformance.runner.worker', run_name='__main__')"

@@ -22,7 +22,7 @@ from dnnl_ffi.conformance.report.results import Results
 from dnnl_ffi.conformance.report.script import script
 from dnnl_ffi.conformance.report.summary import has_failed
 from dnnl_ffi.conformance.runner.judge import Judge
-from dnnl_ffi.conformance.runner.pool import Pool
+from dnnl_ffi.conformance.runner.pool import MAX_JOBS_PER_WORKER, Pool
 from dnnl_ffi.conformance.runner.rerun import cases_of
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors import Target
@@ -100,7 +100,8 @@ def open_pool(target: Target, timeout: float, cases: int = 1) -> Pool:
         raise ArgumentError(f"timeout must be from 0.001 to 1000000 seconds, not {timeout}")
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cpus, _MAX_WORKERS, 1 + cases // _CASES_PER_WORKER)
-    return Pool(target, VENDORS[target.vendor].check, timeout=timeout, workers=workers)
+    long_run = cases > MAX_JOBS_PER_WORKER
+    return Pool(target, VENDORS[target.vendor].check, timeout=timeout, workers=workers, long_run=long_run)
 
 
 def by_id(case: Case) -> list[str]:

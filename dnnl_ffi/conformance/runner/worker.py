@@ -5,6 +5,7 @@ It must not import NumPy before the build is open.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import resource
@@ -23,7 +24,7 @@ _SECONDS_TO_LOAD = 300
 _NO_MORE_JOBS = 113  # an exit status that a library will not use
 
 
-def main(open_name: str, function_name: str, target_fields: list[Any], timeout: float) -> None:
+def main(open_name: str, function_name: str, target_fields: list[Any], timeout: float, long_run: bool) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what the library prints must not get mixed with the answers
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -36,6 +37,9 @@ def main(open_name: str, function_name: str, target_fields: list[Any], timeout: 
     except Error as error:
         return _send(answers, "refused", str(error))
     function = resolve_name(function_name)
+    if long_run:
+        with contextlib.suppress(ImportError):
+            import ml_dtypes  # noqa: F401  # it takes as long as a hundred cases
     _send(answers, "ready", build)
     # A forked child does the work, because forking again is a much cheaper way to a fresh worker than starting Python.
     while can_fork and (child := os.fork()):
