@@ -14,6 +14,7 @@ enum { SRC = 1, DST = 17, SCRATCHPAD = 80, DIFF_SRC = 129, QUERY_KIND = 2, QUERY
 int dnnl_memory_get_data_handle(void *, void *), dnnl_memory_get_memory_desc(void *, void **);
 int dnnl_primitive_get_primitive_desc(void *, void **), dnnl_primitive_desc_query(void *, int, int, void *);
 size_t dnnl_memory_desc_get_size(void *);
+int omp_get_max_threads(void);
 
 #define REAL(name) ((__typeof__(&name))dlsym(dlopen(REAL_PATH, RTLD_NOW), #name))
 
@@ -94,6 +95,7 @@ int dnnl_primitive_execute(void *primitive, void *stream, int count, const argum
     float first = out[0];
     int status = REAL(dnnl_primitive_execute)(primitive, stream, count, arguments);
     if (spoils("element") || (spoils("reference") && is_reference(primitive))) out[0] += 0.01f;
+    if (spoils("three-threads") && REAL(omp_get_max_threads)() == 3) out[0] += 1000;
     if (spoils("planned") && is_planned()) out[0] += 1000;
     if (is_poisoned(primitive, length)) {
         if (spoils("poison-crash")) raise(SIGSEGV);

@@ -35,7 +35,8 @@ def benchdnn_line(case: Case) -> str | None:
 
 def line_of_failure(case: Case) -> str | None:
     """As `benchdnn_line`, but None if the case tests a step that benchdnn would not take, such as packing."""
-    return None if case.is_acl or case.packed_from or case.fill in (CACHED_WALK, SECOND_RUN) else benchdnn_line(case)
+    has_more_steps = case.packed_from or case.after or case.fill in (CACHED_WALK, SECOND_RUN)
+    return None if case.is_acl or has_more_steps else benchdnn_line(case)
 
 
 def _has_all_keys(found: object, given: object) -> bool:

@@ -69,6 +69,10 @@ class Case:
     """For a tensor that is a submemory, how many indices of its first axis come before it in the whole."""
     packed_from: Mapping[str, str] = field(default_factory=dict)
     """For weights that the library lays out, the layout that it gets them in."""
+    threads: int | None = None
+    """Its own number of threads, in place of the run's."""
+    after: Sequence[Case] = ()
+    """Cases that run just before it, and so are in the primitive cache. All of them get only the dispatched kernel."""
 
     @property
     def is_acl(self) -> bool:
@@ -92,14 +96,17 @@ class Case:
             first.layout if isinstance(first.layout, str | None) else "strided",
             "x".join(map(str, first.dims)),
             None if self.fill == "plain" else self.fill,
+            self.threads and f"threads{self.threads}",
+            "sequence" if self.after else None,
             hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:8],
         ]
         return "-".join(str(word) for word in words if word)
 
     def to_json(self) -> dict[str, Any]:
         """Fields at their defaults are left out, so that a new field changes no id."""
-        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        return {name: value for name, value in values if value and value != "plain"}
+        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        values["after"] = [earlier.to_json() for earlier in self.after]
+        return {name: value for name, value in values.items() if value and value != "plain"}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Case:
@@ -107,7 +114,7 @@ class Case:
             name: {role: Tensor(*tensor) for role, tensor in fields.get(name, {}).items()}
             for name in ("tensors", "backward_tensors")
         }
-        return cls(**{**fields, **tensors})
+        return cls(**{**fields, **tensors, "after": tuple(map(cls.from_json, fields.get("after", ())))})
 
 
 def _snake_case(name: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.families.recurrent.cases import cell_case
+from dnnl_ffi.conformance.runner.rerun import cases_of
 from dnnl_ffi.conformance.runner.run import run_work
 from dnnl_ffi.conformance.vendors import Target
 from tests.processes import ROOT
@@ -65,6 +66,19 @@ def test_a_spoil_is_caught_on_every_kernel_and_shown_by_the_script(
     monkeypatch.setenv("SPOIL", "")
     unspoiled = python("-c", script)
     assert unspoiled.returncode == 0, unspoiled.stderr
+
+
+@pytest.mark.parametrize(
+    ("spoil", "more"), [("three-threads", {"threads": 3}), ("poison", {"after": [pooling((1, 7, 2), "nwc")]})]
+)
+def test_a_case_brings_its_own_threads_and_earlier_cases(spoiler, monkeypatch, python, spoil, more):
+    monkeypatch.setenv("SPOIL", spoil)
+    case = pooling((1, 8, 4), "nwc", **more)
+    results = run(spoiler, case, POOLING).results
+    assert {(each["case"], each["status"]) for each in results} == {(case.id, "failed"), (POOLING.id, "passed")}
+    failure = next(each for each in results if each["case"] == case.id)
+    assert [each.id for each in cases_of(json.loads(json.dumps(failure)))] == [case.id]
+    assert "AssertionError" in python("-c", failure["script"]).stderr
 
 
 def test_a_kernel_that_is_not_the_first_is_tested_too(spoiler, monkeypatch, python):

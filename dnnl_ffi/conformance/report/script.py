@@ -16,6 +16,7 @@ from dnnl_ffi.conformance.vendors import Target
 
 _ONEDNN = """\
 import os
+from contextlib import suppress
 
 os.environ.update({environment})
 import dnnl_ffi as dnnl
@@ -66,6 +67,7 @@ scratch.bytes[:], _scratch._idle[:] = 255, [scratch]
 dnnl.Primitive(kernel).hold(**{role: x[role] for role in kernel.inputs}).execute()
 assert (scratch.bytes[size:] == 255).all()
 """
+_DISPATCHED = "kernel = dnnl.PrimitiveDesc(op, attributes)"  # picking one by name would empty the primitive cache
 _PACK = """\
 packed = kernel.inputs[{role!r}]
 pack = dnnl.Primitive(dnnl.ops.Reorder(src=desc(packed.dims, packed.data_type, {layout!r}), dst=packed))
@@ -117,21 +119,34 @@ def script(build: Build, result: Result, body: Iterator[str]) -> str | None:
 
 
 def onednn_program(target: Target, build: Build, case: Case, result: Result) -> Iterator[str]:
-    environment = {"OMP_NUM_THREADS": str(target.threads)} | ({"DNNL_MAX_CPU_ISA": target.isa} if target.isa else {})
+    environment = {"OMP_NUM_THREADS": str(case.threads or target.threads)}
+    environment |= {"DNNL_MAX_CPU_ISA": target.isa} if target.isa else {}
     yield _ONEDNN.format(environment=environment, path=build["path"])
     if any(re.search("bfloat16|float[48]_|int4'", values) for values in (result.get("inputs") or {}).values()):
         yield "import ml_dtypes"
     yield ""
     yield _inputs(result.get("inputs") or {})
+    for earlier in case.after:
+        yield from _earlier_steps(earlier, target)
     yield "with unguarded():  # no refusals and no workarounds"
     yield textwrap.indent("\n".join(part.rstrip("\n") for part in _steps(case, result)), "    ")
+
+
+def _earlier_steps(case: Case, target: Target) -> Iterator[str]:
+    """Run a case on zeros, which puts it in the primitive cache."""
+    lines = [f"attributes = {_source(attributes_call(case))}", _op(forward_call(case)), _DISPATCHED]
+    if case.backward:
+        lines += [_op(backward_call(case, _Variable("kernel"))), _DISPATCHED]
+    lines.append("dnnl.Primitive(kernel).execute(**{role: dnnl.Memory(each) for role, each in kernel.inputs.items()})")
+    yield f"with suppress(dnnl.Error), dnnl.num_threads({case.threads or target.threads!r}, library=library):"
+    yield textwrap.indent("\n".join(lines), "    ")
 
 
 def _steps(case: Case, result: Result) -> Iterator[str]:
     fault = result["faults"][0]
     yield f"attributes = {_source(attributes_call(case))}"
     yield _op(forward_call(case))
-    yield _kernel(result.get("forward"))
+    yield _DISPATCHED if case.after else _kernel(result.get("forward"))
     if case.fill == CACHED_WALK:
         yield _WALK
         return
@@ -144,7 +159,7 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
     if case.backward:
         yield "x = dnnl.Primitive(kernel)(**{role: x[role] for role in kernel.inputs}) | x"
         yield _op(backward_call(case, _Variable("kernel")))
-        yield _kernel(result["implementation"])
+        yield _DISPATCHED if case.after else _kernel(result["implementation"])
         yield from zeros
     if fault.get("tensor") == "scratchpad":
         yield _SCRATCHPAD

@@ -11,7 +11,7 @@ from dnnl_ffi._common.checks import brief
 from dnnl_ffi.conformance.runner.suites import find_case
 from dnnl_ffi.errors import ArgumentError
 
-_MAX_DEPTH = 8
+_MAX_DEPTH = 10
 
 
 def cases_of(result: Mapping[str, Any]) -> list[Case]:
@@ -29,7 +29,7 @@ def _case(record: Mapping[str, Any]) -> Case:
     try:
         case = Case.from_json(record["definition"])
         names = (*dir(ops), *ACL_OPS.values())
-        is_known = case.op in names and case.backward in (None, *names)
+        is_known = all(each.op in names and each.backward in (None, *names) for each in (case, *case.after))
         if is_known and _has_plain_names(record["definition"]) and case.id == record["case"]:
             return case
     except (TypeError, ValueError, AttributeError, LookupError, StopIteration):

@@ -67,6 +67,12 @@ def run_forward(kernel: Kernel, inputs: Arrays) -> tuple[Arrays, Fenced | None]:
     return arrays, buffers.get("workspace")
 
 
+def run_unjudged(family: Family[Problem], kernel: Kernel) -> None:
+    inputs = fill(family, kernel)
+    from_forward, workspace = run_forward(kernel, inputs)
+    execute(kernel, inputs | from_forward, before={}, workspace=workspace, in_place={})
+
+
 def execute(
     kernel: Kernel, inputs: Arrays, before: Arrays, workspace: Fenced | None, in_place: Mapping[str, str]
 ) -> Run:

@@ -9,7 +9,7 @@ from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.records import Result
 from dnnl_ffi.conformance.runner.buffers import given_dtype
-from dnnl_ffi.conformance.runner.compare import compare_outputs, listing, prefill
+from dnnl_ffi.conformance.runner.compare import Verdict, compare_outputs, listing, prefill
 from dnnl_ffi.conformance.vendors.onednn import execution, labels
 from dnnl_ffi.conformance.vendors.onednn.kernels import Kernel
 from dnnl_ffi.errors import ArgumentError, Error, UnimplementedError
@@ -22,6 +22,9 @@ class Trial:
         self._family, self._detailed = family, detailed
         self._inputs: Arrays = {}
         self._expected: dict[str, Expected] = {}
+        self._before: Arrays = {}
+        # The last outputs that were compared, and the verdict. Most kernels of a case give the very same bytes.
+        self._compared: tuple[dict[str, bytes], Verdict] | None = None
 
     def judge(self, kernel: Kernel) -> Result:
         self._inputs = self._inputs or execution.fill(self._family, kernel)
@@ -38,18 +41,21 @@ class Trial:
         from_forward, workspace = execution.run_forward(kernel, self._inputs)
         inputs, in_place = self._inputs | from_forward, kernel.case.in_place
         if from_forward or not self._expected:  # each forward kernel may give slightly different values
-            self._expected = self._family.reference(kernel.problem, inputs)
-        before = {
-            role: prefill(self._expected[role], dtype_of(tensor.data_type))
-            for role, tensor in kernel.outputs.items()
-            if role not in inputs and role not in in_place
-        }
-        return inputs, before, execution.execute(kernel, inputs, before, workspace, in_place)
+            self._expected, self._compared = self._family.reference(kernel.problem, inputs), None
+            self._before = {
+                role: prefill(self._expected[role], dtype_of(tensor.data_type))
+                for role, tensor in kernel.outputs.items()
+                if role not in inputs and role not in in_place
+            }
+        return inputs, self._before, execution.execute(kernel, inputs, self._before, workspace, in_place)
 
     def _compare(self, kernel: Kernel, inputs: Arrays, before: Arrays, run: execution.Run) -> Result:
         damage = run.damage(kernel.outputs)
         got = {role: run.buffers[role].memory.numpy() for role in kernel.outputs}
-        wrong, differences = compare_outputs(got, self._expected, before)
+        content = {role: values.tobytes() for role, values in got.items()}
+        if not self._compared or self._compared[0] != content:
+            self._compared = content, compare_outputs(got, self._expected, before)
+        wrong, differences = self._compared[1]
         if not damage and not wrong:
             return {"status": "passed", "differences": differences}
         failure = Failure(kernel.case, kernel.problem, self._family.reference, inputs, before, got)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,14 +12,15 @@ import numpy as np
 from dnnl_ffi import defects
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.library import Library
+from dnnl_ffi._core.runtime import num_threads
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import Family, Skip
 from dnnl_ffi.conformance.records import Build, Job, Result
 from dnnl_ffi.conformance.report.script import onednn_program
-from dnnl_ffi.conformance.vendors.onednn import labels, loading
+from dnnl_ffi.conformance.vendors.onednn import execution, labels, loading
 from dnnl_ffi.conformance.vendors.onednn.kernels import list_kernels
 from dnnl_ffi.conformance.vendors.onednn.trial import Trial
-from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectWarning, Error, UnimplementedError
 
 open_build = loading.open_build
 program = onednn_program
@@ -36,19 +39,43 @@ def defect_summaries() -> dict[str, str]:
 
 
 def check(library: Library, job: Job) -> Iterator[Result]:
-    with defects.unguarded(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         try:
-            yield from _check_kernels(Case.from_json(job["case"]), library, job)
+            case = Case.from_json(job["case"])
+            yield from _run_earlier_cases(case, library)
+            with defects.unguarded(), _own_threads(case, library):
+                yield from _check_kernels(case, library, job)
         except UnimplementedError as error:
             yield {"status": "unimplemented", "reason": str(error).replace(str(library.path), "the build")}
         except (Skip, ArgumentError, ArgumentTypeError, MemoryError) as error:
             yield {"status": "skipped", "reason": str(error), "error": isinstance(error, MemoryError)}
 
 
+def _own_threads(case: Case, library: Library) -> contextlib.AbstractContextManager[None]:
+    """A build whose number of threads cannot be set runs every case with the number that it has."""
+    if case.threads and library._threads.request:
+        return num_threads(case.threads, library=library)
+    return contextlib.nullcontext()
+
+
+def _run_earlier_cases(case: Case, library: Library) -> Iterator[Result]:
+    """Leave in the primitive cache only the cases that this one comes `after`.
+
+    They are not judged, and they run with the guards on, so that no known crash of theirs is blamed on this case.
+    """
+    if case.after:
+        library._abi.without_cache(lambda: None)
+    for earlier in case.after:
+        with contextlib.suppress(Error, Skip), warnings.catch_warnings(), _own_threads(earlier, library):
+            warnings.simplefilter("ignore", DefectWarning)
+            [kernel] = (yield from list_kernels(earlier, library, first_only=True)).values()
+            execution.run_unjudged(FAMILIES[earlier.primitive], kernel)
+
+
 def _check_kernels(case: Case, library: Library, job: Job) -> Iterator[Result]:
     if case.primitive not in FAMILIES:
         raise Skip(f"there is no reference for {case.primitive}")
-    kernels = yield from list_kernels(case, library, job.get("first_only", False))
+    kernels = yield from list_kernels(case, library, job.get("first_only", False) or bool(case.after))
     trial = Trial(FAMILIES[case.primitive], job.get("detailed", False))
     for name, kernel in kernels.items():
         if name in job.get("done", ()) or name not in job.get("only", kernels):
