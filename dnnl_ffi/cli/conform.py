@@ -10,7 +10,7 @@ from dnnl_ffi._cases.benchdnn_writer import line_of_failure
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._common.interrupts import INTERRUPTED
 from dnnl_ffi._native.locate import NAMES
-from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
+from dnnl_ffi.cli._outputs import Judgement, add_outputs, delivering, require_outputs
 from dnnl_ffi.cli._terminal import show
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import SUITES
@@ -25,7 +25,7 @@ from dnnl_ffi.replay import benchdnn
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 with no unknown failure, 1 with one or if nothing was tested, 2 for errors."
+    parser.epilog = "Exit status: 0 with no new failure, 1 with one or if too little was tested, 2 for errors."
     add = parser.add_argument_group("builds (each option may be repeated)").add_argument
     many = functools.partial(add, action="append", default=[])
     many("--library", metavar="BUILD", help=f"{NAMES}; by default the installed oneDNN")
@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     many("--batch", metavar="FILE", help="the cases of a benchdnn batch file")
     many("--benchdnn", metavar="ARGS", help="the cases of a benchdnn command line, in quotes")
     add("--driver", choices=benchdnn.DRIVERS, help="the benchdnn driver that they are for")
+    add("--dispatched-only", action="store_true", help="for each case, only the kernel that the library chooses")
     add("--shard", metavar="K/N", type=_shard, help="every Nth case, from the Kth (1 to N)")
     add("--list", action="store_true", help="print the ids, and run nothing")
     add("--timeout", metavar="S", type=float, default=TIMEOUT, help="seconds for one kernel; %(default)g by default")
@@ -59,11 +60,13 @@ def run(options: argparse.Namespace) -> int:
         show("".join(dict.fromkeys(f"{case.id}\n" for cases in work.values() for case in cases)), end="")
         return 0
 
-    selection = functools.partial(_selection, options)
+    selection, judgement = functools.partial(_selection, options), Judgement(options)
     with delivering(options) as outputs:
-        results = run_work(work, options.timeout, selection)
+        results = run_work(work, options.timeout, selection, options.dispatched_only)
         if results.results or results.complete:  # an empty report must not replace an earlier one
-            outputs.add_conformance(results)
+            outputs.add_conformance(results, judgement)
+        if results.error:
+            outputs.errors.append(f"the run ended early: {results.error}")
         results.shards = [f"{number}/{shards}"] if options.shard else []
         results.results += [
             Result(target=build["target"], primitive=primitive, case=text, implementation=None)
@@ -72,7 +75,7 @@ def run(options: argparse.Namespace) -> int:
             if build["vendor"] == "oneDNN"
             for text, primitive, reason in skipped[number - 1 :: shards]
         ]
-    return int(bool(results._objection(options.strict))) if results.complete else INTERRUPTED
+    return int(bool(judgement.gate.objection(results))) if results.complete else INTERRUPTED
 
 
 def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[str, str, str]]]:

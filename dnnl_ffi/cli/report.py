@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from dnnl_ffi.cli._outputs import add_outputs, delivering, require_outputs
+from dnnl_ffi.cli._outputs import Judgement, add_outputs, delivering, require_outputs
 from dnnl_ffi.conformance.report import merge
 from dnnl_ffi.conformance.report.results import load
 
@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     require_outputs(options, [*options.files, *filter(None, [options.baseline])])
-    results = load(*options.files)
+    judgement, results = Judgement(options), load(*options.files)
     changes = None if options.baseline is None else merge.compare(vars(load(options.baseline)), vars(results))
     with delivering(options) as outputs:
-        outputs.add_conformance(results, changes)
-    return int(bool(results._objection(options.strict)))
+        outputs.add_conformance(results, judgement, changes)
+    return int(bool(judgement.gate.objection(results)))

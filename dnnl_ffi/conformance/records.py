@@ -12,10 +12,14 @@ class Build(TypedDict, total=False):
     """The name that results refer to it by. The runner adds it."""
     vendor: str
     version: str
+    hash: str
+    """The git commit that it was built from, if it says."""
     path: str
     threading: str
     isa: str
     threads: int
+    dispatched_only: bool
+    """Only the kernel that the library chooses was tested for each case. The runner adds it."""
     # Only in a merged report whose builds differ in them:
     name: str
     machine: dict[str, Any]
@@ -27,6 +31,8 @@ class Result(TypedDict, total=False):
 
     status: str
     implementation: str | None
+    dispatched: bool
+    """Whether the kernel is the one that the library chooses for the case."""
     defect: str | None
     reason: str
     differences: list[str]
@@ -37,12 +43,17 @@ class Result(TypedDict, total=False):
     primitive: str
     case: str
     reproduces: str
+    varies: bool
+    """When it was run again, it failed with other faults or other values."""
     sequence: list[Step]
     elements: int
     command: str
     definition: dict[str, Any]
     benchdnn: str
     script: str | None
+    waived: bool
+    waiver: str
+    """Why a waiver that names its case and kernel does not accept it."""
 
     # These come from the worker, and stay out of the report.
     error: bool

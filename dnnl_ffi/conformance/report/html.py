@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dnnl_ffi.conformance.report import summary, text
+from dnnl_ffi.conformance.report.gate import DEFAULT_GATE, Gate
 from dnnl_ffi.conformance.report.results import Results
 from dnnl_ffi.conformance.report.summary import Change
 
@@ -26,7 +27,7 @@ def machine_rows(machine: Mapping[str, Any]) -> list[tuple[str, object]]:
     return [(name, " ".join(map(str, value)) if isinstance(value, list) else value) for name, value in machine.items()]
 
 
-def report(results: Results, strict: bool = False, changes: Mapping[str, Sequence[Change]] | None = None) -> str:
+def report(results: Results, gate: Gate = DEFAULT_GATE, changes: Mapping[str, Sequence[Change]] | None = None) -> str:
     facts: list[tuple[str, object]] = []
     for build in results.builds:
         facts += [(build["target"], text.describe_build(build)), *machine_rows(build.get("machine", {}))]
@@ -34,8 +35,8 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
         facts += machine_rows(results.machine)
     return render(
         "conformance/report/report.html.jinja",
-        verdict=results._verdict(strict),
-        failed=bool(results._objection(strict)),
+        verdict=results._verdict(gate),
+        failed=bool(gate.objection(results)),
         targets=results._targets,
         standings=summary.STANDINGS,
         counts=summary.table(results.results, results._targets),
@@ -44,6 +45,7 @@ def report(results: Results, strict: bool = False, changes: Mapping[str, Sequenc
             for title, moved in (changes or {}).items()
         },
         groups=summary.groups(results.results),
+        mended=[(line,) for line in results.mended],
         differences=[
             (difference, f"{len(found):,}", found[0]["case"])
             for difference, found in summary.differences(results.results).items()

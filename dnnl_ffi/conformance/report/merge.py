@@ -57,7 +57,9 @@ def merge(reports: Sequence[Report]) -> dict[str, Any]:
             results[key] = min(results.get(key, result), result, key=summary.severity)
     complete = all(report.get("complete", True) for report in reports)
     merged = {"results": list(results.values()), "builds": list(builds.values())}
-    return merged | {"machine": reports[0]["machine"], "complete": complete, "shards": shards}
+    merged["mended"] = list(dict.fromkeys(line for report in reports for line in report.get("mended", ())))
+    error = "; ".join(dict.fromkeys(report["error"] for report in reports if report.get("error")))
+    return merged | {"machine": reports[0]["machine"], "complete": complete, "error": error, "shards": shards}
 
 
 def compare(baseline: Report, later: Report) -> dict[str, list[Change]]:

@@ -13,6 +13,7 @@ from dnnl_ffi._common.checks import brief
 from dnnl_ffi._common.tables import html_table
 from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report import merge, summary, text
+from dnnl_ffi.conformance.report.gate import DEFAULT_GATE, Gate
 from dnnl_ffi.conformance.report.validation import validate
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
@@ -37,14 +38,18 @@ class Results:
     machine: dict[str, Any]
     """Where it was tested. If merged reports are from different CPUs, each build has a `machine` of its own."""
     complete: bool = True
-    """False if the run was interrupted."""
+    """False if the run was interrupted, or ended with an `error`."""
     shards: list[str] = field(default_factory=list)
     """The parts of a suite that it holds, such as `1/4`. It is empty for the whole suite."""
+    error: str = ""
+    """What ended the run early, such as a worker that could not be started."""
+    mended: list[str] = field(default_factory=list)
+    """The lines of the waivers whose kernels no longer fail."""
 
     @property
     def ok(self) -> bool:
-        """Whether the run was complete, tested something, and had no failure but known defects."""
-        return not self._objection(strict=False)
+        """Whether the run was complete, tested something, and had no failure but known and waived ones."""
+        return not DEFAULT_GATE.objection(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON report, which `load` and `dnnl-ffi report` read.
@@ -58,10 +63,11 @@ class Results:
         ...     conformance.load(file.name).results
         []
         """
-        files.write_text(_as_path(path), self._json())
+        files.write_text(as_path("path", path), self._json())
 
     def _json(self) -> str:
         head = {"format": FORMAT} | {name: value for name, value in vars(self).items() if name != "results"}
+        head = {name: value for name, value in head.items() if value or name not in ("error", "mended")}
         lines = ",\n".join(json.dumps(result) for result in self.results)  # one line per result, for grep and diff
         return f'{json.dumps(head)[:-1]}, "results": [\n{lines}\n]}}\n'
 
@@ -71,23 +77,15 @@ class Results:
             dict.fromkeys([build["target"] for build in self.builds] + [each["target"] for each in self.results])
         )
 
-    def _objection(self, strict: bool) -> str:
-        """Why the run does not pass, or an empty string if it does."""
-        counts = Counter(map(summary.standing, self.results))
-        if counts["FAILED"]:
-            return "there are unknown failures"
-        if not self.complete:
-            return "the run was interrupted"
-        if not counts["passed"] + counts["known"]:
-            return "nothing was tested"
-        return "there are known failures" if strict and counts["known"] else ""
-
-    def _verdict(self, strict: bool = False) -> str:
-        objection = self._objection(strict)
+    def _verdict(self, gate: Gate = DEFAULT_GATE) -> str:
+        objection = gate.objection(self)
         cases = len({result["case"] for result in self.results})
         counts = summary.counted(Counter(map(summary.standing, self.results))) or "none"
         word = f"FAIL, {objection}" if objection else "PASS"
-        return f"{word}. {cases:,} case{'s' * (cases != 1)}{self._note_on_shards()}; results by kernel: {counts}"
+        notes = self._note_on_shards()
+        notes += " (only dispatched kernels)" * any(build.get("dispatched_only") for build in self.builds)
+        mended = f"; {len(self.mended):,} waiver(s) can be removed" if self.mended else ""
+        return f"{word}. {cases:,} case{'s' * (cases != 1)}{notes}; results by kernel: {counts}{mended}"
 
     def _note_on_shards(self) -> str:
         """Which shards it holds, if some are missing: for the whole run, or for each build if they differ."""
@@ -111,7 +109,7 @@ class Results:
         cells = [(name, *map(summary.cell, counts)) for name, counts in rows.items()]
         html = html_table(self._verdict(), cells, ("primitive", *self._targets))
         causes = [
-            ("known" if group.defect else "FAILED", group.title, len(group.results), group.results[0]["case"])
+            (group.standing, group.title, len(group.results), group.results[0]["case"])
             for group in summary.groups(self.results)
         ]
         return html + (html_table("Failures", causes, ("", "cause", "results", "smallest case")) if causes else "")
@@ -131,12 +129,12 @@ def load(*paths: str | os.PathLike[str]) -> Results:
     """
     if not paths:
         raise ArgumentError("paths is empty: name at least one report")
-    return Results(**merge.merge([_read(_as_path(path)) for path in paths]))
+    return Results(**merge.merge([_read(as_path("path", path)) for path in paths]))
 
 
-def _as_path(path: object) -> str:
+def as_path(name: str, path: object) -> str:
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"path must be a string or a Path, not {brief(path)}")
+        raise ArgumentTypeError(f"{name} must be a string or a Path, not {brief(path)}")
     return os.fsdecode(path)
 
 

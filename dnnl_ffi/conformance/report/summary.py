@@ -10,7 +10,7 @@ from dnnl_ffi.conformance.records import Fault, Result
 
 STATUSES = ("passed", "failed", "crashed", "timeout", "unimplemented", "skipped")
 # What a result counts as, the most severe first.
-STANDINGS = ("FAILED", "known", "passed", "unimplemented", "skipped")
+STANDINGS = ("FAILED", "waived", "known", "passed", "unimplemented", "skipped")
 # How an unknown failure came back in fresh workers, with what a report says of that.
 REPRODUCES = {
     "alone": "",
@@ -27,7 +27,11 @@ class Group(NamedTuple):
     defect: str | None
     title: str
     results: list[Result]
-    """The smallest case first."""
+    """Those of dispatched kernels first, and then the smallest case first."""
+
+    @property
+    def standing(self) -> str:
+        return standing(self.results[0])
 
 
 class Change(NamedTuple):
@@ -47,6 +51,19 @@ def is_unknown_failure(result: Result) -> bool:
     return has_failed(result) and not result.get("defect")
 
 
+def was_tested(result: Result) -> bool:
+    return result["status"] == "passed" or has_failed(result)
+
+
+def fails_run(result: Result, strict: bool) -> bool:
+    return standing(result) == "FAILED" or (strict and standing(result) == "known")
+
+
+def is_passed_over(result: Result) -> bool:
+    """Whether the library chooses another kernel for the case. Older reports do not say."""
+    return result.get("dispatched") is False
+
+
 def taints_worker(result: Result) -> bool:
     """Whether the worker that gave it may be damaged. The only safe failure is a known defect's wrong values."""
     if result.get("error") or is_unknown_failure(result):
@@ -64,7 +81,9 @@ def victim(result: Result) -> str | None:
 
 def standing(result: Result) -> str:
     """One of `STANDINGS`."""
-    return ("known" if result["defect"] else "FAILED") if has_failed(result) else result["status"]
+    if not has_failed(result):
+        return result["status"]
+    return "waived" if result.get("waived") else "known" if result["defect"] else "FAILED"
 
 
 def severity(result: Result) -> int:
@@ -85,11 +104,11 @@ def table(results: Iterable[Result], targets: Sequence[str]) -> dict[str, list[C
 
 
 def cell(counts: Counter[str]) -> str:
-    return counted(counts, ("passed", "known", "FAILED")) or ", ".join(sorted(counts)) or "-"
+    return counted(counts, ("passed", "known", "waived", "FAILED")) or ", ".join(sorted(counts)) or "-"
 
 
 def groups(results: Iterable[Result]) -> list[Group]:
-    """The failures by cause. Unknown causes come first."""
+    """The failures by cause. Unknown causes come first, and of those, the ones in dispatched kernels."""
     members = defaultdict(list)
     for result in filter(has_failed, results):
         fault = (result.get("faults") or [Fault(fault=result["status"])])[0]
@@ -100,12 +119,12 @@ def groups(results: Iterable[Result]) -> list[Group]:
             what = REPRODUCES[how] if how == "after others" else f"{what}, {REPRODUCES[how]}"
         cause = REPRODUCES[how] if how == "not searched" else f"{result['primitive']}{kernel}: {what}"
         title = result["defect"] or f"{result['target']}: {cause}"
-        members[result["defect"] or None, title].append(result)
+        members[standing(result), result["defect"] or None, title].append(result)
     found = [
-        Group(defect, title, sorted(alike, key=lambda result: result.get("elements", 0)))
-        for (defect, title), alike in members.items()
+        Group(defect, title, sorted(alike, key=lambda result: (is_passed_over(result), result.get("elements", 0))))
+        for (_, defect, title), alike in members.items()
     ]
-    return sorted(found, key=lambda group: (group.defect is not None, group.title))
+    return sorted(found, key=lambda group: (severity(group.results[0]), is_passed_over(group.results[0]), group.title))
 
 
 def differences(results: Iterable[Result]) -> dict[str, list[Result]]:

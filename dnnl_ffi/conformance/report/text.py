@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from dnnl_ffi._common.tables import text_table
 from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report import summary
+from dnnl_ffi.conformance.report.gate import DEFAULT_GATE, Gate
 from dnnl_ffi.conformance.report.machine import cpu_name
 from dnnl_ffi.conformance.report.summary import Change, Group, describe_fault
 from dnnl_ffi.conformance.vendors.registry import VENDORS
@@ -37,7 +38,11 @@ def describe_group(group: Group) -> tuple[str, str]:
     effect = f": {_SUMMARIES[group.title]}" if group.title in _SUMMARIES else ""
     cases = len({result["case"] for result in group.results})
     targets = f" on {', '.join(dict.fromkeys(result['target'] for result in group.results))}" if group.defect else ""
-    return group.title + effect, f"{cases:,} case{'s' * (cases != 1)}{targets}"
+    reach = f"{cases:,} case{'s' * (cases != 1)}{targets}"
+    if "dispatched" in group.results[0]:
+        dispatched = len({result["case"] for result in group.results if result.get("dispatched")})
+        reach += f", {f'{dispatched:,}' if dispatched else 'none'} dispatched"
+    return group.title + effect, reach
 
 
 def details(result: Result) -> list[tuple[str, str]]:
@@ -46,9 +51,11 @@ def details(result: Result) -> list[tuple[str, str]]:
     reason = next((fault.get("reason") for fault in faults if "index" in fault), None)
     lines = [
         ("case", f"{result['case']} on {result['implementation'] or 'creation'}"),
+        ("dispatch", "the library chooses another kernel" if summary.is_passed_over(result) else None),
         *_circumstances(result),
         *(("fault", describe_fault(fault)) for fault in faults),
         ("tolerance", None if result["defect"] else reason),
+        ("waiver", result.get("waiver")),
         ("rerun", result.get("command")),
         ("benchdnn", result.get("benchdnn")),
     ]
@@ -69,19 +76,22 @@ def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
         yield "note", "it is not reproducible: neither alone in a fresh worker, nor after what ran before it"
 
 
-def report(results: Results, strict: bool = False, changes: Mapping[str, Sequence[Change]] | None = None) -> str:
+def report(results: Results, gate: Gate = DEFAULT_GATE, changes: Mapping[str, Sequence[Change]] | None = None) -> str:
     rows = summary.table(results.results, results._targets)
     cells = [(name, *map(summary.cell, counts)) for name, counts in rows.items()]
     alone = len({result["case"] for result in results.results}) == 1
+    groups = summary.groups(results.results)
     sections = [
         text_table([*((build["target"], describe_build(build)) for build in results.builds), *_cpu(results)]),
         text_table([("primitive", *results._targets), *cells]) if cells else "",
         section("Differences from NumPy that the vendor documents or leaves open", list(_differences(results))),
         section("Skipped", _first([f"{n:,}: {why}" for why, n in summary.reasons_to_skip(results.results)])),
+        section("Waived", ["{} ({})".format(*describe_group(each)) for each in groups if each.standing == "waived"]),
+        section("Mended, so that these waivers can be removed", results.mended),
         # Unknown failures come last, where a terminal shows them.
-        *(_group(group, alone) for group in sorted(summary.groups(results.results), key=lambda g: not g.defect)),
+        *(_group(each, alone) for each in sorted(groups, key=lambda g: not g.defect) if each.standing != "waived"),
         *(section(f"Changes, {title}", _changes(moved)) for title, moved in (changes or {}).items()),
-        results._verdict(strict),
+        results._verdict(gate),
     ]
     return printable("\n\n".join(filter(None, sections)))
 
@@ -114,7 +124,7 @@ def _group(group: Group, alone: bool) -> str:
         lines += ["script", textwrap.indent(script, "  ")]
     elif not group.defect and not alone and "sequence" not in smallest:
         lines.append(f"{'script':<10}the rerun prints it")
-    return section(f"{'known' if group.defect else 'FAILED'} {heading} ({reach})", lines)
+    return section(f"{group.standing} {heading} ({reach})", lines)
 
 
 def _changes(moved: Sequence[Change]) -> list[str]:

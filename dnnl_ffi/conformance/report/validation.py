@@ -14,6 +14,8 @@ from dnnl_ffi.conformance.report.summary import REPRODUCES, STATUSES
 class _Report(TypedDict):
     machine: dict[str, Any]
     complete: bool
+    error: str
+    mended: list[str]
     shards: list[str]
     builds: list[object]
     results: list[object]

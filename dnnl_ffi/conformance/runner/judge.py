@@ -96,7 +96,7 @@ class Judge:
         """Find out how the failure `reproduces`. If earlier kernels are to blame, the step's own result comes first."""
         alone = yield from self._try([step])
         if alone and is_unknown_failure(alone):
-            return [alone | {"reproduces": "alone"}]
+            return [alone | {"reproduces": "alone", "varies": alone["faults"] != failure["faults"]}]
         if self._searches >= MAX_SEARCHES or self._search_seconds >= MAX_SEARCH_SECONDS:
             more: Result = {"reproduces": "not searched", "sequence": _sequence([*history, step])}
             return [failure | (more if history else {"reproduces": "never"})]

@@ -18,9 +18,10 @@ from dnnl_ffi._core.library import Library
 from dnnl_ffi._generated.v3 import ffi
 from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report.machine import machine
-from dnnl_ffi.conformance.report.results import Results
+from dnnl_ffi.conformance.report.results import Results, as_path
 from dnnl_ffi.conformance.report.script import script
 from dnnl_ffi.conformance.report.summary import has_failed
+from dnnl_ffi.conformance.report.waivers import Waivers
 from dnnl_ffi.conformance.runner.judge import Judge
 from dnnl_ffi.conformance.runner.pool import MAX_JOBS_PER_WORKER, Pool
 from dnnl_ffi.conformance.runner.rerun import cases_of
@@ -48,12 +49,15 @@ def run(
     isas: str | Sequence[str] = (),
     threads: int | Sequence[int] = (),
     timeout: float = TIMEOUT,
+    dispatched_only: bool = False,
+    waivers: str | os.PathLike[str] | None = None,
 ) -> Results:
     """Test builds in worker processes. The arguments are those of `dnnl-ffi conform`; each takes one or a list.
 
     `libraries` are paths or `Library` objects, by default the one that `load()` finds. `cases` replace the suite.
     They are ids, or failures from `Results.results`, which carry their whole case. `timeout` is in seconds for each
-    kernel. After Ctrl-C it returns the results so far.
+    kernel. `waivers` is a file of accepted failures. After Ctrl-C, or an error of the system's in the middle of the
+    run, it returns the results so far.
 
     >>> from dnnl_ffi import conformance
     >>> results = conformance.run(suite="smoke", primitives="vanilla_rnn")
@@ -65,7 +69,10 @@ def run(
     names = [as_instance("primitives", name, str) for name in _listed(primitives)]
     every = targets(libraries, as_bool("acl", acl), isas, threads, chosen)
     work = assign(every, chosen or None, suite, names)
-    return run_work(work, timeout)
+    accepted = Waivers() if waivers is None else Waivers.read(as_path("waivers", waivers))
+    results = run_work(work, timeout, dispatched_only=as_bool("dispatched_only", dispatched_only))
+    results.mended = accepted.apply(results.results, results.builds)
+    return results
 
 
 def targets(
@@ -109,26 +116,35 @@ def by_id(case: Case) -> list[str]:
 
 
 def run_work(
-    work: Mapping[Target, Sequence[Case]], timeout: float, selection: Callable[[Case], list[str]] = by_id
+    work: Mapping[Target, Sequence[Case]],
+    timeout: float,
+    selection: Callable[[Case], list[str]] = by_id,
+    dispatched_only: bool = False,
 ) -> Results:
     """`selection` gives the options that choose a case, for the command that reruns a failure."""
     builds: list[Build] = []
     found: list[Result] = []
-    complete = False
-    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack, interrupts.allowed():
-        # Every build is opened before any is tested, so that a wrong path is reported at once.
-        pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
-        builds += named_builds(pools)
-        advance = stack.enter_context(showing_progress(sum(map(len, work.values())), "cases"))
-        for (target, pool), build in zip(pools.items(), builds, strict=True):
-            for case, results in Judge(pool, detailed=len(work[target]) == 1).run(work[target]):
-                found += [entry(target, build, case, result, selection) for result in results]
-                advance(f"{build['target']}: {case.primitive}", 1)
-            pool.close()
-        complete = True
+    complete, ending = False, ""
+    try:
+        with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack, interrupts.allowed():
+            # Every build is opened before any is tested, so that a wrong path is reported at once.
+            pools = {target: stack.enter_context(open_pool(target, timeout, len(work[target]))) for target in work}
+            builds += [each | {"dispatched_only": True} if dispatched_only else each for each in named_builds(pools)]
+            advance = stack.enter_context(showing_progress(sum(map(len, work.values())), "cases"))
+            for (target, pool), build in zip(pools.items(), builds, strict=True):
+                judge = Judge(pool, first_only=dispatched_only, detailed=len(work[target]) == 1)
+                for case, results in judge.run(work[target]):
+                    found += [entry(target, build, case, result, selection) for result in results]
+                    advance(f"{build['target']}: {case.primitive}", 1)
+                pool.close()
+            complete = True
+    except (OSError, LoadError) as error:  # such as a worker that cannot be started, or a build that was removed
+        if not found:
+            raise
+        ending = str(error)
     order = {build["target"]: number for number, build in enumerate(builds)}
     found.sort(key=lambda result: (order[result["target"]], result["case"]))
-    return Results(found, builds, machine(), complete=complete)
+    return Results(found, builds, machine(), complete=complete, error=ending)
 
 
 def entry(
@@ -141,7 +157,9 @@ def entry(
         case, kernel = sequence[0], next(iter(result["sequence"][0]["kernels"]), None)
     kept = Result(target=build["target"], primitive=case.primitive, case=case.id, implementation=kernel)
     kept |= {"status": result["status"], "defect": result["defect"]}
-    for name in ("reason", "differences", "faults", "reproduces"):
+    if "dispatched" in result and result.get("reproduces") != "after others":
+        kept["dispatched"] = result["dispatched"]
+    for name in ("reason", "differences", "faults", "reproduces", "varies"):
         if result.get(name):
             kept[name] = result[name]
     if not has_failed(result):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dnnl_ffi._cases import build
 from dnnl_ffi._cases.case import CACHED_WALK, Case
@@ -33,6 +33,8 @@ class Kernel:
     forward: PrimitiveDesc
     """The forward kernel that a backward one follows. In a forward case, it is `desc` itself."""
     forward_name: str = ""
+    dispatched: bool = False
+    """Whether the library chooses it. A backward kernel must be its choice after the forward one that it chooses."""
 
     @cached_property
     def problem(self) -> Problem:
@@ -69,26 +71,34 @@ class Kernel:
 def list_kernels(case: Case, library: Library, first_only: bool) -> Generator[Result, None, dict[str, Kernel]]:
     """Return the kernels by name. Creating a descriptor may crash, so this yields a notice before each creation."""
     attributes, op = build.attributes(case, library), build.forward_op(case, library)
-    yield {"signals": labels.signals(op._problem())}
-    forwards = named_implementations(op, attributes, first_only)
+    forwards = yield from _named_implementations(op, attributes, first_only, {"dispatched": True})
+    chosen = first_forward = next(iter(forwards), None)
     kernels = {} if case.backward else {name: Kernel(case, desc, desc, name) for name, desc in forwards.items()}
     if case.backward:
+        chosen = None
         # A backward kernel is offered only after the forward ones whose workspace it can read. Forward kernels with
         # known defects are tried last, so that their faults are not blamed on the backward one.
         for forward_name, forward in sorted(forwards.items(), key=lambda each: bool(each[1].defects)):
             backward = build.backward_op(case, forward)
-            yield {"forward": forward_name, "signals": labels.signals(backward._problem())}
-            for name, desc in named_implementations(backward, attributes, first_only).items():
+            notice = Result(forward=forward_name, dispatched=forward_name == first_forward)
+            backwards = yield from _named_implementations(backward, attributes, first_only, notice)
+            chosen = next(iter(backwards), None) if notice["dispatched"] else chosen
+            for name, desc in backwards.items():
                 kernels.setdefault(name, Kernel(case, desc, forward, forward_name))
     if not kernels:
         raise UnimplementedError("the build has no kernel for it on this CPU")
-    return kernels
+    return {name: replace(kernel, dispatched=name == chosen) for name, kernel in kernels.items()}
 
 
-def named_implementations(op: Operation, attributes: Attributes, first_only: bool = False) -> dict[str, PrimitiveDesc]:
+def _named_implementations(
+    op: Operation, attributes: Attributes, first_only: bool, notice: Result
+) -> Generator[Result, None, dict[str, PrimitiveDesc]]:
     """The second kernel of one name is called `name #2`."""
     found: dict[str, PrimitiveDesc] = {}
+    notice = notice | {"signals": labels.signals(op._problem())}
+    yield notice
     if (first := PrimitiveDesc.create(op, attributes, allow_empty=True)) is not None:
+        yield notice | {"dispatched": False}  # a crash from here on is in a kernel that the library passes over
         for desc in [first] if first_only else first.implementations():
             namesakes = sum(other.implementation == desc.implementation for other in found.values())
             found[desc.implementation + (f" #{namesakes + 1}" if namesakes else "")] = desc

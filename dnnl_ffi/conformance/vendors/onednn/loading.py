@@ -17,6 +17,7 @@ def open_build(target: Target) -> OpenBuild:
         {
             "vendor": "oneDNN",
             "version": str(library.version),
+            "hash": library.ffi.string(library.c.dnnl_version().hash).decode(errors="replace"),
             "path": str(library.path),
             "threading": library.threading,
             "isa": library.isa,

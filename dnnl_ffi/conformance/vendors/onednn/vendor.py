@@ -80,10 +80,10 @@ def _check_kernels(case: Case, library: Library, job: Job) -> Iterator[Result]:
     for name, kernel in kernels.items():
         if name in job.get("done", ()) or name not in job.get("only", kernels):
             continue
+        names = Result(implementation=name, forward=kernel.forward_name, dispatched=kernel.dispatched)
         if any(part in name for part in case.skipped_kernels):
-            yield {"implementation": name, "status": "skipped", "reason": "the case leaves this kernel out"}
+            yield names | {"status": "skipped", "reason": "the case leaves this kernel out"}
             continue
-        names = Result(implementation=name, forward=kernel.forward_name)
         signals = labels.signals(kernel.problem)
         for reorder in kernel.packings.values():
             signals |= labels.signals(reorder._problem())
