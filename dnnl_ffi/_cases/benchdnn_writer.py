@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 from dnnl_ffi._cases import benchdnn_reader
 from dnnl_ffi._cases.attribute_syntax import write_attributes
+from dnnl_ffi._cases.benchdnn import DRIVERS
 from dnnl_ffi._cases.case import CACHED_WALK, SECOND_RUN, Case, Tensor
-from dnnl_ffi._cases.layouts import require_tag, tag_of
-from dnnl_ffi._cases.masks import mask_of, mask_of_dims
-from dnnl_ffi._cases.operations import BY_CLASS_NAME, CELLS
-from dnnl_ffi._cases.values import UnsupportedError, write_number
+from dnnl_ffi._cases.layouts import same_layout
+from dnnl_ffi._cases.operations import BY_CLASS_NAME
+from dnnl_ffi._cases.values import UnsupportedError
+from dnnl_ffi._core import problems
 from dnnl_ffi._core.attributes import KINDS
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import Problem
-from dnnl_ffi.formats.descriptors import Axis, write_dims, write_window
-
-Options = dict[str, str]
 
 
 def benchdnn_line(case: Case) -> str | None:
     """The benchdnn line for the same problem, or None if it has none. benchdnn fills it with data of its own."""
+    if case.op not in BY_CLASS_NAME or case.offsets:
+        return None
     try:
-        problem = _to_problem(case)
+        problem = _to_problem(_completed(case))
         read_back = benchdnn_reader.to_case(problem)  # benchdnn refuses some problems that the library takes
     except (UnsupportedError, ArgumentError):
         return None
-    # A line that leaves out an attribute, or a part of one, would be another problem.
+    # A line that leaves out a layout, an attribute or a part of one would be another problem.
+    if read_back.in_place != case.in_place or not _has_tensors(read_back, case):
+        return None
     defaults = {name: kind.default for name, kind in KINDS.items()}
     given = {name: value for name, value in case.attributes.items() if value != defaults.get(name)}
     return f"benchdnn {problem}" if _has_all_keys(read_back.attributes, given) else None
@@ -50,140 +52,46 @@ def _has_all_keys(found: object, given: object) -> bool:
     return True
 
 
+def _has_tensors(found: Case, given: Case) -> bool:
+    if BY_CLASS_NAME[given.op]._driver == "rnn":  # that driver lays out the states itself, and checks the rest
+        return True
+    theirs, ours = _tensors(found), _tensors(given)
+    first = next(iter(ours))
+
+    def matches(role: str, tensor: Tensor) -> bool:
+        other = theirs.get(role) or theirs.get(role.removeprefix("diff_"))
+        if other is None:
+            return role == "bias" and bool(given.backward)  # the gradient of src does not depend on it
+        # What a driver leaves to the library gets the layout of the first source.
+        follows = role in ("bias", "diff_weights") or (role != first and same_layout(tensor, ours[first]))
+        alike = tensor.declared_dims == other.declared_dims and tensor.data_type == other.data_type
+        return alike and ((follows and other.layout == "any") or tensor.layout == "any" or same_layout(tensor, other))
+
+    return all(matches(*each) for each in ours.items())
+
+
+def _tensors(case: Case) -> dict[str, Tensor]:
+    """Where the forward pass is only a hint to the backward one, the gradients take the place of its tensors."""
+    hinted = case.backward and issubclass(BY_CLASS_NAME[case.op]._record, problems.Weighted)
+    gradients = {role.removeprefix("diff_") if hinted else role: each for role, each in case.backward_tensors.items()}
+    return {**case.tensors, **gradients}
+
+
+def _completed(case: Case) -> Case:
+    """The case as the parts of a driver want it: with every setting, short names of algorithms, and a dst."""
+    operation, tensors = BY_CLASS_NAME[case.op], _tensors(case)
+    settings = {field.name: field.default for field in dataclasses.fields(operation)} | dict(case.settings)
+    if "algorithm" in settings:
+        settings["algorithm"] = str(settings["algorithm"]).removeprefix(operation._algorithms)
+    if case.in_place or not issubclass(operation._record, problems.WithSrcs):  # these drivers may leave dst out too
+        tensors.setdefault("dst", next(iter(tensors.values()))._replace(layout=None if case.op == "Matmul" else "any"))
+    return dataclasses.replace(case, tensors=case.tensors if operation._driver == "rnn" else tensors, settings=settings)
+
+
 def _to_problem(case: Case) -> Problem:
     """Raises `UnsupportedError` if benchdnn cannot express it."""
-    driver = BY_CLASS_NAME[case.op]._driver if case.op in BY_CLASS_NAME else ""
-    if driver not in _DRIVERS or case.in_place:
-        raise UnsupportedError("no supported driver has this operation, or runs it in place")
-    options, descriptor = _DRIVERS[driver](case)
-    options |= write_attributes(case.attributes) | {"skip-impl": ",".join(case.skipped_kernels)}
+    driver, attributes = BY_CLASS_NAME[case.op]._driver, write_attributes(case.attributes)
+    options = {name: value for part in DRIVERS[driver] for name, value in part.write(case).items()}
+    descriptor = options.pop("descriptor")
+    options |= attributes | options | {"skip-impl": ",".join(case.skipped_kernels)}
     return Problem(driver, {name: value for name, value in options.items() if value}, descriptor)
-
-
-def _is_training(case: Case) -> bool:
-    return case.settings.get("prop_kind") == "forward_training"
-
-
-def _window(case: Case, kernel: Any) -> list[Axis]:
-    sizes = case.tensors["src"].dims[2:]
-
-    def each(value: Any) -> Any:
-        return [value] * len(sizes) if isinstance(value, int) else value
-
-    left = each(case.settings.get("padding_l", 0))
-    right = each(case.settings.get("padding_r", left))
-    steps = each(case.settings.get("strides", 1)), each(case.settings.get("dilation", 0))
-    axes = [Axis(size, 0, *rest) for size, *rest in zip(sizes, each(kernel), *steps, left, strict=True)]
-    return [
-        axis._replace(output=(axis.input + axis.left + after - axis.span) // axis.stride + 1)
-        for axis, after in zip(axes, right, strict=True)
-    ]
-
-
-def _pool(case: Case) -> tuple[Options, str]:
-    src = case.tensors["src"]
-    dst = case.tensors.get("dst", src)
-    if dst.layout != "any" and require_tag(dst) != require_tag(src):
-        raise UnsupportedError("the driver leaves dst's layout to the library")
-    names = {ours: theirs for theirs, ours in benchdnn_reader.POOLING.items()}
-    options = {
-        "dir": "BWD_D" if case.backward else "FWD_D" if _is_training(case) else "FWD_I",
-        "dt": f"{src.data_type}:{dst.data_type}",
-        "tag": require_tag(src),
-        "alg": names[case.settings["algorithm"].removeprefix("pooling_")],
-    }
-    window = write_window(_window(case, case.settings["kernel"]))
-    return options, f"mb{src.dims[0]}ic{src.dims[1]}_{window}"
-
-
-def _reduction(case: Case) -> tuple[Options, str]:
-    src, dst = case.tensors["src"], case.tensors["dst"]
-    options = {"sdt": src.data_type, "ddt": dst.data_type, "stag": require_tag(src), "dtag": require_tag(dst)}
-    options["alg"] = case.settings["algorithm"].removeprefix("reduction_")
-    if "norm" in options["alg"] or (case.settings.get("p", 1), case.settings.get("eps", 0)) != (1, 0):
-        options |= {"p": write_number(case.settings.get("p", 2)), "eps": write_number(case.settings.get("eps", 0))}
-    return options, write_dims(src.dims, dst.dims)
-
-
-def _weighted(tensors: Mapping[str, Tensor], dst_layout: str | None) -> Options:
-    src = tensors["src"]
-    three = {"s": src, "w": tensors["weights"], "d": tensors.get("dst", src._replace(layout=dst_layout))}
-    options = {"dt": ":".join(tensor.data_type for tensor in three.values())}
-    options |= {f"{name}tag": tag for name, tensor in three.items() if (tag := tag_of(tensor)) and tag != "any"}
-    strides = ["" if tag_of(tensor) else write_dims(tensor.layout) for tensor in three.values()]  # type: ignore[arg-type]
-    return options | ({"strides": ":".join(strides)} if any(strides) else {})
-
-
-def _conv(case: Case) -> tuple[Options, str]:
-    tensors = {**case.tensors, **{role.removeprefix("diff_"): item for role, item in case.backward_tensors.items()}}
-    src, weights, bias = tensors["src"].dims, tensors["weights"].dims, tensors.get("bias")
-    direction = "FWD_D" if _is_training(case) else "FWD_I"
-    if case.backward:
-        direction = "BWD_D" if case.backward.endswith("Data") else "BWD_W"
-    options = {"dir": direction, **_weighted(tensors, "any")}
-    if bias and bias.data_type == "f32" and direction in ("FWD_D", "BWD_W"):  # older benchdnn has no --bia-dt
-        options["dir"] = {"FWD_D": "FWD_B", "BWD_W": "BWD_WB"}[direction]
-    elif bias and direction != "BWD_D":
-        options["bia-dt"] = bias.data_type
-    options["alg"] = case.settings.get("algorithm", "direct").removeprefix("convolution_").removesuffix("grad")
-    grouped = len(weights) > len(src)
-    channels = f"g{weights[0]}mb{src[0]}_ic{src[1]}oc{weights[0] * weights[1]}"
-    channels = channels if grouped else f"mb{src[0]}_ic{src[1]}oc{weights[0]}"
-    return options, f"{channels}_{write_window(_window(case, weights[2 + grouped :]))}"
-
-
-def _matmul(case: Case) -> tuple[Options, str]:
-    src, weights = case.tensors["src"], case.tensors["weights"]
-    options = _weighted(case.tensors, None)
-    if bias := case.tensors.get("bias"):
-        options |= {"bia-dt": bias.data_type, "bia_mask": str(mask_of_dims(bias.dims) | mask_of(bias.run_time))}
-    if src.run_time or weights.run_time:
-        options["runtime_dims_masks"] = f"{mask_of(src.run_time)}:{mask_of(weights.run_time)}"
-    return options, write_dims(src.dims, weights.dims)
-
-
-def _rnn(case: Case) -> tuple[Options, str]:
-    tensors, settings = case.tensors, case.settings
-    src, weights = tensors["src_layer"], case.backward_tensors.get("diff_weights_layer", tensors["weights_layer"])
-    cell = next(cell for cell, operation in CELLS.items() if case.op == operation.__name__)
-    fitting = [
-        name
-        for name in benchdnn_reader.CONFIGURATIONS
-        if all(
-            benchdnn_reader.cell_data_types(name).get(role, "f32") == item.data_type for role, item in tensors.items()
-        )
-    ]
-    activation = settings.get("activation", "tanh").removeprefix("eltwise_") if cell == "vanilla_rnn" else "undef"
-    if not fitting or (activation == "relu" and settings.get("alpha") != benchdnn_reader.RELU_SLOPE):
-        raise UnsupportedError("the driver has no such data types, or no such slope")
-    dense = tag_of(src) is not None
-    layers = [src, tensors.get("dst_layer", src._replace(layout="abc"))]
-    first, last = (require_tag(layer if dense else _without_gaps(layer)) for layer in layers)
-    directions = {ours: theirs for theirs, ours in benchdnn_reader.DIRECTIONS.items()}
-    options = {
-        "prop": "BWD_DW" if case.backward else "FWD_D" if _is_training(case) else "FWD_I",
-        "cfg": fitting[0],
-        "alg": cell.upper(),
-        "activation": activation.upper(),
-        "direction": directions[settings.get("direction", "left2right")],
-        "tag": f"{first}:{require_tag(weights)}:{last}",
-        "trivial-strides": str(dense).lower(),
-        "flags": "O" if case.backward_settings.get("diff_weights_overwrite") else "",
-    }
-    options |= {f"with-{name}": "true" for name in ("peephole", "projection") if f"weights_{name}" in tensors}
-    for option, name in [("scaling", "weights"), ("scaling-proj", "weights_projection")]:
-        options[option] = "per_oc" if isinstance(case.attributes.get(f"rnn_{name}_qparams"), Mapping) else ""
-    (steps, rows, channels), (stacked, _, state, _, hidden) = src.dims, tensors["weights_iter"].dims
-    output = tensors["weights_projection"].dims[-1] if "weights_projection" in tensors else hidden
-    return options, f"l{stacked}t{steps}mb{rows}sic{state}slc{channels}dhc{hidden}dic{output}"
-
-
-def _without_gaps(tensor: Tensor) -> Tensor:
-    """The dense tensor that `--trivial-strides=false` turns into this one."""
-    if isinstance(tensor.layout, str | None):
-        raise UnsupportedError("the driver puts gaps into all data tensors or none")
-    return tensor._replace(layout=[stride - (stride == max(tensor.layout)) for stride in tensor.layout])
-
-
-# Each gives the options and the problem descriptor.
-_DRIVERS = {"pool": _pool, "reduction": _reduction, "rnn": _rnn, "conv": _conv, "matmul": _matmul}

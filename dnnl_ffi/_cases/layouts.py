@@ -38,6 +38,23 @@ def require_tag(tensor: Tensor) -> str:
     return tag
 
 
+def same_layout(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors order their axes alike, be that by a tag, by a name such as `nhwc` or by strides."""
+    units = {letter for letter, size in zip(ascii_lowercase, first.dims, strict=False) if size == 1}
+
+    def order(tensor: Tensor) -> list[object]:
+        if (tag := tag_of(tensor)) is None:
+            return list(tensor.layout or ())
+        if "a" not in tag.lower():
+            axes = "".join(letter for letter in "gnoicdhw" if letter in tag.lower())
+            tag = tag.translate(
+                str.maketrans(axes + axes.upper(), (generic := "abcdefgh"[: len(axes)]) + generic.upper())
+            )
+        return [letter for letter in tag if letter not in units or tag == "any"]
+
+    return order(first) == order(second)
+
+
 def outer_letters(tag: str) -> str:
     """A tag without its inner blocks: `aBcd` of `aBcd8b`."""
     return re.split("[0-9]", tag)[0]

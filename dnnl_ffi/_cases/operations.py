@@ -8,6 +8,7 @@ from dnnl_ffi.ops.recurrent import _Cell
 
 BY_CLASS_NAME: dict[str, type[Operation]] = {name: getattr(ops, name) for name in dir(ops) if name[0].isupper()}
 FORWARD = [each for each in BY_CLASS_NAME.values() if not issubclass(each, Backward)]
+BY_DRIVER = {each._driver: each for each in FORWARD}  # the cells share a driver, whose `--alg` tells them apart
 # By oneDNN's name for a cell, which says `vanilla` unless the cell is linear before reset.
 CELLS = {
     name if (name := each._family()).startswith(("vanilla_", "lbr_")) else f"vanilla_{name}": each

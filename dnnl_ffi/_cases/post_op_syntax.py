@@ -9,7 +9,16 @@ from typing import Any, NamedTuple, TypeAlias
 from dnnl_ffi._cases.case import Case, Layout, Tensor
 from dnnl_ffi._cases.layouts import require_tag
 from dnnl_ffi._cases.masks import axes_of, mask_of, mask_of_dims, masked, read_mask
-from dnnl_ffi._cases.values import UnsupportedError, data_type, eltwise, entries, integer, number, write_number
+from dnnl_ffi._cases.values import (
+    UnsupportedError,
+    data_type,
+    eltwise,
+    eltwise_name,
+    entries,
+    integer,
+    number,
+    write_number,
+)
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._generated.enums import Algorithm
 from dnnl_ffi.formats.descriptors import read_dims
@@ -133,7 +142,7 @@ def _read_eltwise(entry: _Entry) -> Fields | None:
 
 
 def _write_eltwise(fields: Fields) -> str:
-    name = fields["algorithm"].removeprefix("eltwise_").replace("_use_dst_for_bwd", "_dst")
+    name = eltwise_name(fields["algorithm"])
     return f"{name}:{write_number(fields.get('alpha', 0))}:{write_number(fields.get('beta', 0))}"
 
 

@@ -19,6 +19,12 @@ def broadcast(first: Sequence[int], second: Sequence[int]) -> Dims:
     return tuple(other if size == 1 else size for size, other in zip(first, second, strict=True))
 
 
+def joined_dims(sources: Sequence[Dims], axis: int) -> Dims:
+    if not all(0 <= axis < len(dims) for dims in sources):
+        raise UnsupportedError(f"its tensors have no axis {axis}")
+    return (*sources[0][:axis], sum(dims[axis] for dims in sources), *sources[0][axis + 1 :])
+
+
 def product_dims(src: Dims, weights: Dims) -> Dims:
     if len(src) < 2 or len(weights) < 2:
         raise UnsupportedError("a matrix needs at least two dims")

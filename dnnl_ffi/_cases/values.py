@@ -9,6 +9,14 @@ from typing import Any
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._generated.enums import Algorithm, DataType
 
+NORMALIZATION_FLAGS = {
+    "G": "use_global_stats",
+    "C": "use_scale",
+    "H": "use_shift",
+    "R": "fuse_norm_relu",
+    "A": "fuse_norm_add_relu",
+    "M": "rms_norm",
+}
 _NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 
 
@@ -61,6 +69,11 @@ def eltwise(name: str, alpha: float = 0.0, beta: float = 0.0) -> dict[str, Any]:
     elif name == "hardswish" and (alpha, beta) in [(0, 0), (0.166667, 0.5)]:  # 2.x has no parameters
         alpha, beta = 1 / 6, 0.5
     return {"algorithm": algorithm(name, "eltwise"), "alpha": alpha, "beta": beta}
+
+
+def eltwise_name(algorithm: str) -> str:
+    """benchdnn's name for it."""
+    return algorithm.removeprefix("eltwise_").replace("_use_dst_for_bwd", "_dst")
 
 
 def entries(text: str) -> list[str]:

@@ -15,15 +15,15 @@ from dnnl_ffi._common.checks import brief
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.lines import DAMAGED_GZIP, MAX_LINE_LENGTH, decoded, numbered_lines
 
-DRIVERS = ("pool", "reduction", "rnn", "conv", "matmul")
+DRIVERS = (
+    *("binary", "bnorm", "concat", "conv", "deconv", "eltwise", "gnorm", "ip", "lnorm", "lrn", "matmul", "pool"),
+    *("prelu", "reduction", "reorder", "resampling", "rnn", "shuffle", "softmax", "sum"),
+)
 MAX_PROBLEMS = 250_000
 MAX_WORDS = 1_000_000
 MAX_NESTING = 32
 _MAX_OPTIONS = 64
-_OTHER_DRIVERS = re.compile(
-    "--(binary|[bgl]norm|brgemm|concat|deconv|eltwise|graph|ip|lrn|prelu|reorder|resampling|sdpa|self|shuffle|softmax"
-    "|sum|zeropad)"
-)
+_OTHER_DRIVERS = re.compile("--(brgemm|graph|sdpa|self|zeropad)")
 # These control how benchdnn measures and prints. They do not change the problem.
 _IGNORED_OPTIONS = re.compile(
     r"-v[0-9]+|--(allow-enum-tags-only|attr-same-pd-check|canonical|check-ref-impl|cold-cache|fast-ref(-gpu)?"

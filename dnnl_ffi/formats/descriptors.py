@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi.errors import ArgumentError
 
+T = TypeVar("T")
 Dims = tuple[int, ...]
 
 WINDOW = " ".join(size + axis for size in "ioksdp" for axis in "dhw")
@@ -34,6 +35,17 @@ class Axis(NamedTuple):
     def right(self) -> int:
         """The padding that the last window reaches. It is negative where that window ends before the input does."""
         return (self.output - 1) * self.stride + self.span - self.input - self.left
+
+    @property
+    def transposed(self) -> Axis:
+        """A deconvolution's window slides over its output."""
+        return self._replace(input=self.output, output=self.input)
+
+    def with_output(self, right: int, transposed: bool = False) -> Axis:
+        """The axis with the size of output that this right padding gives."""
+        if transposed:
+            return self._replace(output=(self.input - 1) * self.stride + self.span - self.left - right)
+        return self._replace(output=_toward_zero(self.input + self.left + right - self.span, self.stride) + 1)
 
 
 def read_dims(text: str) -> list[Dims]:
@@ -62,11 +74,26 @@ def read_sizes(text: str, required: str, optional: str = "") -> dict[str, int]:
     return sizes
 
 
-def read_window(sizes: Mapping[str, int]) -> list[Axis]:
+def read_window(sizes: Mapping[str, int], transposed: bool = False) -> list[Axis]:
     """The axes, outermost first, with what benchdnn derives: outputs, padding, and squares and cubes."""
-    given = {name: axis for name in "dhw" if (axis := _axis(sizes, name))}
+    if not (axes := _all_axes({name: axis for name in "dhw" if (axis := _axis(sizes, name, transposed))})):
+        raise ArgumentError("it needs spatial sizes, such as ih7kh3")
+    return axes
+
+
+def read_spatial(sizes: Mapping[str, int], side: str) -> Dims:
+    """The spatial sizes of the input (`i`) or the output (`o`). There may be none."""
+    return tuple(_all_axes({name: size for name in "dhw" if (size := sizes.get(side + name))}))
+
+
+def write_spatial(dims: Sequence[int], side: str) -> str:
+    return "".join(f"{side}{name}{size}" for name, size in zip("dhw"[-len(dims) :], dims, strict=False))
+
+
+def _all_axes(given: Mapping[str, T]) -> list[T]:
+    """`h` alone means a square, and `d` alone a cube."""
     names = "".join(given)
-    if names in ("", "dh", "dw"):
+    if names in ("dh", "dw"):
         raise ArgumentError("the spatial sizes must be those of w, h or d alone, of h and w, or of all three")
     return list(given.values()) * {"h": 2, "d": 3}.get(names, 1)
 
@@ -78,7 +105,7 @@ def write_window(axes: list[Axis]) -> str:
     )
 
 
-def _axis(sizes: Mapping[str, int], name: str) -> Axis | None:
+def _axis(sizes: Mapping[str, int], name: str, transposed: bool) -> Axis | None:
     axis = Axis(*(sizes.get(size + name, int(size == "s")) for size in "ioksdp"))
     if axis == (0, 0, 0, 1, 0, 0):
         return None
@@ -86,11 +113,11 @@ def _axis(sizes: Mapping[str, int], name: str) -> Axis | None:
         if not value:
             raise ArgumentError(f"{size}{name} is missing or 0")
     if not axis.output:
-        axis = axis._replace(output=_toward_zero(axis.input + 2 * axis.left - axis.span, axis.stride) + 1)
+        axis = axis.with_output(axis.left, transposed)
         if axis.output < 1:
             raise ArgumentError(f"k{name} does not fit into i{name} and its padding")
     elif f"p{name}" not in sizes:
-        axis = axis._replace(left=_toward_zero(axis.right, 2))
+        axis = axis._replace(left=_toward_zero((axis.transposed if transposed else axis).right, 2))
     return axis
 
 

@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dnnl_ffi._cases.benchdnn_reader import DEFAULT_CELL, to_case
+from dnnl_ffi._cases.benchdnn.recurrent import DEFAULT_CELL
+from dnnl_ffi._cases.benchdnn_reader import to_case
 from dnnl_ffi._cases.case import Case
-from dnnl_ffi._cases.operations import CELLS, FORWARD
+from dnnl_ffi._cases.operations import BY_DRIVER, CELLS
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.benchdnn import DRIVERS as DRIVERS
@@ -58,6 +59,6 @@ def _matches(problem: Problem) -> bool:
 
 def _primitive(problem: Problem) -> str:
     if problem.driver != "rnn":
-        return next(each._log_name() for each in FORWARD if each._driver == problem.driver)
+        return BY_DRIVER[problem.driver]._log_name()
     cell = problem.options.get("alg", DEFAULT_CELL).lower()
     return Case(CELLS[cell].__name__, {}).primitive if cell in CELLS else "rnn"

@@ -11,7 +11,7 @@ from dnnl_ffi._cases import shapes
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._cases.masks import axes_of, masked
 from dnnl_ffi._cases.operations import CELLS, FORWARD, backward_of
-from dnnl_ffi._cases.values import UnsupportedError, algorithm, data_type, eltwise, integer, number
+from dnnl_ffi._cases.values import NORMALIZATION_FLAGS, UnsupportedError, algorithm, data_type, eltwise, integer, number
 from dnnl_ffi._common.checks import brief
 from dnnl_ffi._core import problems
 from dnnl_ffi._generated.enums import RnnDirection
@@ -20,15 +20,6 @@ from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_siz
 from dnnl_ffi.formats.verbose import VerboseRecord
 from dnnl_ffi.replay.log_fields import Descriptor, Line
 
-_FLAGS = {
-    "G": ["use_global_stats"],
-    "S": ["use_scale", "use_shift"],
-    "C": ["use_scale"],
-    "H": ["use_shift"],
-    "R": ["fuse_norm_relu"],
-    "A": ["fuse_norm_add_relu"],
-    "M": ["rms_norm"],
-}
 _CELL_TENSORS = {  # by role, its names in the log
     "src_layer": ["src_layer"],
     "src_iter": ["src_iter"],
@@ -101,7 +92,7 @@ def _convolution(line: Line) -> Case:
     sizes, src = read_sizes(line.problem, "mb ic oc", f"g {WINDOW}"), line.take("src")
     axes = _window(sizes, src.rank)
     if line.primitive == "deconvolution":
-        right = [axis._replace(input=axis.output, output=axis.input).right for axis in axes]
+        right = [axis.transposed.right for axis in axes]
     else:
         right = [_right_padding(axis) for axis in axes]
     settings = {
@@ -211,9 +202,10 @@ def _normalization(line: Line) -> Case:
     letters = line.setting("flags")
     if letters.isdigit():  # 1.0 prints the bits
         letters = "".join("GSR?"[bit] for bit in axes_of(min(integer(letters), 8), 4))
-    if not set(letters) <= _FLAGS.keys():
+    letters = letters.replace("S", "CH")  # up to 2.x, one tensor may hold the scale and the shift
+    if not set(letters) <= NORMALIZATION_FLAGS.keys():
         raise UnsupportedError(f"its flags {brief(letters)} are not all known")
-    settings: dict[str, Any] = {"flags": [flag for letter in letters for flag in _FLAGS[letter]]}
+    settings: dict[str, Any] = {"flags": [NORMALIZATION_FLAGS[letter] for letter in letters]}
     if line.primitive == "group_normalization":
         groups, start, rest = line.problem.partition("mb")
         settings["groups"], line.problem = read_sizes(groups, "g")["g"], start + rest
@@ -250,10 +242,7 @@ def _binary(line: Line) -> Case:
 
 def _concat(line: Line) -> Case:
     src_dims, axis = line.shapes(), integer(line.setting("axis"))
-    if not all(0 <= axis < len(dims) for dims in src_dims):
-        raise UnsupportedError(f"its tensors have no axis {axis}")
-    dst = (*src_dims[0][:axis], sum(dims[axis] for dims in src_dims), *src_dims[0][axis + 1 :])
-    return Case("Concat", _sources(line, src_dims, dst), {"axis": axis})
+    return Case("Concat", _sources(line, src_dims, shapes.joined_dims(src_dims, axis)), {"axis": axis})
 
 
 def _sum(line: Line) -> Case:

@@ -66,7 +66,7 @@ def test_batch_files(tmp_path, encoding, newline):
         (["--mb=2 # A"], "no problem"),
         (["--mb 2"], "--name=value"),
         (["--conv A"], "driver conv, not pool"),
-        (["--softmax A"], "softmax is not supported"),
+        (["--brgemm A"], "brgemm is not supported"),
     ],
 )
 def test_refusals(tmp_path, monkeypatch, files, message):
