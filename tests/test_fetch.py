@@ -130,6 +130,12 @@ def test_a_whole_entry_is_kept_and_a_damaged_one_replaced(fetch, channel, cache,
     assert library.read_bytes() == files["lib/libdnnl.so"] and len(channel.downloads) == 2
 
 
+def test_a_channel_without_builds_for_this_machine_points_to_pytorch(fetch, tmp_path):
+    with Channel(tmp_path / "empty") as empty:
+        status, printed = fetch("3.13", empty.folder)
+    assert status == 2 and f"no oneDNN for {SUBDIR}" in printed and "--library torch" in printed
+
+
 @pytest.mark.parametrize("version", ["3.8", "2.3", "3.9.11", "newest", "3.9.*", ""])
 def test_an_unknown_version_lists_those_that_exist(version, fetch, cache):
     status, printed = fetch(version)

@@ -67,6 +67,14 @@ def test_a_huge_window_is_refused_on_acl_and_pooled_by_another_kernel(library):
     np.testing.assert_array_equal(dnnl.max_pool(x, 1090, 1, 345, library=library), x.max((2, 3), keepdims=True))
 
 
+def test_layer_norm_keeps_its_digits_when_the_mean_is_large(library):
+    x = integers(16, 1100)
+    assert on_acl(ops.LayerNormalizationForward(src=dnnl.MemoryDesc(x.shape, library=library))).defects
+    expected = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+    for mean in (0, 1000):  # only the first call is checked against float64
+        np.testing.assert_allclose(dnnl.layer_norm(x + mean, 1100, library=library), expected, atol=1e-4)
+
+
 def test_a_transposed_convolution_reads_its_weights_at_every_call(library):
     x = integers(1, 3, 3, 4).transpose(0, 3, 1, 2)
     for seed in range(2):

@@ -70,10 +70,15 @@ async def _choose(version: str, channel: str, client: rattler.Client) -> tuple[s
         for record in records:
             if (numbers := locate.parse_version(str(record.version))) and locate.is_supported(numbers):
                 offered[(*numbers, 0, 0)[:3]] = record.version
+        if not offered:
+            raise LoadError(
+                f"{channel} has no oneDNN for {subdir}: name another channel with --channel, "
+                "or use the build inside PyTorch with --library torch"
+            )
         wanted = locate.parse_version(version)
         newest = max((each for each in offered if wanted and each[: len(wanted)] == wanted), default=None)
         if newest is None:
-            choices = ", ".join(_dotted(each) for each in sorted(offered)) or "none"
+            choices = ", ".join(_dotted(each) for each in sorted(offered))
             raise ArgumentError(f"{channel} has no oneDNN {version!r:.50} for {subdir}. It has: {choices}")
         specs, machine = [_BUILDS, f"onednn =={offered[newest]}"], rattler.VirtualPackage.detect()
         return _dotted(newest), await rattler.solve(sources, specs, gateway, virtual_packages=machine)

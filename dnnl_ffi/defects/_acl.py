@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dnnl_ffi._core.problems import Convolution, Pooling
+from dnnl_ffi._core.problems import Convolution, LayerNormalization, Pooling
 from dnnl_ffi.defects._defect import ACL_KERNEL, Defect, When
 
 _MAX_TAPS = 1 << 17  # their pointers take 1 MiB, and a thread's stack has 2 MiB or more unless it was made smaller
@@ -23,6 +23,13 @@ DEFECTS = (
         "ACL's deconvolution and Winograd convolution keep the weights of a primitive's first run for all later runs",
         "make a new Primitive for new weights, or take another of PrimitiveDesc.implementations()",
         When(Convolution, kernels=f"^{ACL_KERNEL}|wino:{ACL_KERNEL}"),
+    ),
+    Defect(
+        "acl-layer-normalization-variance",
+        "wrong",
+        "ACL's layer normalization takes the variance as a difference of squares, which cancels if the mean is large",
+        "take another of PrimitiveDesc.implementations(), or ignore this warning if each row's mean is near 0",
+        When(LayerNormalization, kernels=ACL_KERNEL),
     ),
     Defect(
         "acl-pooling-huge-window",

@@ -37,6 +37,14 @@ def _gradient_assumed_centred(failure: Failure[LayerNormalization]) -> Outputs:
     return failure.expected(problem.replace(flags=tuple(flag for flag in problem.flags if flag != "rms_norm")))
 
 
+def _variance_from_squares(failure: Failure[LayerNormalization]) -> Outputs:
+    x = Bounded(failure.inputs["src"])
+    last = (x.value.ndim - 1,)
+    mean = x.mean(last)
+    variance = (x * x).mean(last) - mean * mean
+    return expect_outputs(failure.problem, dst=standardize(x, mean, variance, failure.problem.epsilon))
+
+
 def _channels_counted_twice(failure: Failure[GroupNormalization]) -> Outputs:
     """The kernel takes an (N, C) tensor for one of (N, C, C)."""
     dims, layout = failure.problem.src.dims, "abc" if "ncsp" in failure.problem.implementation else "acb"
@@ -71,6 +79,9 @@ _group = partial(witness, "GroupNormalizationForward", groups=2)
 _layer = partial(witness, "LayerNormalizationForward")
 
 WITNESSES = {
+    "acl-layer-normalization-variance": _layer(
+        src=f32((16, 1100)), prop_kind="forward_inference", fill="offset", model=_variance_from_squares, cpus=Cpu.ACL
+    ),
     "batch-normalization-gaps": witness(
         "BatchNormalizationForward", src=f32((2, 2), (8, 2)), flags=["fuse_norm_relu"], prop_kind="forward_training"
     ),
