@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from dnnl_ffi.functional.attention import scaled_dot_product_attention as scaled_dot_product_attention
     from dnnl_ffi.functional.convolution import conv as conv
     from dnnl_ffi.functional.interpolation import interpolate as interpolate
+    from dnnl_ffi.functional.linear import Linear as Linear
     from dnnl_ffi.functional.matrices import matmul as matmul
     from dnnl_ffi.functional.normalization import layer_norm as layer_norm
     from dnnl_ffi.functional.plan import Plan as Plan
@@ -106,6 +107,7 @@ else:
             "dnnl_ffi.functional.attention": "scaled_dot_product_attention",
             "dnnl_ffi.functional.convolution": "conv",
             "dnnl_ffi.functional.interpolation": "interpolate",
+            "dnnl_ffi.functional.linear": "Linear",
             "dnnl_ffi.functional.matrices": "matmul",
             "dnnl_ffi.functional.normalization": "layer_norm",
             "dnnl_ffi.functional.plan": "Plan Step explain",

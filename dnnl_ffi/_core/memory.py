@@ -119,9 +119,9 @@ class Memory(Viewable):
         return blocks.reshape(desc.padded_dims)[tuple(map(slice, desc.dims))].copy() if desc.inner_blocks else blocks
 
     def _repacked(self, desc: MemoryDesc) -> Memory:
-        """Its 4-bit elements in another layout. They move as bytes, because oneDNN has few reorders for them."""
-        result = Memory(desc)
-        result._store(self._without_padding(self._split(self._unpacked(), np.dtype(np.uint8))))
+        """Its elements in another layout. NumPy moves their bits, because oneDNN has few reorders for 4-bit types."""
+        result, bits = Memory(desc), np.dtype(f"u{max(desc._bits // 8, 1)}")
+        result._store(self._without_padding(self._split(self._unpacked(), bits)))
         return result
 
     def write(self, array: Any) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Collection, Container
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from dnnl_ffi._core.arrays import Array, as_array, new_array
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
+from dnnl_ffi.functional._plans.pieces import SLAB_ELEMENTS, slabs
 from dnnl_ffi.functional.plan import note_numpy
 
 FLOATS = ("float32", "float16", "bfloat16")
@@ -44,6 +46,10 @@ def images(name: str, value: Any) -> Array:
 @functools.lru_cache
 def _name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # which NumPy works out in Python each time
+
+
+def is_bf16(array: Array) -> bool:
+    return _name(array.dtype) == "bfloat16" and array.dtype.isnative
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -84,7 +90,12 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array |
 
 def destination(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Array) -> Array:
     """Where kernels write a row-major result: `out` if they safely can, else a new array for `deliver`."""
-    if out is not None and is_dense(out, dtype) and not any(np.may_share_memory(out, array) for array in inputs):
+    return apart(out if out is not None and is_dense(out, dtype) else None, shape, dtype, *inputs)
+
+
+def apart(out: Array | None, shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Array) -> Array:
+    """`out` if writing to it leaves the inputs as they are, else a new array for `deliver`."""
+    if out is not None and not any(np.may_share_memory(out, array) for array in inputs):
         return out
     return new_array(shape, dtype)
 
@@ -106,23 +117,34 @@ def compute(
     shape: tuple[int, ...],
     out: Any,
     order: MemoryOrder | None = None,
-    others: Iterable[Array] = (),
+    others: Collection[Array] = (),
+    *,
+    dtype: np.dtype[Any] = F32,
+    separable: Container[int] = (),
 ) -> Array:
     """The result of an array function, with x's type. `others` are its further inputs, which `out` may overlap.
 
-    `fill` gets x and the result as dense float32 arrays with their axes in `order`, unless the result is empty.
+    `fill` gets x and the result as dense arrays of `dtype` with their axes in `order`, unless the result is empty.
+    Along the `separable` axes, each slice of x makes the same slice of the result. There `fill` may get them in slabs.
     """
-    dtype = native(x.dtype)
-    target = checked = check_out(out, shape, dtype)
+    final = native(x.dtype)
+    target = checked = check_out(out, shape, final)
     if order and not order.is_row_major:
         x, shape = order.for_plan(x), order.arrange(shape)
         target = None if checked is None else order.for_plan(checked)
-    result = destination(target, shape, F32, x, *others)
-    if result.size:
-        fill(dense(x), result)
+    if (elements := max(x.size, math.prod(shape))) > SLAB_ELEMENTS and separable:
+        axes = [axis for axis in range(x.ndim) if (order.axes[axis] if order else axis) in separable]
+        if is_dense(x, dtype):  # only cuts along its leading axes leave it so
+            axes = [axis for rank, axis in enumerate(axes) if axis == rank]
+        is_in_place = target is not None and target.__array_interface__ == x.__array_interface__
+        result = apart(target, shape, final, *others, *[x] * (not is_in_place))
+        for where in slabs(shape, axes, elements):
+            compute(fill, x[where], result[where].shape, result[where], dtype=dtype)
+    elif (result := destination(target, shape, dtype, x, *others)).size:
+        fill(dense(x, dtype), result)
     if checked is not None and result is target:
         return checked
-    return deliver(order.for_caller(result) if order else result, checked, dtype)
+    return deliver(order.for_caller(result) if order else result, checked, final)
 
 
 def require_exact(op: str, result: Array) -> None:

@@ -71,7 +71,7 @@ def activation(x: Any, function: str, *, out: Any = None, library: Library | Non
         if not _plan(library, function, source.size).run(source, result):
             ACTIVATIONS[function].repair(source, result)
 
-    return compute(fill, x, x.shape, out, MemoryOrder.of(x))
+    return compute(fill, x, x.shape, out, MemoryOrder.of(x), separable=range(x.ndim))
 
 
 @cached

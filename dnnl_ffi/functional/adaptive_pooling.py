@@ -52,7 +52,7 @@ def adaptive_avg_pool(
                 )
         result[...] = source
 
-    return compute(fill, x, x.shape[:2] + sizes, out, order)
+    return compute(fill, x, x.shape[:2] + sizes, out, order, separable=(0, 1))
 
 
 def _average_unevenly(x: Array, size: int, library: Library) -> Array:

@@ -51,10 +51,12 @@ def interpolate(x: Any, size: Ints, *, mode: str = "nearest", out: Any = None, l
             for axis, new in resized:
                 source = source.take(_nearest(source.shape[axis], new), axis)
             result[...] = source
-        elif not _plan(library, algorithm, x.shape, sizes, not order.is_row_major).run(source, result):
+        elif not _plan(library, algorithm, order.for_caller(source).shape, sizes, not order.is_row_major).run(
+            source, result
+        ):
             _repair(source, result, resized)
 
-    return compute(fill, x, x.shape[:2] + sizes, out, order)
+    return compute(fill, x, x.shape[:2] + sizes, out, order, separable=(0, 1))
 
 
 @cached

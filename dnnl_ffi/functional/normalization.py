@@ -53,7 +53,7 @@ def layer_norm(
         length = math.prod(shape)
         _plan(library, source.size // length, length, eps, *given).run(source, result, *map(dense, given.values()))
 
-    return compute(fill, x, x.shape, out, others=given.values())
+    return compute(fill, x, x.shape, out, others=given.values(), separable=range(x.ndim - len(shape)))
 
 
 @cached

@@ -78,7 +78,10 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
     context = copy_context()
     context.run(trace.set, calls)
     context.run(function, *arguments, **keywords)
-    return Plan(function.__name__, tuple(Step(kind, kernel, n, detail) for (kind, kernel, detail), n in calls.items()))
+    return Plan(
+        getattr(function, "__name__", repr(function)),
+        tuple(Step(kind, kernel, n, detail) for (kind, kernel, detail), n in calls.items()),
+    )
 
 
 def untraced(function: Callable[..., Any], *arguments: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -51,7 +52,12 @@ def _softmax(algorithm: str, x: Any, axis: int, out: Any, library: Library | Non
             note_numpy("repair", "make rows with NaN or without a finite maximum NaN")
             np.copyto(result.reshape(dims), np.nan, where=~np.isfinite(source.reshape(dims).max(1, keepdims=True)))
 
-    return compute(fill, x, x.shape, out, order)
+    return compute(fill, x, x.shape, out, order, separable=_other_axes(x.ndim, axis))
+
+
+@functools.cache
+def _other_axes(rank: int, axis: int) -> set[int]:
+    return {*range(rank)} - {axis}
 
 
 @cached

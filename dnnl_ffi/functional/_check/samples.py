@@ -15,6 +15,7 @@ from dnnl_ffi._core.scratch import borrow, give_back
 Points: TypeAlias = tuple[Array, ...]  # one array of indices for each axis
 
 EPSILON = 2.0**-23  # twice the most that one rounding to f32 changes a value, relative to it
+_BF16_ROUNDING = 2.0**-8  # the most that rounding a result to bf16 changes it, relative to it
 SMALLEST = 2.0**-126  # kernels may flush anything below this to zero
 LARGEST = 2.0**127  # a partial result may overflow above this
 
@@ -41,17 +42,23 @@ class Sample(NamedTuple):
         That takes values that stand clear of their tolerance at both ends and in the middle of every axis, and that
         differ from each other, since equal ones would hide a kernel that reads the wrong place.
         """
-        got = result[self.points]
+        got, tolerance = result[self.points].astype(np.float64), self.tolerance
+        if result.dtype.name == "bfloat16":
+            tolerance = tolerance + _BF16_ROUNDING * (np.abs(self.values) + tolerance)
         is_finite = np.isfinite(self.values)
-        is_right = np.where(is_finite, np.abs(got - self.values) <= self.tolerance, ~np.isfinite(got))
+        is_right = np.where(is_finite, np.abs(got - self.values) <= tolerance, ~np.isfinite(got))
         wrong = np.isfinite(self.tolerance) & ~is_right
         if wrong.any():
             at = wrong.argmax()
             index = tuple(int(axis[at]) for axis in self.points)
             raise Mismatch(f"element {index} of {result.shape} is {got[at]:.8g}, not {self.values[at]:.8g}")
-        clear = is_finite & (np.abs(self.values) > 2 * self.tolerance)
+        clear = is_finite & (np.abs(self.values) > 2 * tolerance)
         covered = all(set(axis[clear].tolist()) == set(axis.tolist()) for axis in self.points)
         return covered and len(set(self.values[clear].tolist())) >= min(len(clear), 2)
+
+
+def ends_and_middle(size: int) -> list[int]:
+    return [0, size // 2, size - 1]
 
 
 def sample_points(shape: Sequence[int], terms: int = 1) -> Points:
@@ -65,7 +72,7 @@ def _points(shape: tuple[int, ...], digits: int) -> Points:
     ranks = list(itertools.accumulate(size > 1 for size in shape))  # axes of size 1 need no combinations
     points = {
         tuple(
-            (0, size // 2, size - 1)[(first + second * rank + third * (rank // 3)) % 3]
+            ends_and_middle(size)[(first + second * rank + third * (rank // 3)) % 3]
             for size, rank in zip(shape, ranks, strict=True)
         )
         for first, second, third in itertools.product(*(range(3 if digit < digits else 1) for digit in range(3)))
@@ -75,7 +82,7 @@ def _points(shape: tuple[int, ...], digits: int) -> Points:
 
 def mark_unwritten(result: Array, points: Points) -> None:
     """New memory often holds the right answer from an earlier call, which would hide a kernel that skips it."""
-    result[points] = np.nan if result.dtype.kind == "f" else 113
+    result[points] = 113 if result.dtype.kind in "iu" else np.nan
 
 
 def mark_scratch_unwritten(size: int) -> None:

@@ -41,7 +41,7 @@ class DensePlan:
 
 def varied(like: Array, scale: float = 1.0, mean: float = 0.5) -> Array:
     pattern = np.sin(np.arange(1.0, 1010) ** 2)  # its length is prime, so that it lines up with no axis
-    pattern = mean + scale * pattern if like.dtype.kind == "f" else 60 + 59 * pattern
+    pattern = 60 + 59 * pattern if like.dtype.kind in "iu" else mean + scale * pattern
     return np.resize(pattern.astype(like.dtype), like.shape)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import string
 from typing import Any
 
 from dnnl_ffi._core.arrays import Array, pointer
+from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._plans.checked import DensePlan
@@ -17,6 +19,14 @@ from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program, extra
 from dnnl_ffi.ops.linear import Matmul
 
 _MAX_BATCH_AXES = 10
+
+
+@functools.cache
+def computes_bf16(library: Library) -> bool:
+    """Whether products run on bfloat16 instructions. Other kernels only emulate them, more slowly than float32."""
+    matrix = MemoryDesc((128, 128), "bf16", library=library)
+    kernel = Kernels(library).find(Matmul(src=matrix, weights=matrix, dst=matrix))
+    return kernel is not None and kernel.name.implementation.startswith("brg")
 
 
 def batch_pairs(a: Shape, b: Shape) -> list[tuple[int, int]]:

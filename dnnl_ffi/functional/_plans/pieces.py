@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
 
+SLAB_ELEMENTS = 1 << 21  # an array function converts and repairs so many at a time, which bounds its memory
 _LONGEST_UNCUT_SUM = 1 << 14  # the layers of large networks stay under this, and so in one call
 
 
@@ -15,6 +18,18 @@ def pieces(total: int, limit: int, multiple: int = 1) -> list[tuple[int, int]]:
     limit = max(limit // multiple, 1) * multiple
     size = math.ceil(total / math.ceil(total / limit) / multiple) * multiple
     return [(start, min(size, total - start)) for start in range(0, total, size)]
+
+
+def slabs(shape: Shape, axes: Iterable[int], elements: int) -> Iterator[tuple[slice, ...]]:
+    """Indices that cut work of so many elements along `axes` into slabs, if they can, of up to `SLAB_ELEMENTS`."""
+    cuts = [[slice(None)] for _ in shape]
+    for axis in axes:
+        if elements > SLAB_ELEMENTS and shape[axis]:
+            elements = math.ceil(elements / shape[axis])
+            cuts[axis] = [
+                slice(start, start + count) for start, count in pieces(shape[axis], SLAB_ELEMENTS // elements)
+            ]
+    return itertools.product(*cuts)
 
 
 def divisor(total: int, low: int, high: int) -> int:

@@ -31,10 +31,9 @@ from dnnl_ffi.functional.plan import untraced
 from dnnl_ffi.ops.elementwise import Binary, EltwiseForward
 from dnnl_ffi.ops.linear import Matmul
 
-ITEM_BYTES = {"f32": 4, "s32": 4, "s8": 1, "u8": 1}
+ITEM_BYTES = {"f32": 4, "s32": 4, "bf16": 2, "s8": 1, "u8": 1}
 LONGEST_DOT = 1024
 
-_HARMLESS = ("reorder-s32-overflow",)  # integer results that large are refused, whichever sign they get
 # Ones for sums, and fours for probes. The kernels take the lowest float for "no value yet", so a probe has to find it
 # as it finds an infinity: multiplied by four, it becomes one.
 _CONSTANTS = ffi.from_buffer(np.repeat(np.array([1, 4], np.float32), LONGEST_DOT))
@@ -85,6 +84,9 @@ def _fastest_search(library: Library) -> str:
 
 
 class Program(DensePlan):
+    # Defects that do not rule a kernel out. Integer results that large are refused, whichever sign they get.
+    harmless: tuple[str, ...] = ("reorder-s32-overflow",)
+
     def __init__(self, kernels: Kernels, work: int, searches: Sequence[Callable[[Array], Any]] = _BOTH_ENDS) -> None:
         """`work` counts the elements that are read. If they are few, NumPy's `searches` stand in for the probes."""
         self.kernels, self.library, self.tuning = kernels, kernels.library, kernels.tuning
@@ -126,14 +128,14 @@ class Program(DensePlan):
             elements = max(math.prod(desc.dims) for desc in op._problem().tensors().values())
             operands = 1 + len(attributes.post_ops if attributes else ())
             serial = serial and elements * operands < Tuning.serial_elements
-            self._kernels[key] = self.kernels.find(op, attributes, serial=serial, harmless=_HARMLESS, prefer=prefer)
+            self._kernels[key] = self.kernels.find(op, attributes, serial=serial, harmless=self.harmless, prefer=prefer)
         return self._kernels[key]
 
     def require(
         self, op: Operation, attributes: Attributes | None = None, serial: bool = True, prefer: str = ""
     ) -> Kernel:
         """As `find`, but where there is no kernel it raises an error that says why."""
-        return self.find(op, attributes, serial, prefer) or self.kernels.require(op, attributes, harmless=_HARMLESS)
+        return self.find(op, attributes, serial, prefer) or self.kernels.require(op, attributes, harmless=self.harmless)
 
     def is_jit(self, op: Operation) -> bool:
         found = self.find(op)
