@@ -11,9 +11,22 @@ from dnnl_ffi._common.checks import as_bool, as_choice, as_int, per_axis
 from dnnl_ffi._core.arrays import Array, new_array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._operands import check_out, compute, dense, is_dense, native, operand
+from dnnl_ffi.functional._operands import (
+    F32,
+    apart,
+    check_out,
+    compute,
+    deliver,
+    dense,
+    is_bf16,
+    is_dense,
+    native,
+    operand,
+)
 from dnnl_ffi.functional._plans.checked import cached
-from dnnl_ffi.functional._plans.convolution import ConvolutionPlan, Geometry
+from dnnl_ffi.functional._plans.convolution import ConvolutionPlan
+from dnnl_ffi.functional._plans.convolution_geometry import Geometry
+from dnnl_ffi.functional._plans.matmul import computes_bf16
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
 from dnnl_ffi.functional._plans.pieces import Shape, pieces, stretch_of_sum
 from dnnl_ffi.functional.plan import note_numpy
@@ -85,27 +98,51 @@ def convolve(
     if out is not None:
         target = _from_last(out.reshape(shape)) if channels_last else out.reshape(shape)
     order = MemoryOrder((0, *range(2, x.ndim), 1)) if channels_last else MemoryOrder.of_images(x)
-
-    def fill(source: Array, result: Array) -> None:
-        if not source.size:  # a sum of nothing, or of padding alone
-            order.for_caller(result)[...] = biases[0].reshape(-1, *[1] * len(sizes)) if biases else 0
-        elif math.prod(weight.shape[1:]) > _LONGEST_SUM and not geometry.transposed:
-            order.for_caller(result)[...] = _in_stretches(x, weight, biases[0] if biases else None, geometry, library)
-        else:
-            is_plain = weight.flags.c_contiguous or geometry.groups > 1 or geometry.transposed
-            weight_last = not is_plain and is_dense(_to_last(weight))
-            plan = _plan(library, geometry, not order.is_row_major, weight_last, bool(biases))
-            plan.run(source, result, dense(_to_last(weight) if weight_last else weight), *map(dense, biases))
-
-    y = compute(fill, x, geometry.dst, target, order, [weight, *biases])
+    y = _in_bands(x, weight, biases, geometry, order, target, library)
     y = _to_last(y) if channels_last else y
     return out if out is not None else y if is_batched else y[0]
 
 
-def _in_stretches(x: Array, weight: Array, bias: Array | None, geometry: Geometry, library: Library) -> Array:
+def _in_bands(
+    x: Array,
+    weight: Array,
+    biases: list[Array],
+    geometry: Geometry,
+    order: MemoryOrder,
+    out: Array | None,
+    library: Library,
+) -> Array:
+    """A large image goes a band at a time, since the copies in the kernel's layouts can be many times its size."""
+    if bands := geometry.bands():
+        y = apart(out, order.arrange(geometry.dst), native(x.dtype), x, weight, *biases)
+        y = y if y is out else order.for_caller(y)
+        for inputs, outputs, band in bands:
+            _in_bands(x[inputs], weight, biases, band, order, y[outputs], library)
+        return deliver(y, out, y.dtype)
+    is_long = math.prod(weight.shape[1:]) > _LONGEST_SUM and not geometry.transposed
+    is_native = is_bf16(x) and is_bf16(weight) and not is_long and computes_bf16(library)
+    dtype, data_type = (x.dtype, "bf16") if is_native else (F32, "f32")
+
+    def fill(source: Array, result: Array) -> None:
+        slab = geometry if len(source) == len(x) else geometry.for_images(len(source))
+        if not source.size:  # a sum of nothing, or of padding alone
+            order.for_caller(result)[...] = biases[0].reshape(-1, *[1] * (x.ndim - 2)) if biases else 0
+        elif is_long:
+            order.for_caller(result)[...] = _in_stretches(order.for_caller(source), weight, biases, slab, library)
+        else:
+            is_plain = weight.flags.c_contiguous or geometry.groups > 1 or geometry.transposed
+            weight_last = not is_plain and is_dense(_to_last(weight), dtype)
+            plan = _plan(library, slab, data_type, not order.is_row_major, weight_last, bool(biases))
+            plan.run(source, result, dense(_to_last(weight) if weight_last else weight, dtype), *map(dense, biases))
+
+    needs_copies = not all(is_dense(order.for_plan(each), dtype) for each in (x, out) if each is not None)
+    return compute(fill, x, geometry.dst, out, order, [weight, *biases], dtype=dtype, separable=[0] * needs_copies)
+
+
+def _in_stretches(x: Array, weight: Array, biases: list[Array], geometry: Geometry, library: Library) -> Array:
     """Cut the longest axis of each filter into stretches, and add their convolutions in float64."""
     note_numpy("repair", "add the stretches of long sums")
-    x = np.pad(dense(x), [(0, 0), (0, 0), *zip(geometry.before, geometry.after, strict=True)])
+    x = np.pad(x, [(0, 0), (0, 0), *zip(geometry.before, geometry.after, strict=True)])
     axis, terms = 1 + int(np.argmax(weight.shape[1:])), math.prod(weight.shape[1:])
     size, leading = weight.shape[axis], (slice(None),) * axis
     total = new_array(geometry.dst, np.float64, zeroed=True)
@@ -119,7 +156,7 @@ def _in_stretches(x: Array, weight: Array, bias: Array | None, geometry: Geometr
         filters = weight[(*leading, slice(start, start + count))]
         settings = geometry.strides, 0, geometry.dilation, geometry.groups
         with np.errstate(invalid="ignore"):
-            total += conv(part, filters, None if start else bias, *settings, library=library)
+            total += conv(part, filters, biases[0] if biases and not start else None, *settings, library=library)
     return total
 
 

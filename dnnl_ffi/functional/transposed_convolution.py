@@ -12,7 +12,7 @@ from dnnl_ffi._core.fields import Ints
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._operands import operand
-from dnnl_ffi.functional._plans.convolution import Geometry
+from dnnl_ffi.functional._plans.convolution_geometry import Geometry
 from dnnl_ffi.functional.convolution import as_batch, convolve
 from dnnl_ffi.ops._windows import MAX_PADDING
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,42 +15,27 @@ from dnnl_ffi._core.scratch import borrow, give_back
 from dnnl_ffi.functional._check import windows
 from dnnl_ffi.functional._check.samples import mark_scratch_unwritten, mark_unwritten
 from dnnl_ffi.functional._plans.checked import DensePlan
+from dnnl_ffi.functional._plans.convolution_geometry import Geometry
 from dnnl_ffi.functional._plans.kernels import Kernel, Kernels
-from dnnl_ffi.functional._plans.pieces import Shape
-from dnnl_ffi.functional._plans.pooling.geometry import Axis
+from dnnl_ffi.functional._plans.program import ITEM_BYTES
 from dnnl_ffi.ops.convolution import ConvolutionForward, DeconvolutionForward
 
-
-class Geometry(NamedTuple):
-    src: Shape
-    weight: Shape
-    dst: Shape
-    strides: Shape
-    dilation: Shape
-    before: Shape
-    after: Shape
-    groups: int
-    transposed: bool = False  # then the weights are (C, O / groups, *kernel)
-
-    @property
-    def axes(self) -> list[Axis]:
-        """Those of the convolution, or of the one that this is the transpose of."""
-        inputs, outputs = (self.dst, self.src) if self.transposed else (self.src, self.dst)
-        spatial = inputs[2:], self.weight[2:], self.strides, self.dilation, self.before, self.after, outputs[2:]
-        return list(map(Axis, *spatial))
+_MAX_STAGED_BYTES = 32 << 20
 
 
 class ConvolutionPlan(DensePlan):
     """The batch goes in equal pieces through the layouts that the kernel wants. The last may overlap the one before."""
 
     def __init__(
-        self, kernels: Kernels, geometry: Geometry, channels_last: bool, weight_last: bool, biased: bool
+        self, kernels: Kernels, geometry: Geometry, data_type: str, channels_last: bool, weight_last: bool, biased: bool
     ) -> None:
         self._geometry, self._channels_last, self._weight_last = geometry, channels_last, weight_last
-        describe = functools.partial(MemoryDesc, data_type="f32", library=kernels.library)
+        describe = functools.partial(MemoryDesc, data_type=data_type, library=kernels.library)
         images, outputs, groups = geometry.src[0], geometry.dst[1], geometry.groups
-        src_bytes, dst_bytes = (4 * math.prod(shape[1:]) for shape in (geometry.src, geometry.dst))
-        limit = max(max(kernels.tuning.staged_bytes, 4 * math.prod(geometry.weight)) // (src_bytes + dst_bytes), 1)
+        src_bytes, dst_bytes = (ITEM_BYTES[data_type] * math.prod(shape[1:]) for shape in (geometry.src, geometry.dst))
+        # Arithmetic sets the pace, so it matters less that a piece stays in cache than that every thread has work.
+        budget = max(kernels.tuning.staged_bytes, kernels.tuning.threads << 21, 4 * math.prod(geometry.weight))
+        limit = max(min(budget, _MAX_STAGED_BYTES) // (ITEM_BYTES[data_type] * geometry.staged_elements), 1)
         count = math.ceil(images / math.ceil(images / limit))
         starts = [min(start, images - count) for start in range(0, images, count)]
         self._pieces = [(start * src_bytes, start * dst_bytes) for start in starts]
@@ -67,7 +51,8 @@ class ConvolutionPlan(DensePlan):
         op = (DeconvolutionForward if geometry.transposed else ConvolutionForward)(
             src=src._like("any"),
             weights=weights._like("any"),
-            bias=describe((outputs,)) if biased else None,
+            bias=describe((outputs,), data_type="f32") if biased else None,
+            dst=dst._like("any"),
             strides=geometry.strides,
             dilation=[step - 1 for step in geometry.dilation],
             padding_l=geometry.before,

@@ -35,9 +35,14 @@ def batch_pairs(a: Shape, b: Shape) -> list[tuple[int, int]]:
 
 
 class MatmulPlan(DensePlan):
-    """Runs on (a, result, b). An operand that is transposed is stored with its last two axes swapped."""
+    """Runs on (a, result, b). An operand that is transposed is stored with its last two axes swapped.
 
-    def __init__(self, kernels: Kernels, a: Shape, a_is_transposed: bool, b: Shape, b_is_transposed: bool) -> None:
+    All three have `data_type`. Only f32 may have so long an inner axis that it is cut into stretches.
+    """
+
+    def __init__(
+        self, kernels: Kernels, data_type: str, a: Shape, a_is_transposed: bool, b: Shape, b_is_transposed: bool
+    ) -> None:
         rows, inner, columns = math.prod(a[-2:-1]), a[-1], math.prod(b[1:][-1:])
         # Neighbouring axes that broadcast in the same way are one axis.
         pairs = [pair for pair in batch_pairs(a, b) if pair != (1, 1)]
@@ -51,18 +56,20 @@ class MatmulPlan(DensePlan):
         def describe(side: int, matrix: Shape, is_transposed: bool) -> MemoryDesc:
             tag = string.ascii_lowercase[: len(batch) + 2]
             tag = tag[:-2] + tag[:-3:-1] if is_transposed else tag
-            return MemoryDesc((*(pair[side] for pair in batch), *matrix), "f32", tag, library=kernels.library)
+            return MemoryDesc((*(pair[side] for pair in batch), *matrix), data_type, tag, library=kernels.library)
 
         src, weights = describe(0, (rows, inner), a_is_transposed), describe(1, (inner, columns), b_is_transposed)
         program = Program(kernels, math.prod(a) * columns)
         stretches = pieces(inner, stretch_of_sum(inner))
         # Each stretch starts from zero. With a sum post-op, kernels would go on adding to the earlier total.
-        count = math.prod(map(max, batch)) * rows * columns
+        dst = program.desc((*map(max, batch), rows, columns), None, data_type)
+        count = math.prod(dst.dims)
+        prefer = kernels.tuning.thin_product if data_type == "f32" and 1 in (rows, columns) else ""
         partial = program.temporary(4 * count) if len(stretches) > 1 else RESULT
         for start, length in stretches:
-            op = Matmul(src=_stretch(src, -1, length), weights=_stretch(weights, -2, length))
+            op = Matmul(src=_stretch(src, -1, length), weights=_stretch(weights, -2, length), dst=dst)
             places = SOURCE.after(start * src.strides[-1]), extra(0).after(start * weights.strides[-2])
-            self._kernel = program.add(op, *places, partial if start else RESULT, serial=False)
+            self._kernel = program.add(op, *places, partial if start else RESULT, serial=False, prefer=prefer)
             if start:
                 program.join("add", count, [RESULT, partial], RESULT)
         self.run, self.check = program.run if len(stretches) > 1 else self._run_one, program.check
