@@ -12,10 +12,10 @@ from dnnl_ffi._common.checks import as_bool, as_float
 from dnnl_ffi._core.arrays import Array, new_array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._operands import F32, FLOATS, compute, dense, operand
+from dnnl_ffi.functional._operands import F32, FLOATS, apart, check_out, compute, deliver, dense, native, operand
 from dnnl_ffi.functional._plans.checked import cached
 from dnnl_ffi.functional._plans.kernels import Kernels
-from dnnl_ffi.functional._plans.pieces import Shape, pieces
+from dnnl_ffi.functional._plans.pieces import Shape, pieces, slabs
 from dnnl_ffi.functional._plans.program import RESULT, SOURCE, Program, extra
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.ops.elementwise import Binary
@@ -23,6 +23,7 @@ from dnnl_ffi.ops.linear import Matmul
 from dnnl_ffi.ops.normalization import SoftmaxForward
 
 _KEY, _VALUE, _MASK = map(extra, range(3))
+_CAUSAL_ROWS = 256
 
 
 class _MaskShape(NamedTuple):
@@ -61,25 +62,53 @@ def scaled_dot_product_attention(
     (queries, width), keys = query.shape[-2:], key.shape[-2]
     scale = 1 / math.sqrt(width) if scale is None else as_float("scale", scale)
     mask = _given_mask(attn_mask, as_bool("is_causal", is_causal), (*batch, queries, keys))
+    shape, dtype = (*batch, queries, value.shape[-1]), native(query.dtype)
+    out = check_out(out, shape, dtype)
+    result = apart(out, shape, dtype, query, key, value, *([] if mask is None else [mask]))
+    query, key, value = (_spread(array, batch) for array in (query, key, value))
+    if not (keys and result.size):
+        result[...] = 0
+    elif is_causal:  # each band of queries skips the keys that none of them sees
+        for start, count in pieces(queries, max(_CAUSAL_ROWS, queries // 8)):
+            rows, seen = np.s_[..., start : start + count, :], np.s_[..., : start + count, :]
+            band = _causal_mask(start, count, min(start + count, keys))
+            _attend(query[rows], key[seen], value[seen], band, scale, result[rows], library)
+    else:
+        _attend(query, key, value, mask, scale, result, library)
+    return deliver(result, out, dtype)
+
+
+def _attend(
+    query: Array, key: Array, value: Array, mask: Array | None, scale: float, out: Array, library: Library
+) -> None:
+    """In slabs that bound the copies. All but the mask have the same leading axes."""
+    (*batch, queries, width), keys = query.shape, key.shape[-2]
+    if mask is not None:
+        mask = _without_repeats(mask.reshape((1,) * (query.ndim - mask.ndim) + mask.shape))
+    # Cutting along the mask's own axes first converts no part of it twice.
+    cuts = [] if mask is None else slabs(mask.shape[:-1], range(mask.ndim - 1), math.prod(mask.shape[:-1]) * keys)
+    if len(cuts) < 2:
+        cuts = slabs(query.shape[:-1], range(query.ndim - 2), max(each.size for each in (query, key, value, out)))
+    if len(cuts) > 1:
+        for where in cuts:
+            part = None if mask is None else np.broadcast_to(mask, (*batch, queries, keys))[where]
+            _attend(query[where], key[where[:-1]], value[where[:-1]], part, scale, out[where], library)
+        return
 
     def fill(source: Array, result: Array) -> None:
-        if not keys:
-            result[...] = 0
-            return
-        arrays, mask_shape = [dense(_spread(array, batch)) for array in (key, value)], None
-        if mask is not None or is_causal:
-            added = _added_mask(np.tri(queries, keys, dtype=bool) if mask is None else mask, keys)
-            stored, mask_shape = _stored_mask(added, batch, queries)
+        arrays, mask_shape = [dense(key), dense(value)], None
+        if mask is not None:
+            added = _added_mask(mask, keys)
+            stored, mask_shape = _stored_mask(added, tuple(batch), queries)
             arrays.append(stored)
-        _plan(library, math.prod(batch), queries, keys, width, value.shape[-1], scale, mask_shape).run(
-            source, result, *arrays
-        )
-        if mask is not None and (is_blind := added.max(-1, keepdims=True) == -np.inf).any():
+        plan = _plan(library, math.prod(batch), queries, keys, width, value.shape[-1], scale, mask_shape)
+        plan.run(source, result, *arrays)
+        # Only a query that may not see the first key can see none.
+        if mask is not None and (added[..., 0] == -np.inf).any():
             note_numpy("repair", "zero the queries that see no key")
-            np.copyto(result, 0, where=is_blind)
+            np.copyto(result, 0, where=added.max(-1, keepdims=True) == -np.inf)
 
-    others = [array for array in (key, value, mask) if array is not None]
-    return compute(fill, _spread(query, batch), (*batch, queries, value.shape[-1]), out, others=others)
+    compute(fill, query, out.shape, out)
 
 
 @cached
@@ -151,10 +180,19 @@ def _given_mask(mask: Any, is_causal: bool, scores: Shape) -> Array | None:
     return array
 
 
+def _causal_mask(first: int, queries: int, keys: int) -> Array:
+    """The numbers to add for the queries from `first` on. The rows are overlapping views of one vector."""
+    vector = np.where(np.arange(queries + keys - 1) < first + queries, np.float32(0), np.float32(-np.inf))
+    return np.lib.stride_tricks.sliding_window_view(vector, keys)[::-1]
+
+
+def _without_repeats(array: Array) -> Array:
+    """An axis that only repeats the array gets the size 1."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+
+
 def _added_mask(mask: Array, keys: int) -> Array:
-    """The mask as numbers to add, with whole rows. An axis that only repeats it gets the size 1."""
-    mask = np.atleast_2d(mask)
-    mask = mask[tuple(slice(None if stride else 1) for stride in mask.strides)]
+    """The mask as numbers to add, with whole rows."""
     if mask.dtype == bool:
         note_numpy("convert", "the mask to 0 and -inf")
         numbers = new_array(mask.shape, F32, zeroed=True)
@@ -165,7 +203,6 @@ def _added_mask(mask: Array, keys: int) -> Array:
 
 def _stored_mask(mask: Array, batch: Shape, queries: int) -> tuple[Array, _MaskShape]:
     """Dense matrices for the leading axes from the first to the last along which the mask varies."""
-    mask = mask.reshape((1,) * (len(batch) + 2 - mask.ndim) + mask.shape)
     varying = [axis for axis in range(len(batch)) if mask.shape[axis] > 1]
     first, end = (varying[0], varying[-1] + 1) if varying else (0, 0)
     shared = math.prod(batch[end:])

@@ -27,6 +27,7 @@ CALLS = {
     "norm": (lambda x, **options: dnnl.reduce(x, "norm_lp_sum", 0, p=3, **options), ROWS, "eltwise"),
     "matmul": (lambda x, **options: dnnl.matmul(x, MATRIX, **options), X, "matmul"),
     "conv": (lambda x, **options: dnnl.conv(x, FILTERS, padding=1, **options), X, "convolution"),
+    "Linear": (lambda x, library: dnnl.Linear(MATRIX.T, activation="tanh", library=library)(x), X, "inner_product"),
     "softmax": (lambda x, **options: dnnl.softmax(x, **options), X, "softmax"),
     "layer_norm": (lambda x, **options: dnnl.layer_norm(x, 24, MATRIX[:, 0], **options), X, "layer_normalization"),
     "activation": (lambda x, **options: dnnl.activation(x, "gelu", **options), X, "eltwise"),

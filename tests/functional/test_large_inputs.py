@@ -107,7 +107,10 @@ def test_a_grey_image_is_not_padded_to_a_block_of_channels_whole(build):
 
 def test_bfloat16_is_multiplied_as_it_is_where_the_cpu_can_and_always_added_in_float32(library):
     ones = np.ones((2, 1024, 3, 3), bfloat16)
-    calls = {dnnl.matmul: (ones[:, :, 0, 0].copy(), ones[:, :, 0, 0].copy().T), dnnl.conv: (ones, ones[..., :1, :1].copy())}
+    calls = {
+        dnnl.matmul: (ones[:, :, 0, 0].copy(), ones[:, :, 0, 0].copy().T),
+        dnnl.conv: (ones, ones[..., :1, :1].copy()),
+    }
     for function, operands in calls.items():
         result = function(*operands, library=library)
         assert result.dtype == bfloat16

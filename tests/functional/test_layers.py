@@ -172,6 +172,13 @@ def test_attention(library, peer, torch, vary, data, batch, scale):
     assert_close(dnnl.scaled_dot_product_attention(*arrays, mask, **options, library=library), expected)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [(600, 600), (600, 250), (300, 700)])
+def test_causal_attention_in_bands(library, peer, queries, keys):
+    arrays = normal(0, 2, queries, 8), normal(1, 2, keys, 8), normal(2, 2, keys, 8)
+    expected = peer("scaled_dot_product_attention", *arrays, is_causal=True)
+    assert_close(dnnl.scaled_dot_product_attention(*arrays, is_causal=True, library=library), expected)
+
+
 @pytest.mark.parametrize("mask", [(128, 128), (4, 1, 1, 128), (4, 1, 128, 128), (1, 12, 128, 128), (4, 12, 1, 128)])
 def test_no_usual_mask_needs_a_slow_kernel(library, mask):
     x = normal(0, 4, 12, 128, 32)

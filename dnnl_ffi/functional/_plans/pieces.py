@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -20,16 +20,16 @@ def pieces(total: int, limit: int, multiple: int = 1) -> list[tuple[int, int]]:
     return [(start, min(size, total - start)) for start in range(0, total, size)]
 
 
-def slabs(shape: Shape, axes: Iterable[int], elements: int) -> Iterator[tuple[slice, ...]]:
+def slabs(shape: Shape, axes: Iterable[int], elements: int) -> list[tuple[slice, ...]]:
     """Indices that cut work of so many elements along `axes` into slabs, if they can, of up to `SLAB_ELEMENTS`."""
     cuts = [[slice(None)] for _ in shape]
     for axis in axes:
-        if elements > SLAB_ELEMENTS and shape[axis]:
+        if elements > SLAB_ELEMENTS and shape[axis] > 1:
             elements = math.ceil(elements / shape[axis])
             cuts[axis] = [
                 slice(start, start + count) for start, count in pieces(shape[axis], SLAB_ELEMENTS // elements)
             ]
-    return itertools.product(*cuts)
+    return list(itertools.product(*cuts))
 
 
 def divisor(total: int, low: int, high: int) -> int:
