@@ -69,7 +69,7 @@ def _check(case: Case) -> None:
     def arrays(result: Any) -> list[np.ndarray]:
         if isinstance(result, tuple | list):
             return [array for part in result for array in arrays(part)]
-        return [np.asarray(result).astype(np.float64)]
+        return [np.asarray(result.double() if hasattr(result, "double") else result).astype(np.float64)]
 
     (first, ours), *others = [(name, arrays(run())) for name, run in case.contenders.items()]
     for name, theirs in others:

@@ -21,6 +21,15 @@ def _case(ours, theirs, *arguments, **keywords) -> Case:
     return Case(name, {OURS: partial(ours, *arguments, **keywords), TORCH: partial(theirs, *tensors, **keywords)})
 
 
+def _linear(rows: int, inputs: int, outputs: int) -> Case:
+    arrays = noise((rows, inputs)), noise((outputs, inputs)), noise((outputs,))
+    ours, theirs = (
+        partial(dnnl.Linear(*arrays[1:]), arrays[0]),
+        partial(functional.linear, *map(torch.from_numpy, arrays)),
+    )
+    return Case(f"{rows} rows, from {inputs} to {outputs}", {OURS: ours, TORCH: theirs})
+
+
 def groups() -> list[Group]:
     softmax = partial(_case, dnnl.softmax, functional.softmax)
     layer_norm = partial(_case, dnnl.layer_norm, functional.layer_norm)
@@ -38,6 +47,7 @@ def groups() -> list[Group]:
             attention(heads, heads, heads, noise((8, 1, 1, 128))),
             attention(*[noise((1, 8, 1024, 64))] * 3, is_causal=True),
         ],
+        "Linear": [_linear(rows, 384, 1536) for rows in (1, 16, 100, 1024)] + [_linear(300, 3072, 768)],
         "activation": [activation(noise((1024, 1536)), name) for name in ("relu", "gelu", "silu")],
         "interpolate": [upsample(images, 112, mode="nearest"), upsample(images, 80, mode="bilinear")],
         "adaptive_avg_pool": [average(images, size) for size in (1, 7, 10)],

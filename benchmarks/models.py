@@ -1,8 +1,8 @@
-"""Recurrent layers, convolution, matrix products and ResNet-18, beside PyTorch and NumPy."""
+"""Recurrent layers, convolution and matrix products, beside PyTorch and NumPy."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,6 @@ from torch.nn import functional
 
 import dnnl_ffi as dnnl
 from benchmarks.harness import OURS, Case, Group, Target
-from examples import resnet18
 
 TORCH, NUMPY = "PyTorch", "NumPy"
 SEQUENCES = [(100, 128, 36), (50, 256, 128), (50, 1, 128)]  # T, N and C = H
@@ -38,8 +37,8 @@ def groups() -> list[Group]:
         Group("GRU", [_module(torch.nn.GRU, dnnl.gru, *shape) for shape in SEQUENCES], [Target([TORCH], 1.3)]),
         Group("LSTM", [_module(torch.nn.LSTM, dnnl.lstm, *shape) for shape in SEQUENCES], [Target([TORCH])]),
         Group("Convolution", [_conv(*problem) for problem in CONVOLUTIONS], [Target([TORCH])]),
-        Group("Matrix product", [_matmul(*shapes) for shapes in PRODUCTS], [Target([TORCH]), Target([NUMPY])]),
-        Group("ResNet-18", [_resnet18()], [Target([TORCH], 1.3)]),
+        Group("Matrix product", [_matmul(*shapes) for shapes in PRODUCTS], [Target([TORCH], 1.2), Target([NUMPY])]),
+        Group("Matrix product in bf16", [_matmul_in_bf16(*shapes) for shapes in PRODUCTS], [Target([TORCH], 0.9)]),
     ]
 
 
@@ -57,25 +56,6 @@ def torch_augru(
         update, reset = torch.addmm(gates, h, for_gates).sigmoid_().chunk(2, 1)
         h = torch.lerp(torch.addmm(candidate, reset * h, for_candidate).tanh_(), h, update * kept, out=out)
     return y
-
-
-@torch.inference_mode()
-def torch_resnet18(state: Mapping[str, torch.Tensor], x: torch.Tensor) -> torch.Tensor:
-    """The network of examples/resnet18.py in eager PyTorch, step for step as its `nn.Module` runs."""
-
-    def convolve(x: torch.Tensor, name: str, norm: str, stride: int) -> torch.Tensor:
-        weight = state[f"{name}.weight"]
-        x = functional.conv2d(x, weight, None, stride, weight.shape[-1] // 2)
-        statistics = [state[f"{norm}.{part}"] for part in ("running_mean", "running_var", "weight", "bias")]
-        return functional.batch_norm(x, *statistics)
-
-    x = functional.max_pool2d(convolve(x, "conv1", "bn1", 2).relu_(), 3, 2, 1)
-    for name in (f"layer{stage}.{block}" for stage in (1, 2, 3, 4) for block in (0, 1)):
-        shrinks = f"{name}.downsample.0.weight" in state
-        y = convolve(x, f"{name}.conv1", f"{name}.bn1", 2 if shrinks else 1).relu_()
-        y = convolve(y, f"{name}.conv2", f"{name}.bn2", 1)
-        x = y.add_(convolve(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if shrinks else x).relu_()
-    return functional.linear(x.mean((2, 3)), state["fc.weight"], state["fc.bias"])
 
 
 def _augru(steps: int, rows: int, size: int) -> Case:
@@ -114,14 +94,10 @@ def _matmul(a_shape: tuple[int, ...], b_shape: tuple[int, ...]) -> Case:
     return Case(f"{_text(a_shape)} @ {_text(b_shape)}", contenders)
 
 
-def _resnet18() -> Case:
-    state, images = resnet18.load_weights(), resnet18.load_photograph()
-    tensors = {name: torch.tensor(array) for name, array in state.items()}
-    contenders = {
-        OURS: partial(resnet18.ResNet18(state), images),
-        TORCH: partial(torch_resnet18, tensors, torch.from_numpy(images)),
-    }
-    return Case("batch 1", contenders)
+def _matmul_in_bf16(a_shape: tuple[int, ...], b_shape: tuple[int, ...]) -> Case:
+    a, b = (torch.randn(shape).bfloat16() for shape in (a_shape, b_shape))
+    contenders = {OURS: partial(dnnl.matmul, a, b), TORCH: partial(torch.matmul, a, b)}
+    return Case(f"{_text(a_shape)} @ {_text(b_shape)}", contenders, tolerance=0.01)
 
 
 def _text(shape: tuple[int, ...]) -> str:

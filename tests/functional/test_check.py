@@ -1,5 +1,6 @@
 """The first-call check, against a build whose kernels are spoiled on purpose."""
 
+import functools
 import shutil
 import warnings
 
@@ -14,6 +15,12 @@ X, ROWS, STEPS = normal(0, 3, 16, 20, 24), normal(1, 300, 512), normal(2, 6, 5, 
 FILTERS, MATRIX = normal(3, 16, 16, 1, 2), normal(4, 24, 40)
 GRU, LSTM = (dnnl.RnnWeights(*normal(5, 2, 1, 1, 16, gates, 16) / 4) for gates in (3, 4))
 
+
+@functools.cache
+def linear(library=None):
+    return dnnl.Linear(MATRIX.T / 4, activation="tanh", library=library)
+
+
 # Each call, with its input and the kind of kernel that does its main work.
 CALLS = {
     "max_pool": (lambda x, **options: dnnl.max_pool(x, 3, 2, 1, **options), X, "pooling"),
@@ -27,7 +34,7 @@ CALLS = {
     "norm": (lambda x, **options: dnnl.reduce(x, "norm_lp_sum", 0, p=3, **options), ROWS, "eltwise"),
     "matmul": (lambda x, **options: dnnl.matmul(x, MATRIX, **options), X, "matmul"),
     "conv": (lambda x, **options: dnnl.conv(x, FILTERS, padding=1, **options), X, "convolution"),
-    "Linear": (lambda x, library: dnnl.Linear(MATRIX.T, activation="tanh", library=library)(x), X, "inner_product"),
+    "Linear": (lambda x, **options: linear(**options)(x), X, "inner_product"),
     "softmax": (lambda x, **options: dnnl.softmax(x, **options), X, "softmax"),
     "layer_norm": (lambda x, **options: dnnl.layer_norm(x, 24, MATRIX[:, 0], **options), X, "layer_normalization"),
     "activation": (lambda x, **options: dnnl.activation(x, "gelu", **options), X, "eltwise"),

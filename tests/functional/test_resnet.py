@@ -28,7 +28,7 @@ def images():
 
 @pytest.fixture(scope="module")
 def expected(torch, state, images):
-    from benchmarks.models import torch_resnet18
+    from benchmarks.networks import torch_resnet18
 
     return torch_resnet18({name: torch.tensor(array) for name, array in state.items()}, torch.tensor(images)).numpy()
 

@@ -97,6 +97,17 @@ def rows(dice):
     _apply(dice, dnnl.activation, x, dice.choice(("relu", "gelu", "logsigmoid", "hardswish")))
 
 
+@covers("Linear")
+def linear(dice):
+    outputs, inputs, *rows = dice.dims(dice.randint(2, 4))
+    precision, inputs = dice.choice(("f32", "bf16", "int8", "w8", "w4")), inputs * dice.choice((1, 32))
+    options = {"precision": precision, "activation": dice.maybe("gelu"), "library": dice.library}
+    options["group_size"] = dice.choice((None, inputs, 1)) if precision in ("w8", "w4") else None
+    layer = dice.call(dnnl.Linear, dice.array((outputs, inputs)), dice.maybe(dice.array((outputs,))), **options)
+    if layer:
+        dice.call(layer, dice.array((*rows, inputs)), out=dice.maybe(dice.array((*rows, outputs))))
+
+
 @covers("adaptive_avg_pool interpolate")
 def resizing(dice):
     axes = dice.randint(1, 3)
