@@ -11,7 +11,7 @@ import dnnl_ffi as dnnl
 from benchmarks.harness import Case, Group, Target, measure
 
 SIDE_BY_SIDE = ("core", "layers", "models", "networks", "training", "sweep")
-ON_THEIR_OWN = ("first_call", "scaling", "acl_fallback", "conformance")
+ON_THEIR_OWN = ("first_call", "busy", "scaling", "acl_fallback", "conformance")
 
 
 def run_group(group: Group, rounds: int, only: str) -> list[tuple[str, list[float]]]:

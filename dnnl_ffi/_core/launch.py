@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any
 
 from dnnl_ffi import defects
@@ -13,6 +14,7 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._core.runtime import Stream
 from dnnl_ffi._native.signals import holding_signals
+from dnnl_ffi._native.spinning import LONG_SECONDS
 from dnnl_ffi.defects._sharing import is_unsafe_to_share
 from dnnl_ffi.defects._signals import moves_its_stack
 
@@ -31,6 +33,7 @@ class Launch:
             self._doing += " without a thread pool (use an OpenMP build)"
         threads = library._threads
         self._requested, self._is_dynamic, self._with_threads = threads.requested, threads.is_dynamic, threads.call
+        self._after_long_kernel = threads.after_long_kernel
         self._execute, self._point = c.dnnl_primitive_execute, c.dnnl_memory_set_data_handle
         if defects.guarded() and moves_its_stack(desc._problem, desc.implementation):
             self._execute = functools.partial(holding_signals, threads, desc._threads, self._execute)
@@ -86,12 +89,15 @@ class Launch:
         if self._scratchpad_size:
             borrowed = scratch.borrow(self._scratchpad_size)
             self._point(self._scratchpad, borrowed.pointer)
+        start = monotonic()
         # Kernels divide their work and their scratchpad by the thread count at creation. With fewer threads they leave
         # work undone, and with more they overrun the scratchpad.
         if self._requested() == self._threads and not self._is_dynamic():
             status = self._execute(*self._call)
         else:
             status = self._with_threads(self._threads, self._execute, *self._call)
+        if monotonic() - start > LONG_SECONDS:
+            self._after_long_kernel(self._threads)
         if borrowed:
             scratch.give_back(borrowed)
         if status:

@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dnnl_ffi._native.loader import FLAGS, file_at
+from dnnl_ffi._native.spinning import OMP_PAUSE_HARD, Spinning
 from dnnl_ffi.errors import LoadError
 
 T = TypeVar("T")
-
-_OMP_PAUSE_HARD = 2
 
 _process = ctypes.CDLL(None)
 _pthread_create, _pthread_join = _process.pthread_create, _process.pthread_join
@@ -47,6 +46,9 @@ class Threads:
     def on_each(self, function: Any, argument: int, count: int, flags: int) -> None:
         """Call a C function of one argument on `count` worker threads, where they can be reached."""
 
+    def after_long_kernel(self, count: int) -> None:
+        """A kernel on so many threads has taken long, perhaps because the machine is busy."""
+
 
 class OpenMP(Threads):
     request: Callable[[int], None]
@@ -62,7 +64,10 @@ class OpenMP(Threads):
             self.count = lambda: min(self.requested(), limit)
         # A forked child would wait for ever on the pool's threads, which it does not inherit.
         if pause := getattr(runtime, "omp_pause_resource_all", None):
-            os.register_at_fork(before=lambda: pause(_OMP_PAUSE_HARD))
+            os.register_at_fork(before=lambda: pause(OMP_PAUSE_HARD))
+            is_gnu = not hasattr(runtime, "kmp_set_blocktime")
+            if is_gnu and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & set(os.environ):  # the user's choice stands
+                self.after_long_kernel = Spinning(runtime).after_long_kernel  # type: ignore[method-assign]
 
     def call(self, count: int, function: Callable[..., T], *arguments: Any) -> T:
         requested, was_dynamic = self.requested(), self.is_dynamic()
