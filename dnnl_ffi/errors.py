@@ -80,7 +80,7 @@ class DefectWarning(UserWarning):
 
 
 class SlowKernelWarning(UserWarning):
-    """A large problem can only run on one of oneDNN's slow reference kernels.
+    """A large problem has landed on one of oneDNN's slow reference kernels.
 
     >>> import warnings
     >>> with warnings.catch_warnings():

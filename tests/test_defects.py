@@ -59,6 +59,7 @@ def complaints(trigger, library):
     """The kernel's name, if it got that far, and what was refused and warned of."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", dnnl.SlowKernelWarning)
         try:
             kernel, refusal = dnnl.Primitive(trigger(describer(library))).desc.implementation, ""
         except dnnl.DefectError as error:

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
+from dnnl_ffi._core import trial
 from dnnl_ffi._core.arrays import dtype_of
-from dnnl_ffi.graph import Graph, LogicalTensor, _trial
+from dnnl_ffi.graph import Graph, LogicalTensor
 from examples import attention_graph
 from tests.graph_ops import CONV, USES, WINDOW
 from tests.processes import ROOT, python, run
@@ -240,7 +241,7 @@ def test_an_error_has_the_librarys_reason(build):
 
 def test_a_trial_process_that_has_gone_is_replaced(graph):
     graph.add_op("relu", X, output="y")
-    for worker in _trial._idle[os.getpid()]:
+    for worker in trial._idle[os.getpid()]:
         worker.process.kill()
     assert graph.compile()(x=ONES)["y"].all()
 

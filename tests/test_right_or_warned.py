@@ -18,6 +18,7 @@ def run(desc, **inputs):
     """The result, and the text of the warnings."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", dnnl.SlowKernelWarning)
         dst = dnnl.Primitive(desc)(**inputs)["dst"]
     return dst, " ".join(str(warning.message) for warning in caught)
 

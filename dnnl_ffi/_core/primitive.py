@@ -30,11 +30,13 @@ from dnnl_ffi._core.operation import EXAMPLE_IMAGE, Describe, Operation
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc, refuse_crashes
 from dnnl_ffi._core.runtime import Stream
 from dnnl_ffi._native.threads import on_a_new_thread
-from dnnl_ffi.errors import ArgumentError, DefectWarning
+from dnnl_ffi.errors import ArgumentError, DefectWarning, SlowKernelWarning
 
 
 class Primitive:
     """A compiled kernel, made from a `PrimitiveDesc` or straight from an operation. Any threads may share it.
+
+    A large problem that lands on a reference kernel gives a `SlowKernelWarning`.
 
     Arguments go by name: `desc.inputs` and `desc.outputs` list them. There are three ways to run it:
 
@@ -68,6 +70,8 @@ class Primitive:
             for role, output in desc.outputs.items():
                 if output._is_broadcast:
                     raise ArgumentError(f"{role} has a stride of 0, so its elements overlap: give it a dense layout")
+            if slowness := desc._slowness():
+                warnings.warn(slowness, SlowKernelWarning, stacklevel=2)
         self.desc = desc
         self.handle = _compile(desc)
         self._stream = Stream(desc.engine)

@@ -20,12 +20,13 @@ from dnnl_ffi._core.attribute_binding import (
     read_attributes,
 )
 from dnnl_ffi._core.attributes import Attributes
+from dnnl_ffi._core.declined import Request, vendors_reasons
 from dnnl_ffi._core.library import Library, library_or_default, require_same
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Backward, Operation, argument_number
 from dnnl_ffi._core.problems import Eltwise, Problem, WithSrcs
 from dnnl_ffi._core.queries import Queries
-from dnnl_ffi._core.refusal import explain_refusal
+from dnnl_ffi._core.refusal import explain_refusal, explain_slowness
 from dnnl_ffi._core.runtime import Engine
 from dnnl_ffi._native.loader import file_at
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, Error, UnimplementedError
@@ -50,6 +51,7 @@ class PrimitiveDesc(Queries):
 
     attributes: Attributes
     """The attributes that it was made with."""
+    _is_picked = False  # whether it was taken from the list of kernels, rather than dispatched to
 
     def __init__(self, op: Operation, attributes: Attributes | None = None, *, engine: Engine | None = None) -> None:
         self._create(op, attributes, engine, explain=True)
@@ -147,7 +149,8 @@ class PrimitiveDesc(Queries):
         except Refusal as refusal:
             if not explain:  # bad arguments were refused above, so whatever the status says, a kernel is missing
                 raise
-            raise explain_refusal(refusal, problem, attributes, _try) from None
+            reasons = vendors_reasons(self._request(None), _handles) if defects.guarded() else []
+            raise explain_refusal(refusal, problem, _try, reasons) from None
         if not self.outputs:  # 2.4 answers the backward of an integer eltwise with a forward kernel
             raise UnimplementedError(f"oneDNN {library.version} has no {problem.name} for these data types: use f32")
         for role, argument in self._arguments.items():
@@ -195,6 +198,30 @@ class PrimitiveDesc(Queries):
         handles = library._threads.call(library._get_threads(), library._abi.without_cache, list, walk)
         return [self._with_handle(handle) for handle in handles]
 
+    def declined(self) -> list[str]:
+        """Why the kernels that the library prefers to this one did not take the operation, in the vendor's words.
+
+        Each line has a kernel, its reason, and the place in oneDNN's source. 2.x logs no reasons, and 3.2 only a few.
+        The library is asked in a second process, which takes a moment to start and ends after a minute without work.
+
+        >>> src = dnnl.MemoryDesc((2, 8, 4, 4), "f32", "chwn", library=dnnl.load("3.13"))
+        >>> desc = dnnl.PrimitiveDesc(dnnl.ops.PoolingForward(algorithm="max", src=src, kernel=2, strides=2))
+        >>> [line for line in desc.declined() if "nchw" in line]  # doctest: +ELLIPSIS
+        ['simple_nchw:any: unsupported format tag for src (src/cpu/nchw_pooling.hpp:...)']
+        """
+        return [] if self._bound is None else vendors_reasons(self._request(self.implementation), _handles)
+
+    def _request(self, implementation: str | None) -> Request:
+        forward = self._problem.forward
+        earlier = forward._request(forward.implementation) if forward else None
+        return Request(self._problem.replace(forward=None), self._threads, implementation, earlier)
+
+    def _slowness(self) -> str | None:
+        """What to warn of, if a large problem was dispatched to a reference kernel."""
+        if self._is_picked or self._bound is None:
+            return None
+        return explain_slowness(self._problem, self.kind, self.implementation, _try)
+
     def _first(self, is_wanted: Callable[[PrimitiveDesc], bool]) -> PrimitiveDesc | None:
         """The first of `implementations` that is wanted. Repeats do no harm here, so the library keeps its cache."""
         assert self._bound
@@ -225,6 +252,7 @@ class PrimitiveDesc(Queries):
         other = PrimitiveDesc.__new__(PrimitiveDesc)
         vars(other).update({name: getattr(self, name) for name in ("_class", "_problem", "_bound", "attributes")})
         other.library, other.handle, other._threads = self.library, handle, self.library._get_threads()
+        other._is_picked = True
         return other
 
     @property
@@ -320,6 +348,8 @@ def _first_handle(problem: Problem, attr: Any) -> Any:
         return problem.library._threads.call(problem.library._get_threads(), next, _handles(problem, attr))
 
 
-def _try(problem: Problem, attributes: Attributes) -> None:
-    refuse_crashes(problem.library, defects.find(problem.replace(attributes=attributes)))
-    _first_handle(problem, bind_attributes(attributes, problem).handle)
+def _try(problem: Problem) -> str:
+    """The name of the kernel that it is dispatched to."""
+    refuse_crashes(problem.library, defects.find(problem))
+    binding = bind_attributes(problem.attributes, problem)
+    return problem.library._abi.implementation(_first_handle(problem, binding.handle))

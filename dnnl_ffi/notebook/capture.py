@@ -21,7 +21,7 @@ from dnnl_ffi._core.primitive import Primitive, Reorder
 from dnnl_ffi.errors import OutOfMemoryError, UnimplementedError
 from dnnl_ffi.formats.verbose import VerboseLog, parse_verbose
 
-_LOG_LINE = re.compile(rb"(?:onednn|dnnl)_verbose,(?:[\w.]+,){0,3}(?:exec|info|create_nested:\w+),.*\n")
+_LOG_LINE = re.compile(rb"(?:onednn|dnnl)_verbose,(?:[\w.]+,){0,3}(?:exec|info|debuginfo|create_nested:\w+),.*\n")
 _PROBE_DIMS = (1, 1, 1, 1, 1, 7)
 _PROBE_LINE = re.compile(rb"(?:onednn|dnnl)_verbose,.*,1x1x1x1x1x7,.*\n")
 

@@ -19,7 +19,15 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Primitive, in_layout
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi.conformance.records import Job, Result
-from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, DefectWarning, Error, UnimplementedError
+from dnnl_ffi.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DefectError,
+    DefectWarning,
+    Error,
+    SlowKernelWarning,
+    UnimplementedError,
+)
 from dnnl_ffi.replay.memory_limit import require_memory
 
 _SECONDS, _MAX_RUNS = 0.05, 200
@@ -60,6 +68,7 @@ def bind(case: Case, desc: PrimitiveDesc) -> Callable[[], object]:
     require_memory(sum(tensor.size for tensor in [*tensors.values(), desc.scratchpad_desc] if tensor), "replay")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DefectWarning)  # the result names them
+        warnings.simplefilter("ignore", SlowKernelWarning)  # the report marks reference kernels
         primitive = Primitive(desc)
     return primitive.bind(**{role: _filled(role, tensor, desc) for role, tensor in tensors.items()})
 

@@ -83,13 +83,14 @@ def attributes(dice):
     dice.call(dnnl.Attributes, **{dice.choice(("scales", "zero_points")): {"src": dice.junk()}})
 
 
-@covers("PrimitiveDesc PrimitiveDesc.create PrimitiveDesc.desc PrimitiveDesc.query_md")
+@covers("PrimitiveDesc PrimitiveDesc.create PrimitiveDesc.declined PrimitiveDesc.desc PrimitiveDesc.query_md")
 def primitive_desc(dice):
     op = operations.operation(dice, _any_op(dice))
     dice.oddness["junk"] = 0.3
     if desc := dice.call(dnnl.PrimitiveDesc.create, op, None, engine=dnnl.Engine(dice.library), allow_empty=True):
         roles = "src", "src1", "src999", "diff_src3", "bias", "mean", "scratchpad", "attr_scales", "post_op_0", "undef"
         dice.call(desc.desc, dice.choice(roles))
+        dice.call(desc.declined)
         what = dice.choice(("src", "diff_src", "weights", "diff_weights", "dst", "diff_dst", "workspace", "exec_arg"))
         dice.call(desc.query_md, what, dice.choice((0, 1, 2, 3, 17, 1024, 1026, 16386, 32770, 2**20 + 2)))
 

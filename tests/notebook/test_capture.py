@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import dnnl_ffi as dnnl
+from tests.processes import python
 
 libc = ctypes.CDLL(None)
 
@@ -26,6 +27,17 @@ def problems(log):
 def printed(capfd):
     libc.fflush(None)
     return capfd.readouterr().out
+
+
+def test_the_librarys_debugging_lines_are_not_let_through(build):
+    code = """
+        import numpy as np, dnnl_ffi as dnnl
+        x = np.ones((2, 16, 8, 8), np.float32)
+        with dnnl.capture_verbose() as log:
+            dnnl.matmul(x, x)
+        assert log
+    """
+    assert python(code, DNNL_FFI_LIBRARY=build("3.13").path) == ""  # it prints them once in a process
 
 
 def test_records_the_block_alone_and_prints_nothing(library, capfd):
