@@ -53,6 +53,8 @@ def as_sequence(name: str, value: Any, longest: int = 12) -> tuple[Any, ...]:
 
 def as_ints(name: str, value: Any, low: int = -INT_MAX, high: int = INT_MAX) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
+    if type(value) is int:
+        return (as_int(name, value, low, high),)
     return tuple(
         as_int(name, item, low, high) for item in (as_sequence(name, value) if is_sequence(value) else [value])
     )
@@ -68,7 +70,7 @@ def per_axis(name: str, value: Any, axes: int, low: int = -INT_MAX, high: int = 
 
 def as_float(name: str, value: Any) -> float:
     """A number that a C float can hold. Infinities pass; NaN does not."""
-    if not isinstance(value, numbers.Real) or _is_bool(value):
+    if type(value) is not float and (not isinstance(value, numbers.Real) or _is_bool(value)):
         raise ArgumentTypeError(f"{name} must be a number, not {brief(value)}")
     number: Any = value if isinstance(value, int) else float(value)
     if not (abs(number) <= FLOAT32_MAX or abs(number) == math.inf):

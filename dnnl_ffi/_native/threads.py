@@ -73,13 +73,15 @@ class OpenMP(Threads):
         requested, was_dynamic = self.requested(), self.is_dynamic()
         try:
             self.request(count)
-            self._set_dynamic(0)
+            if was_dynamic:
+                self._set_dynamic(0)
             return function(*arguments)
         finally:
             try:
                 self.request(requested)
             finally:
-                self._set_dynamic(was_dynamic)
+                if was_dynamic:
+                    self._set_dynamic(was_dynamic)
 
 
 def _runtime_of(path: Path, build: ctypes.PyDLL) -> ctypes.PyDLL:

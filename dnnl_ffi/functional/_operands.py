@@ -67,8 +67,12 @@ def dense(array: Array, dtype: np.dtype[Any] = F32) -> Array:
     if is_dense(array, dtype):
         return array
     copy = new_array(array.shape, dtype)
-    copy[...] = array
-    note_numpy("copy", f"{array.dtype} to dense {dtype}")
+    if array.dtype == dtype and array.ndim > 1 and array.strides[-1] == array.itemsize < array.shape[-1] < 256:
+        row = np.dtype((np.void, array.shape[-1] * array.itemsize))  # NumPy moves a short row faster as one element
+        copy.view(row)[...] = array.view(row)
+    else:
+        copy[...] = array
+    note_numpy("copy", f"{_name(array.dtype)} to dense {_name(dtype)}")
     return copy
 
 
@@ -107,7 +111,7 @@ def deliver(result: Array, out: Array | None, dtype: np.dtype[Any]) -> Array:
     out = np.empty_like(result, dtype) if out is None else out
     with np.errstate(over="ignore"):  # float16 overflows to infinity, as it does in its own arithmetic
         np.copyto(out, result, casting="unsafe")
-    note_numpy("copy", f"the result to {dtype}")
+    note_numpy("copy", f"the result to {_name(dtype)}")
     return out
 
 

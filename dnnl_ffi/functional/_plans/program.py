@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 
 from dnnl_ffi import post_ops
 from dnnl_ffi._common.checks import FLOAT32_MAX
+from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._core.arrays import ALIGNMENT, Array, ffi
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library
@@ -60,6 +62,7 @@ PROBES = Place(2)
 SOURCE, RESULT = Place(3), Place(4)  # the first two arguments of `run`
 _BOTH_ENDS = np.ndarray.argmin, np.ndarray.argmax
 
+Step = tuple[Kernel, tuple[Place, ...]]
 Call = Callable[[Kernel, tuple[Place, ...], list[Any]], None]
 
 
@@ -83,6 +86,12 @@ def _fastest_search(library: Library) -> str:
     return ""
 
 
+def _run_steps(steps: list[Step], buffers: list[Any], call: Call | None) -> None:
+    for kernel, places in steps:
+        pointers = [buffers[buffer] + offset if offset else buffers[buffer] for buffer, offset in places]
+        call(kernel, places, pointers) if call else kernel(*pointers)
+
+
 class Program(DensePlan):
     # Defects that do not rule a kernel out. Integer results that large are refused, whichever sign they get.
     harmless: tuple[str, ...] = ("reorder-s32-overflow",)
@@ -91,7 +100,7 @@ class Program(DensePlan):
         """`work` counts the elements that are read. If they are few, NumPy's `searches` stand in for the probes."""
         self.kernels, self.library, self.tuning = kernels, kernels.library, kernels.tuning
         self._is_small, self._searches = work < Tuning.serial_elements, searches
-        self._steps: list[tuple[Kernel, tuple[Place, ...]]] = []
+        self._steps: list[Step] = []
         self._descs: dict[object, MemoryDesc] = {}
         self._kernels: dict[object, Kernel | None] = {}
         self._scratch_used = self._scratch_size = self._probes = 0
@@ -241,6 +250,12 @@ class Program(DensePlan):
     def _is_checked_alone(self, places: tuple[Place, ...]) -> bool:
         return True
 
+    @cached_property
+    def _runs(self) -> list[tuple[bool, list[Step]]]:
+        """The steps in runs, and whether to set one thread for a whole run, which spares each kernel doing so."""
+        runs = itertools.groupby(self._steps, lambda step: step[0].desc._threads < self.tuning.threads)
+        return [(is_serial, list(steps)) for is_serial, steps in runs]
+
     def run(self, source: Array, result: Array, *extras: Array, call: Call | None = None) -> bool:
         """Run on dense arrays. Returns False if a probe met what may be NaN, an infinity or the lowest float."""
         scratch = borrow(self._scratch_size) if self._scratch_size else None
@@ -253,9 +268,11 @@ class Program(DensePlan):
             ffi.from_buffer(result),
             *map(ffi.from_buffer, extras),
         ]
-        for step, places in self._steps:
-            pointers = [buffers[buffer] + offset for buffer, offset in places]
-            call(step, places, pointers) if call else step(*pointers)
+        for is_serial, steps in self._runs:
+            if is_serial:
+                self.library._threads.call(1, _run_steps, steps, buffers, call)
+            else:
+                _run_steps(steps, buffers, call)
         if scratch:
             give_back(scratch)
         if self._probe_with_numpy:  # argmax and argmin both give the position of a NaN, if there is one
