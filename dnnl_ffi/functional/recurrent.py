@@ -8,7 +8,8 @@ import numpy as np
 
 from dnnl_ffi._core.arrays import Array, new_array
 from dnnl_ffi._core.library import Library, library_or_default
-from dnnl_ffi.functional._operands import F32, deliver, dense, native, operand
+from dnnl_ffi.functional._operands import deliver, dense, is_dense, native, operand
+from dnnl_ffi.functional._plans.pieces import SLAB_ELEMENTS, pieces
 from dnnl_ffi.functional._rnn_import import shaped
 from dnnl_ffi.functional._sequences import (
     DIRECTIONS,
@@ -22,6 +23,8 @@ from dnnl_ffi.functional._sequences import (
 )
 from dnnl_ffi.functional.plan import note_numpy
 from dnnl_ffi.functional.rnn_weights import RnnWeights
+
+_FEWEST_ROWS = 32  # of a slab; with fewer, a kernel spends its time on reading the weights
 
 
 def augru(
@@ -124,12 +127,28 @@ def _run(
         as_state(name, value, (len(layers), len(layers[0]), rows, width))
         for (name, value), width in zip(initial.items(), (first.width, first.hidden), strict=False)
     ]
-    if steps and rows and first.width:
-        kind = f"lbr_{kind}" if weights._linear_before_reset else kind
-        y = _run_stack(library, kind, with_a_channel(x), attention, weights, states, direction, lengths)
+    kind, dtype = f"lbr_{kind}" if weights._linear_before_reset else kind, native(x.dtype)
+    shape = steps, rows, first.width * (2 if direction == "bidirectional_concat" else 1)
+
+    def run(part: slice) -> Array:
+        own_attention = None if attention is None else attention[:, part]
+        own_states, own_lengths = [state[:, :, part] for state in states], None if lengths is None else lengths[part]
+        return _run_stack(
+            library, kind, with_a_channel(x[:, part]), own_attention, weights, own_states, direction, own_lengths
+        )
+
+    # All but one cell going forwards on dense float32 needs copies of whole sequences. Rows never mix, so those are
+    # made for a slab of rows at a time.
+    slab = max(SLAB_ELEMENTS // max(steps * max(first.channels, shape[2]), 1), _FEWEST_ROWS)
+    if 0 in shape:
+        y = new_array(shape, dtype)
+    elif rows <= slab or (len(layers) == 1 and direction == "left2right" and is_dense(x)):
+        y = run(slice(None))
     else:
-        y = new_array((steps, rows, first.width * (2 if direction == "bidirectional_concat" else 1)), F32)
-    return [deliver(result, None, native(x.dtype)) for result in (y, *states)]
+        y = new_array(shape, dtype)
+        for start, count in pieces(rows, slab):
+            deliver(run(slice(start, start + count)), y[:, start : start + count], dtype)
+    return [deliver(result, None, dtype) for result in (y, *states)]
 
 
 def _run_stack(

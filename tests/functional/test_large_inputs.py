@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import dnnl_ffi as dnnl
 from dnnl_ffi._core import scratch
-from dnnl_ffi.functional import _operands, matrices
+from dnnl_ffi.functional import _operands, matrices, recurrent
 from dnnl_ffi.functional._plans import convolution_geometry, pieces
 from dnnl_ffi.functional._plans.matmul import computes_bf16
 from tests.forms import normal
@@ -81,6 +81,15 @@ def test_layers_in_slabs_and_in_place(build, name):
         out = x if expected.shape == x.shape else None
         got = in_slabs(lambda x=x, out=out: layer(x, out=out, library=library))
         np.testing.assert_allclose(got, expected, *[4 * np.finfo(x.dtype).resolution] * 2, strict=True)
+
+
+def test_recurrent_stacks_in_slabs_of_rows(build, monkeypatch):
+    weights, x = dnnl.RnnWeights(*normal(0, 2, 2, 2, 8, 3, 8) / 3), normal(1, 5, 70, 8)
+    options = {"h0": normal(2, 2, 2, 70, 8), "lengths": np.arange(70) % 6, "library": build("3.2")}
+    expected = dnnl.augru(x, x[..., 0] / 4, weights, **options)
+    monkeypatch.setattr(recurrent, "SLAB_ELEMENTS", 1)
+    for got, whole in zip(dnnl.augru(x, x[..., 0] / 4, weights, **options), expected, strict=True):
+        np.testing.assert_allclose(got, whole, atol=1e-5, strict=True)
 
 
 def extra_bytes(call):
