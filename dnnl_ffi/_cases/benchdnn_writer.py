@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dnnl_ffi._cases import benchdnn_reader
 from dnnl_ffi._cases.attribute_syntax import write_attributes
 from dnnl_ffi._cases.benchdnn import DRIVERS
-from dnnl_ffi._cases.case import CACHED_WALK, SECOND_RUN, Case, Tensor
+from dnnl_ffi._cases.case import CACHED_WALK, GEMM_FUNCTION, SECOND_RUN, Case, Tensor
 from dnnl_ffi._cases.layouts import same_layout
 from dnnl_ffi._cases.operations import BY_CLASS_NAME
 from dnnl_ffi._cases.values import UnsupportedError
@@ -20,7 +20,7 @@ from dnnl_ffi.formats.benchdnn import Problem
 
 def benchdnn_line(case: Case) -> str | None:
     """The benchdnn line for the same problem, or None if it has none. benchdnn fills it with data of its own."""
-    if case.op not in BY_CLASS_NAME or case.offsets:
+    if case.op not in BY_CLASS_NAME or case.offsets or case.packed_for or case.fill == GEMM_FUNCTION:
         return None
     try:
         problem = _to_problem(_completed(case))

@@ -32,12 +32,20 @@ class Submemory(NamedTuple):
     offsets: tuple[int, ...]
 
 
+class ChosenWeights(NamedTuple):
+    """The weights' descriptor of the kernel that the build chooses for this operation."""
+
+    op: Call
+    attributes: Call
+
+
 def forward_call(case: Case) -> Call:
     fields: dict[str, object] = dict(case.tensors)
     for role, offset in case.offsets.items():
         first, *rest = dims = tuple(case.tensors[role].dims)
         whole = case.tensors[role]._replace(dims=(offset + first, *rest))
         fields[role] = Submemory(whole, dims, (offset, *[0] * len(rest)))
+    fields |= {role: ChosenWeights(forward_call(each), attributes_call(each)) for role, each in case.packed_for.items()}
     if issubclass(BY_CLASS_NAME[case.op]._record, problems.WithSrcs):
         fields["srcs"] = [fields.pop(f"src{index}") for index in range(len(fields.keys() - {"dst"}))]
     training = {"prop_kind": "forward_training"} if case.backward else {}
@@ -104,6 +112,8 @@ def _evaluate(value: object, library: Library) -> Any:
             return maker(**_evaluate(arguments, library))
         case Submemory(whole, dims, offsets):
             return memory_desc(whole, library).submemory(dims, offsets)
+        case ChosenWeights(op, given):
+            return PrimitiveDesc(_evaluate(op, library), _evaluate(given, library)).inputs["weights"]
         case Tensor():
             return memory_desc(value, library)
         case list():

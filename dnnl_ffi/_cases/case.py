@@ -23,6 +23,7 @@ ACL_OPS = {  # and those of the cases that call these functions of acl_ffi
 }
 CACHED_WALK = "cached-walk"  # a `fill` that tests the walk over kernels itself, with the first one in the cache
 SECOND_RUN = "second-run"  # a `fill` that judges a primitive's second run, after one on zeros
+GEMM_FUNCTION = "gemm"  # a `fill` for a matmul that replay runs through a function such as `dnnl_sgemm`
 CELL_NAMES = {"lstm": "vanilla_lstm", "gru": "vanilla_gru"}  # oneDNN's names for these cells
 
 Layout: TypeAlias = str | Sequence[int] | None  # a tag, strides, or None for row-major
@@ -69,6 +70,8 @@ class Case:
     """For a tensor that is a submemory, how many indices of its first axis come before it in the whole."""
     packed_from: Mapping[str, str] = field(default_factory=dict)
     """For weights that the library lays out, the layout that it gets them in."""
+    packed_for: Mapping[str, Case] = field(default_factory=dict)
+    """For a tensor of a reorder, the case whose kernel's weights give it its layout."""
     threads: int | None = None
     """Its own number of threads, in place of the run's."""
     after: Sequence[Case] = ()
@@ -106,6 +109,7 @@ class Case:
         """Fields at their defaults are left out, so that a new field changes no id."""
         values = {name: getattr(self, name) for name in self.__dataclass_fields__}
         values["after"] = [earlier.to_json() for earlier in self.after]
+        values["packed_for"] = {role: reader.to_json() for role, reader in self.packed_for.items()}
         return {name: value for name, value in values.items() if value and value != "plain"}
 
     @classmethod
@@ -114,7 +118,9 @@ class Case:
             name: {role: Tensor(*tensor) for role, tensor in fields.get(name, {}).items()}
             for name in ("tensors", "backward_tensors")
         }
-        return cls(**{**fields, **tensors, "after": tuple(map(cls.from_json, fields.get("after", ())))})
+        readers = {role: cls.from_json(reader) for role, reader in fields.get("packed_for", {}).items()}
+        after = tuple(map(cls.from_json, fields.get("after", ())))
+        return cls(**{**fields, **tensors, "packed_for": readers, "after": after})
 
 
 def _snake_case(name: str) -> str:

@@ -11,6 +11,7 @@ from string import ascii_lowercase
 from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._common.checks import brief
+from dnnl_ffi._core.tags import permuted_tag
 from dnnl_ffi._generated.format_tags import FormatTag
 from dnnl_ffi.formats.descriptors import Dims
 
@@ -89,7 +90,7 @@ def from_benchdnn_tag(tag: str, dims: Sequence[int]) -> str | Dims:
 
 @functools.lru_cache(maxsize=1024)
 def _equivalent_tag(tag: str, dims: Dims) -> str:
-    """A tag of the C API for the same bytes. A log may print an axis that has only one block in any position."""
+    """A tag that gives the same bytes. A log may print an axis that has only one block in any position."""
     outer = outer_letters(tag)
     blocks = tag.removeprefix(outer)
     sizes = re.findall("([0-9]{1,9})([a-l])", blocks)
@@ -106,4 +107,6 @@ def _equivalent_tag(tag: str, dims: Dims) -> str:
         theirs = name[: len(outer)]
         if name[len(outer) :] == blocks and sorted(theirs) == sorted(outer) and order(theirs) == order(outer):
             return name
+    if permuted_tag(tag, FormatTag.__members__):
+        return tag
     raise UnsupportedError(f"oneDNN's C API has no tag for the layout {brief(tag)}")

@@ -100,6 +100,8 @@ def _read_binary(entry: _Entry) -> Fields | None:
         first, condition, *_ = entry.padded("", "")
         entry = entry._replace(words=first.split(".")[:3])
     stored_as, policy, tag, strides = entry.padded("", "0", "", "")
+    if (entry.case.primitive, policy) == ("layer_normalization", "per_oc"):  # its channels are on the last axis
+        policy = str(1 << len(entry.dst_dims) - 1)
     dims = masked(entry.dst_dims, read_mask(policy, len(entry.dst_dims)))
     src1 = Tensor(dims, data_type(stored_as), read_dims(strides)[0] if strides else entry.read_tag(tag, dims))
     if name != "select":

@@ -76,6 +76,11 @@ def eltwise_name(algorithm: str) -> str:
     return algorithm.removeprefix("eltwise_").replace("_use_dst_for_bwd", "_dst")
 
 
+def with_plus_signs(text: str) -> str:
+    """Up to 2.2, semicolons separate post-ops, and underscores separate scales and zero points."""
+    return re.sub("(?<=[0-9*])_(?=(src1?|wei|dst):)|;", "+", text.rstrip(";"))
+
+
 def entries(text: str) -> list[str]:
     """The parts of a list of post-ops, scales or zero points. The plus in 1e+06 does not separate two."""
     return re.split(r"\+(?![0-9])", text)

@@ -12,6 +12,7 @@ from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._common.tables import html_table
 from dnnl_ffi._core.arrays import FOUR_BIT, Array, as_array, as_data_type, data_type_of
 from dnnl_ffi._core.library import Library, library_or_default
+from dnnl_ffi._core.tags import permuted_tag
 from dnnl_ffi._generated.enums import DataType, FormatKind
 from dnnl_ffi.errors import ArgumentError
 
@@ -23,10 +24,10 @@ CHANNELS_LAST = {3: "nwc", 4: "nhwc", 5: "ndhwc"}  # by rank
 class MemoryDesc:
     """The dimensions, data type and layout of a tensor. Immutable and hashable.
 
-    `dims` are 1 to 12 sizes, in oneDNN's logical order whatever the layout: (N, C, H, W) for images. For matmul a
-    size may be None, and is then taken from the arguments at run time. `data_type` is oneDNN's name or NumPy's type.
-    `layout` is a format tag such as `nhwc` or `nChw8c`, strides in elements, `any` to let a primitive choose, or
-    None for row-major.
+    `dims` are 1 to 12 sizes, in oneDNN's logical order whatever the layout: (N, C, H, W) for images. For matmul and
+    reorder a size may be None, and is then taken from the arguments at run time. `data_type` is oneDNN's name or
+    NumPy's type. `layout` is a format tag such as `nhwc` or `nChw8c`, strides in elements, `any` to let a primitive
+    choose, or None for row-major.
 
     >>> desc = dnnl.MemoryDesc((1, 3, 4, 4), "f32", "nChw8c")
     >>> desc
@@ -55,6 +56,12 @@ class MemoryDesc:
         number = abi.number("dnnl_data_type_t", data_type)
         if layout is None:
             layout = string.ascii_lowercase[: len(sizes)]
+        tags = abi.members("dnnl_format_tag_t")
+        permuted = isinstance(layout, str) and layout not in tags and permuted_tag(layout, tags)
+        if permuted and len(permuted[1]) == len(sizes) and _RUN_TIME not in sizes:
+            named = MemoryDesc([sizes[axis] for axis in permuted[1]], data_type, permuted[0], library=library)
+            self._adopt(library, named.permute_axes(permuted[1]).handle)
+            return
         rule = ", and 4-bit rows start on whole bytes: give even strides" if data_type in FOUR_BIT else ""
         if isinstance(layout, str):
             how, last = "tag", abi.tag_number(layout)

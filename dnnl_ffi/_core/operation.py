@@ -85,7 +85,7 @@ class Operation(Checked):
         problem = self._record(**self._fields() | identity)
         for role, desc in problem.tensors().items():
             if None in desc.dims and not self._run_time_dims:
-                raise ArgumentError(f"{role} has dims {desc.dims}, but only Matmul takes sizes at run time")
+                raise ArgumentError(f"{role} has dims {desc.dims}, but only Matmul and Reorder take sizes at run time")
             if desc._bits == 4 and not self._four_bit:
                 raise UnimplementedError(f"{role} is {desc.data_type}, which {problem.family} lacks: reorder it to f32")
             if desc._bits == 4 and desc.offset:  # the library counts the offset in bytes

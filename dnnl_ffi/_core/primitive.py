@@ -284,20 +284,22 @@ os.register_at_fork(after_in_child=_unlock_executions)
 class Reorder(Operation):
     """Copy `src` to `dst`, which has the same dims and any layout and data type. Integers round and saturate.
 
+    Sizes that are None are taken from `src` at each execution.
+
     >>> x = np.array([[1.5, 300.0]], np.float32)
     >>> dnnl.Primitive(dnnl.ops.Reorder(src=x, dst=dnnl.MemoryDesc((1, 2), "u8")))(src=x)["dst"].tolist()
     [[2, 255]]
     """
 
     _record, _driver = problems.Reorder, "reorder"
-    _inputs, _four_bit = "src", True
+    _inputs, _run_time_dims, _four_bit = "src", True, True
 
     src: Tensor
     dst: Tensor
 
     @classmethod
     def _complete(cls, problem: problems.Reorder) -> None:
-        problem.expect("dst", *problem.src.dims)
+        problem.derive("dst", problem.src, problem.src.dims)
 
     @classmethod
     def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:

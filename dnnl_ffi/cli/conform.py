@@ -5,18 +5,20 @@ from __future__ import annotations
 import argparse
 import functools
 import re
+from collections import Counter
 
 from dnnl_ffi._cases.benchdnn_writer import line_of_failure
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._common.interrupts import INTERRUPTED
 from dnnl_ffi._native.locate import NAMES
 from dnnl_ffi.cli._outputs import Judgement, add_outputs, delivering, require_outputs
-from dnnl_ffi.cli._terminal import show
+from dnnl_ffi.cli._terminal import complain, show
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import SUITES
 from dnnl_ffi.conformance.records import Result
 from dnnl_ffi.conformance.report.results import load
 from dnnl_ffi.conformance.report.summary import has_failed
+from dnnl_ffi.conformance.report.text import printable
 from dnnl_ffi.conformance.runner.rerun import cases_of, steps_of
 from dnnl_ffi.conformance.runner.run import TIMEOUT, assign, by_id, run_work, targets
 from dnnl_ffi.conformance.runner.suites import find_case, primitive_names
@@ -44,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--driver", choices=benchdnn.DRIVERS, help="the benchdnn driver that they are for")
     add("--dispatched-only", action="store_true", help="for each case, only the kernel that the library chooses")
     add("--shard", metavar="K/N", type=_shard, help="every Nth case, from the Kth (1 to N)")
-    add("--list", action="store_true", help="print the ids, and run nothing")
+    add("--list", action="store_true", help="print the ids and what is left out, and run nothing")
     add("--timeout", metavar="S", type=float, default=TIMEOUT, help="seconds for one kernel; %(default)g by default")
     add_outputs(parser)
 
@@ -58,6 +60,9 @@ def run(options: argparse.Namespace) -> int:
     work = {target: cases[number - 1 :: shards] for target, cases in whole.items()}
     if options.list:
         show("".join(dict.fromkeys(f"{case.id}\n" for cases in work.values() for case in cases)), end="")
+        for reason, count in Counter(reason for *_, reason in skipped[number - 1 :: shards]).most_common():
+            example = next(text for text, _, why in skipped if why == reason)
+            complain(printable(f"left out {count:,} problem(s), such as {example}: {reason}"))
         return 0
 
     selection, judgement = functools.partial(_selection, options), Judgement(options)

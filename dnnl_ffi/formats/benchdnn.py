@@ -69,7 +69,7 @@ def read_command(line: str, driver: str | None = None) -> Iterator[Problem]:
     except ValueError as error:
         raise ArgumentError(f"the benchdnn line cannot be split as a shell would: {str(error).lower()}") from None
     programs = (at for at, word in enumerate(words) if re.fullmatch(r"(?!-)((.*/)?benchdnn|.*benchdnn\.exe)", word))
-    start = next(programs, -1) + 1
+    start = next(programs, 0 if words[:1] in (["run:"], ["create:"]) else -1) + 1  # `-v1` prints these two
     if any("MAX_CPU_ISA=" in word for word in words[:start]):
         raise ArgumentError("the benchdnn line sets the instruction set: leave that out, and pass --isa")
     return _expand([_Word(word, "the benchdnn line") for word in words[start:]], driver)

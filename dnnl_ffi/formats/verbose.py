@@ -71,6 +71,7 @@ class Remark(NamedTuple):
 
     operation: str
     text: str
+    variant: str = ""  # such as `dispatch`, of the operation `create`
 
 
 class VerboseLog(list[VerboseRecord]):
@@ -208,7 +209,9 @@ def _read(number: int, text: str, template: tuple[str, ...]) -> VerboseRecord | 
         raise _UnreadableError("it does not start as a line of oneDNN's does, with commas and an operation")
     old_graph, version, timestamp, component, operation, variant = head.groups()
     if operation != "exec" or variant:  # such as exec:check
-        return Remark("detail" if operation == "exec" else operation, text[head.end() :].strip())
+        return Remark(
+            "detail" if operation == "exec" else operation, text[head.end() :].strip(), variant.partition(":")[2]
+        )
     if version not in (None, "1"):
         raise _UnreadableError("its format is newer than v1")
     if old_graph or component not in (None, "primitive"):

@@ -19,13 +19,29 @@ from dnnl_ffi.formats.verbose import VerboseRecord
 _DESCRIPTOR = re.compile(
     r"(?P<name>[a-z_]+?)[_:](?P<data_type>undef|boolean|[a-z]+[0-9]+(?:_?[a-z][0-9]m?[0-9]?)?)"
     r":(?P<properties>[apo0]*):(?P<kind>\w+):(?P<tag>[\w*]*)(?::(?P<strides>[0-9x*]*))?"
-    r"(?::f(?P<flags>[0-9]+)(?::[a-z0-9.:]*)?)?:*(?:_mask(?P<mask>[0-9]{1,4}))?"
+    r"(?::f(?P<flags>[0-9]{1,4})(?P<extras>:[a-z0-9.:]*)?)?:*(?:_mask(?P<mask>[0-9]{1,4}))?"
 )
+SIGNED, ZERO_POINT = 1, 8  # the flags of the two kinds of compensation
 # By each name that it has in logs: benchdnn's option in newer ones, and its own name in older ones.
 _ATTRIBUTES = {
     spelling: name
     for name, option in attribute_syntax.OPTIONS.items()
     for spelling in (name, option.removeprefix("attr-").replace("-", "_"))
+}
+
+# OpenVINO's oneDNN has attributes of its own. These do the same arithmetic with those of other builds.
+_PER_CHANNEL = "binary_mul:f32:2+binary_add:f32:2"
+_QUANTIZE = f"binary_max:f32:2+binary_min:f32:2+{_PER_CHANNEL}+eltwise_round"
+_OPENVINO = {
+    # It has a value for each channel, where other builds' fast kernels take one for all. No space comes before it.
+    r"attr-legacy-input-zero-points:[0-9:]*": " attr-zero-points:src0:0:s32",
+    r"binary_prelu:f32:([0-9]+)(:\w+)?": r"prelu:\1",
+    "depthwise_prelu": "prelu:2",
+    "depthwise_scale_shift": _PER_CHANNEL,
+    "eltwise_hsigmoid": "eltwise_hardsigmoid:0.16666667:0.5",
+    "eltwise_round_half_to_even": "eltwise_round",
+    "quantization_quantize_dequantize": f"{_QUANTIZE}+{_PER_CHANNEL}",
+    "quantization_quantize": _QUANTIZE,
 }
 
 
@@ -39,6 +55,7 @@ class Descriptor(NamedTuple):
     tag: str
     strides: str | None  # None before 3.2, which prints none
     flags: str | None
+    extras: str | None  # what the flags call for, such as the mask of a compensation in `:zpm1`
     mask: str | None
 
     @property
@@ -59,13 +76,18 @@ class Descriptor(NamedTuple):
     def exact(self, dims: Sequence[int]) -> Tensor:
         """The tensor in the layout that the kernel used."""
         if self.kind != "blocked" or self._has_extras:
-            raise UnsupportedError(f"{self.name} is packed, sparse or has 8-bit compensation, which no tag can ask for")
+            raise UnsupportedError(f"{self.name} is packed or sparse, which no tag can ask for")
         is_plain = self.tag.islower() and self.tag.isalpha()
         hidden = "0" in self.properties and self.strides is None
         if hidden or (self.strides and not is_plain) or "o" in self.properties or ("p" in self.properties and is_plain):
             raise UnsupportedError(f"{self.name} is part of a larger tensor, whose layout the log does not give")
         layout = layouts.from_tag(self.tag, dims)
         return self.open(dims)._replace(layout=read_dims(self.strides)[0] if self.strides else layout)
+
+    @property
+    def is_compensated(self) -> bool:
+        """Whether 8-bit weights are followed by sums, which make up for a signed src or for src's zero point."""
+        return self.kind == "blocked" and self.data_type == "s8" and bool(int(self.flags or 0) & (SIGNED | ZERO_POINT))
 
     @property
     def _has_extras(self) -> bool:
@@ -132,11 +154,9 @@ class Line:
 
 def _in_current_syntax(text: str) -> str:
     """Up to 2.2, attributes read `oscale:0:2;post_ops:'sum;eltwise_relu;';zero_points:'src:0:1_dst:0:1';`."""
-
-    def unquote(match: re.Match[str]) -> str:
-        return re.sub("_(?=(src|wei|dst):)|;", "+", match[1].rstrip(";"))
-
-    return re.sub("'([^']*)'", unquote, text).replace(";", " ")
+    for theirs, ours in _OPENVINO.items():
+        text = re.sub(theirs, ours, text)
+    return re.sub("'([^']*)'", lambda match: values.with_plus_signs(match[1]), text).replace(";", " ")
 
 
 def _attribute(name: str, text: str, case: Case) -> dict[str, Any]:
@@ -146,6 +166,8 @@ def _attribute(name: str, text: str, case: Case) -> dict[str, Any]:
         if text.count("src:") != 2:
             raise UnsupportedError("the line does not say which source is scaled")
         text = text.replace("src:", "src0:", 1).replace("src:", "src1:")
+    if "depthwise_conv_old" in text:
+        raise UnsupportedError("OpenVINO fused a depthwise convolution into it, whose stride the log does not give")
     if name == "oscale" and ("weights" in case.tensors or case.op == "Reorder"):
         name, text = "scales", _output_scale(text, case)
     if name == "rnn_data_qparams" and "weights_layer" in case.tensors:

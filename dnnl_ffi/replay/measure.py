@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from dnnl_ffi._cases import build
-from dnnl_ffi._cases.case import Case
+from dnnl_ffi._cases.case import GEMM_FUNCTION, Case
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi._core.library import Library
@@ -28,6 +28,7 @@ from dnnl_ffi.errors import (
     SlowKernelWarning,
     UnimplementedError,
 )
+from dnnl_ffi.replay.gemm import GemmCall, function_name
 from dnnl_ffi.replay.memory_limit import require_memory
 
 _SECONDS, _MAX_RUNS = 0.05, 200
@@ -43,7 +44,11 @@ def measure(library: Library, job: Job) -> Iterator[Result]:
     library.c.dnnl_set_verbose(0)  # the user's shell may still have it on, and printing takes time
     kernel: Result = {}
     try:
-        desc = describe(case := Case.from_json(job["case"]), library)
+        if (case := Case.from_json(job["case"])).fill == GEMM_FUNCTION:
+            yield (kernel := Result(implementation=function_name(case)))
+            yield kernel | _gemm(GemmCall(case, library), job.get("checked", False))
+            return
+        desc = describe(case, library)
         kernel = {"implementation": desc.implementation, "defects": [defect.id for defect in desc.defects]}
         kernel |= {} if case.backward else {"forward": desc.implementation}  # for a failure's script
         yield kernel
@@ -55,6 +60,13 @@ def measure(library: Library, job: Job) -> Iterator[Result]:
         else:
             is_error = bool(kernel) or not isinstance(error, _REFUSALS)
             yield kernel | {"status": "skipped", "reason": reason, "error": is_error}
+
+
+def _gemm(call: GemmCall, checked: bool) -> Result:
+    """Conformance judges only primitives, so a gemm function's result is checked here."""
+    if checked and (faults := call.faults()):
+        return {"status": "failed", "faults": faults}
+    return {"status": "replayed"} | _time(call.run)
 
 
 def describe(case: Case, library: Library) -> PrimitiveDesc:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dnnl_ffi._cases import shapes
-from dnnl_ffi._cases.case import Case, Tensor
+from dnnl_ffi._cases.case import GEMM_FUNCTION, Case, Tensor
 from dnnl_ffi._cases.masks import axes_of, masked
 from dnnl_ffi._cases.operations import CELLS, FORWARD, backward_of
 from dnnl_ffi._cases.values import NORMALIZATION_FLAGS, UnsupportedError, algorithm, data_type, eltwise, integer, number
@@ -18,7 +18,8 @@ from dnnl_ffi._generated.enums import RnnDirection
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.formats.descriptors import WINDOW, Axis, Dims, read_dims, read_sizes, read_window
 from dnnl_ffi.formats.verbose import VerboseRecord
-from dnnl_ffi.replay.log_fields import Descriptor, Line
+from dnnl_ffi.replay.gemm import FUNCTIONS
+from dnnl_ffi.replay.log_fields import SIGNED, ZERO_POINT, Descriptor, Line
 
 _CELL_TENSORS = {  # by role, its names in the log
     "src_layer": ["src_layer"],
@@ -32,21 +33,21 @@ _CELL_TENSORS = {  # by role, its names in the log
     "dst_iter": ["dst_iter"],
 }
 _OPERATIONS = {each._log_name(): each for each in FORWARD}  # the cells share a name, and `_rnn` tells them apart
-_NOT_PRIMITIVES = {
-    "gemm_api": "it is a call of a gemm function, not a primitive",
-    "zero_pad": "it is the library clearing a tensor's padding, which no program can ask for",
-}
+_READER_ROWS, _READER_PIXELS = 128, 27  # ordinary sizes, for a primitive that is only asked how it wants its weights
 
 
 def rebuild(record: VerboseRecord) -> Case:
     """Raises `UnsupportedError` if the case would leave out any part of the line."""
     if not re.fullmatch("cpu(:[0-9]+)?", record.engine):
         raise UnsupportedError(f"it ran on a GPU ({record.engine}), and only the CPU engine is driven")
+    if record.primitive == "gemm_api":
+        return _gemm_function(record)
+    if record.primitive == "zero_pad":
+        raise UnsupportedError("it is the library clearing a tensor's padding, which no program can ask for")
     operation = _OPERATIONS.get(record.primitive.replace("logsoftmax", "softmax"))  # 2.x has a kind for each
     readers = [_READERS[each] for each in operation._record.__mro__ if each in _READERS] if operation else []
     if not (operation and readers):
-        unknown = f"the primitive kind {brief(record.primitive)} is not supported"
-        raise UnsupportedError(_NOT_PRIMITIVES.get(record.primitive, unknown))
+        raise UnsupportedError(f"the primitive kind {brief(record.primitive)} is not supported")
     if "*" in record.problem:
         raise UnsupportedError("its sizes were given at run time, and the log does not have them")
     try:
@@ -55,6 +56,20 @@ def rebuild(record: VerboseRecord) -> Case:
         return dataclasses.replace(case, attributes=line.attributes(case))
     except ArgumentError as error:
         raise UnsupportedError(str(error)) from None
+
+
+def _gemm_function(record: VerboseRecord) -> Case:
+    """It reads as a matmul, whose attributes also have the steps between rows where those are not the usual ones."""
+    steps = dict(re.findall(r"\b(ld[ab]):([0-9]{1,18})", record.attributes))
+    rest = re.sub(r"\bld[ab]:[0-9]{1,18}", "", record.attributes)
+    case = rebuild(record._replace(primitive="matmul", attributes=rest))
+    tensors = dict(case.tensors)
+    if tuple(tensor.data_type for tensor in tensors.values()) not in FUNCTIONS or len(tensors["src"].dims) != 2:
+        raise UnsupportedError("the C API has gemm functions only for matrices of f32 and of 8-bit integers")
+    for role, name in [("src", "lda"), ("weights", "ldb")]:
+        if step := int(steps.get(name, 0)):
+            tensors[role] = tensors[role]._replace(layout=(1, step) if tensors[role].layout == "ba" else (step, 1))
+    return dataclasses.replace(case, tensors=tensors, fill=GEMM_FUNCTION)
 
 
 def _case(line: Line, tensors: dict[str, Tensor], settings: dict[str, Any], **diffs: Tensor) -> Case:
@@ -256,7 +271,28 @@ def _sum(line: Line) -> Case:
 def _reorder(line: Line) -> Case:
     dims = line.shape()
     line.setting("num", "")
-    return Case("Reorder", {role: line.take(role).exact(dims) for role in ("src", "dst")})
+    found = {role: line.take(role) for role in ("src", "dst")}
+    readers = {role: _reader_of(each, dims) for role, each in found.items() if each.is_compensated}
+    tensors = {role: each.open(dims) if role in readers else each.exact(dims) for role, each in found.items()}
+    return Case("Reorder", tensors, packed_for=readers)
+
+
+def _reader_of(weights: Descriptor, dims: Dims) -> Case:
+    """A primitive that wants weights with this compensation. No tag can ask for one, so a kernel has to."""
+    flags, masks = int(weights.flags or 0), re.findall("m([0-9]{1,4})", weights.extras or "")
+    mask = int(masks[0]) if masks else 1  # the axes that count outputs
+    tensors, is_depthwise = {"weights": weights.open(dims)}, len(dims) == 5 and dims[1:3] == (1, 1)
+    if len(dims) >= 2 and mask >> len(dims) - 1:
+        op, src = "Matmul", (*dims[:-2], _READER_ROWS, dims[-2])
+    elif len(dims) == 2:
+        op, src = "InnerProductForward", (_READER_ROWS, dims[1])
+    elif len(dims) >= 3 + (grouped := mask == 3 or is_depthwise):
+        image = (size + _READER_PIXELS for size in dims[2 + grouped :])
+        op, src = "ConvolutionForward", (1, dims[0] * dims[2] if grouped else dims[1], *image)
+    else:
+        raise UnsupportedError(f"no primitive has weights of dims {dims} with this compensation")
+    tensors["src"] = Tensor(src, "s8" if flags & SIGNED else "u8", None if op == "Matmul" else "any")
+    return Case(op, tensors, attributes={"zero_points": {"src": 1}} if flags & ZERO_POINT else {})
 
 
 def _reduction(line: Line) -> Case:

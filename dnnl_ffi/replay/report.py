@@ -17,6 +17,8 @@ from dnnl_ffi.replay.run import Json
 _LINES_SHOWN = 8
 _REASONS_IN_TEXT = 30
 _PROBLEMS_ON_A_PAGE = 2000
+_DECLINED_PROBLEMS = 10
+_OTHER_CPU_OR_TYPE = re.compile("unsupported isa|datatype")  # such reasons are most of all, and are no news
 _LOG_FACTS = {"version": "oneDNN {}", "isa": "{}", "threads": "{} thread(s)"}
 _REFERENCE_MARK = " (reference)"
 
@@ -38,9 +40,10 @@ class _Cell(NamedTuple):
 
 
 def has_failure(report: Json) -> bool:
-    """Whether something failed that is not a known defect, or `--check` was given and nothing could be checked."""
+    """Whether something failed that is not a known defect, too little was replayed, or `--check` checked nothing."""
     standings = _standings(report)
-    return bool(standings["FAILED"] or (report["checked"] and not standings["passed"] + standings["known"]))
+    unchecked = report["checked"] and not standings["passed"] + standings["known"]
+    return bool(standings["FAILED"] or unchecked or _is_poor(report))
 
 
 def as_text(report: Json, listed: int) -> str:
@@ -56,9 +59,11 @@ def as_text(report: Json, listed: int) -> str:
     if len(problems) > listed:
         lines.append(f"and {len(problems) - listed:,} more: see them with --html or --json")
     sections = [
+        f"{_replayed_share(report)} {_shares_of_builds(report)}".strip(),
         text_table([*_sources(report), ("CPU", cpu_name(report["machine"]))]),
         *map(_table_text, _times(report)),
         _text.section("Warm time of one call, costliest problem first", lines if problems else []),
+        *(_text.section(heading, reasons) for heading, reasons in _declined(report)),
         *map(_table_text, _omissions(report)),
         *(
             _text.section(heading, [f"{label:<10}{text}" for label, text in details])
@@ -78,6 +83,7 @@ def as_html(report: Json) -> str:
     return html.render(
         "replay/report.html.jinja",
         verdict=_verdict(report),
+        shares=_shares_of_builds(report),
         failed=has_failure(report),
         failures=_failures(report),
         times=_times(report),
@@ -85,6 +91,7 @@ def as_html(report: Json) -> str:
         rows=rows,
         slow=_REFERENCE_MARK,
         unlisted=len(problems) - len(rows),
+        declined=_declined(report),
         omissions=_omissions(report),
         facts=[*_sources(report), *html.machine_rows(report["machine"])],
     )
@@ -166,11 +173,46 @@ def _failure(run: Json) -> Result:
     return check if check and summary.has_failed(check) else run.get("failure", {})
 
 
-def _verdict(report: Json) -> str:
-    problems = report["problems"]
-    replayed = [problem for problem in problems if problem["status"] == "replayed"]
+def _declined(report: Json) -> Iterator[tuple[str, list[str]]]:
+    """For the costliest problems that the log ran on a reference kernel: a heading, and the other kernels' reasons."""
+    slow = [problem for problem in report["problems"] if problem["reference_ms"]]
+    for problem in [problem for problem in slow if problem.get("declined")][:_DECLINED_PROBLEMS]:
+        reasons = [each for each in problem["declined"] if not _OTHER_CPU_OR_TYPE.search(each)] or problem["declined"]
+        yield f"Why the log ran {_heading(problem)}, line {problem['line']}, on {problem['implementation']}", reasons
+    if slow and not any(problem.get("declined") for problem in slow):
+        hint = "The log does not say. From oneDNN 3.2 on it does if it is recorded with ONEDNN_VERBOSE=all."
+        yield "Why reference kernels ran", [hint]
+
+
+def _replayed(problems: Sequence[Json]) -> list[Json]:
+    return [problem for problem in problems if problem["status"] == "replayed"]
+
+
+def _is_poor(report: Json) -> bool:
+    """What `--top` leaves out does not count."""
+    asked = report["problems"][: report.get("top")]
+    return bool(report["complete"] and 100 * _total(_replayed(asked)) < report.get("min_share", 0) * _total(asked))
+
+
+def _shares_of_builds(report: Json) -> str:
+    problems, shares = report["problems"], []
+    for at, build in enumerate(report["builds"]):
+        done = [each for each in problems if each["runs"] and each["runs"][at]["status"] == "replayed"]
+        shares.append(f"{_share(_total(done), _total(problems))} on {build['target']}")
+    return f"That is {', '.join(shares)}." * (len(shares) > 1)
+
+
+def _replayed_share(report: Json) -> str:
+    problems, replayed = report["problems"], _replayed(report["problems"])
     share = _share(_total(replayed), _total(problems))
-    sentences = [f"Replayed {len(replayed):,} of {len(problems):,} problem(s), with {share} of the log's time."]
+    text = f"Replayed {len(replayed):,} of {len(problems):,} problem(s), with {share} of the log's time."
+    if _is_poor(report):
+        text += f" FAIL: that is below --min-share {report['min_share']:g}, so the times do not stand for the workload."
+    return text
+
+
+def _verdict(report: Json) -> str:
+    sentences = [_replayed_share(report)]
     if unreadable := sum(each["count"] for each in report["log"]["unreadable"]):
         sentences.append(f"{unreadable:,} line(s) could not be read.")
     if counted := summary.counted(_standings(report)):

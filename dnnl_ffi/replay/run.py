@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import IO, Any, TypeAlias
 
 from dnnl_ffi._cases.benchdnn_writer import benchdnn_line
-from dnnl_ffi._cases.case import Case
+from dnnl_ffi._cases.case import GEMM_FUNCTION, Case
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._common import interrupts
 from dnnl_ffi._common.progress import showing_progress
@@ -29,10 +29,13 @@ from dnnl_ffi.replay.workload import Group, Workload
 Json: TypeAlias = dict[str, Any]
 
 _FORMAT = 1
+_PASSED: Result = {"status": "passed", "defect": None}
 _RUN_FIELDS = ("implementation", "defects", "status", "reason", "first_ms", "warm_ms", "runs")
 
 
-def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | None, timeout: float) -> Json:
+def replay(
+    log: IO[str], libraries: Sequence[str], *, check: bool, top: int | None, timeout: float, min_share: float
+) -> Json:
     """The JSON report. After Ctrl-C it holds the results so far, and its `complete` is false."""
     with contextlib.ExitStack() as stack:
         with interrupts.allowed():  # there is no report to lose yet
@@ -59,6 +62,8 @@ def replay(log: IO[str], libraries: Sequence[str], *, check: bool, top: int | No
         "format": _FORMAT,
         "complete": complete,
         "checked": check,
+        "top": top,
+        "min_share": min_share,
         "machine": machine(),
         "builds": [build.facts for build in builds],
         "log": {**workload.header, "other_lines": dict(workload.remarks), "unreadable": unreadable},
@@ -91,6 +96,7 @@ def _problem(group: Group) -> Json:
         "first_ms": first.time_ms,
         "warm_ms": group.warm_ms / (group.count - 1) if group.count > 1 else None,
         "reference_ms": group.reference_ms,
+        "declined": group.declined,
         "benchdnn": group.case and benchdnn_line(group.case),
         "status": "skipped",
         "reason": group.reason or "the run was interrupted",
@@ -120,21 +126,23 @@ class _Build:
         run: Json = {"target": self.facts["target"]}
         run |= {name: result.get(name) for name in _RUN_FIELDS if result.get(name) is not None}
         if has_failed(result):
-            fault, reason = result["faults"][0]["fault"], result["faults"][0]["reason"]
+            fault, reason = result["faults"][0]["fault"], result["faults"][0].get("reason", "")
             causes = {
                 "timeout": "gave no answer in time",
                 "crashed": f"crashed with {fault}",
-                "failed": "gave an error",
+                "failed": "gave an error" if fault == "error" else "gave a wrong result",
             }
             run |= {"reason": f"{self.facts['target']} {causes[result['status']]}", "output": reason}
             run["failure"] = self._entry(case, result)
         if "implementation" in run:
             run["reference"] = is_reference(record.primitive, run["implementation"])
         if self.judge and run["status"] in ("replayed", "failed"):  # an error may be a known defect
-            run["check"] = self._check(self.judge, case)
+            run["check"] = self._check(self.judge, case, run)
         return run
 
-    def _check(self, judge: Judge, case: Case) -> Result:
+    def _check(self, judge: Judge, case: Case, run: Json) -> Result:
+        if case.fill == GEMM_FUNCTION:  # it was checked before it was timed
+            return run.get("failure") or self._entry(case, Result(implementation=run["implementation"]) | _PASSED)
         try:
             require_memory_to_check(case)
         except UnsupportedError as error:
@@ -144,6 +152,8 @@ class _Build:
 
     def _entry(self, case: Case, result: Result) -> Result:
         entry = conformance.entry(self.target, self.facts, case, result)
+        if case.fill == GEMM_FUNCTION and "script" in entry:  # it would call the matmul primitive
+            entry["script"] = None
         if "command" in entry:  # no suite has these cases, so the log's own lines rerun them
             records = [self._records[step["case"]] for step in entry.get("sequence", [entry])]
             # The costliest problem is replayed first, so decreasing times keep the order.

@@ -12,6 +12,7 @@ from dnnl_ffi._cases.case import Case
 from dnnl_ffi._cases.values import UnsupportedError
 from dnnl_ffi._core.queries import is_reference
 from dnnl_ffi.formats.verbose import Remark, UnreadableLine, VerboseRecord
+from dnnl_ffi.replay.dispatch import Dispatch
 from dnnl_ffi.replay.rebuild import rebuild
 
 _LINES_KEPT = 100  # for each reason why lines are unreadable
@@ -33,6 +34,7 @@ class Group:
     warm_ms: float = 0.0  # the total time of all executions but the first
     reference_ms: float = 0.0
     implementations: dict[str, None] = field(default_factory=dict)
+    declined: list[str] = field(default_factory=list)  # why other kernels did not take it, if it ran on a reference one
 
     @property
     def total_ms(self) -> float:
@@ -49,6 +51,7 @@ class Workload:
         self.unreadable: dict[str, dict[str, Any]] = {}
         self._by_text: dict[tuple[Any, ...], tuple[Group, bool]] = {}
         self._by_problem: dict[Any, Group] = {}
+        self._dispatch = Dispatch()
         for entry in entries:
             if isinstance(entry, VerboseRecord):
                 self._add(entry)
@@ -60,6 +63,7 @@ class Workload:
 
     def _add(self, record: VerboseRecord) -> None:
         text = record[1:-2]  # without its line and its times
+        self._dispatch.add_record(record)
         if text not in self._by_text:
             self._by_text[text] = self._group_of(record), is_reference(record.primitive, record.implementation)
         group, on_reference = self._by_text[text]
@@ -68,6 +72,7 @@ class Workload:
             group.warm_ms += record.time_ms
         if on_reference:
             group.reference_ms += record.time_ms
+            group.declined = group.declined or self._dispatch.reasons(record)
 
     def _group_of(self, record: VerboseRecord) -> Group:
         """Lines that are written differently, as by two versions, may still be one problem."""
@@ -88,6 +93,7 @@ class Workload:
 
     def _add_remark(self, remark: Remark) -> None:
         self.remarks[remark.operation] += 1
+        self._dispatch.add_remark(remark)
         for name, form in _HEADER.items() if remark.operation == "info" else ():
             if match := form.search(remark.text):
                 self.header.setdefault(name, match[1].strip())

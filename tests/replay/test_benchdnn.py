@@ -40,6 +40,7 @@ LINES = [
     "--lrn --alg=WITHIN --dir=BWD_D ic3ih4ls3alpha0.5",
     "--prelu --dir=BWD_DW --stag=axb:abx 2x3x4:1x3",
     "--reorder --ddt=s8 --dtag=xba --attr-scales=src:per_dim_1 --attr-zero-points=dst:common:2 2x3x4",
+    "--reorder --runtime-dim-mask=63 --dtag=axb --attr-scales=,src:per_dim_1 2x3x4",
     "--resampling --alg=linear --dir=FWD_D,BWD_D ic3ih3oh5",
     "--shuffle --group=2 --axis=2 2x3x6",
     "--softmax --alg=LOGSOFTMAX --dir=BWD_D --axis=0 3x5",
@@ -100,7 +101,27 @@ def test_gaps_and_data_types_of_cells():
 
 def test_channels_are_counted_where_each_driver_has_them():
     assert one("--matmul --attr-scales=wei:per_oc 2x3x4:2x4x5").attributes["scales"]["weights"]["axes"] == [2]
+    assert one("--lnorm --attr-post-ops=add:f32:per_oc 2x3x4").attributes["post_ops"][0]["src1"].dims == (1, 1, 4)
     assert one("--conv --attr-scales=wei:per_oc g2ic4oc6iw3kw1").attributes["scales"]["weights"]["axes"] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "run: --conv --attr-scales=wei:per_oc --attr-post-ops=sum+relu ic4oc8iw5kw1",
+        "--conv --attr-oscale=per_oc:2.25 --attr-post-ops='sum;relu' ic4oc8iw5kw1",
+        """./benchdnn --conv --attr="oscale=per_oc:2.25;post_ops='sum;relu';" ic4oc8iw5kw1""",
+    ],
+)
+def test_lines_as_older_versions_and_the_verbose_mode_print_them(pasted):
+    assert one(pasted) == one("--conv --attr-scales=wei:per_oc --attr-post-ops=sum+relu ic4oc8iw5kw1")
+
+
+def test_a_list_says_what_it_leaves_out(capsys):
+    assert main(["conform", "--list", "--benchdnn", "--reorder --oflag=,zp_comp:1 2x3 4x5"]) == 0
+    listed, remarks = capsys.readouterr()
+    assert len(listed.split()) == 2
+    assert "left out 2 problem(s), such as --reorder --oflag=zp_comp:1 2x3: --oflag is not supported" in remarks
 
 
 def test_match_chooses_by_name():

@@ -109,6 +109,27 @@ def test_where_the_time_went(replay, capsys):
     assert "Replayed 2 of 3 problem(s), with 87.5% of the log's time. 1 line(s) could not be read." in lines
 
 
+def test_a_poor_share_fails(replay, capsys):
+    log = relu() + relu(engine="gpu", time=0.5) + relu("4x4", time=0.1)
+    assert replay(log, status=1)["min_share"] == 80
+    assert capsys.readouterr().out.startswith("Replayed 2 of 3 problem(s), with 76.2% of the log's time. FAIL")
+    replay(log, "--top", 1)  # what was not asked for is not missed
+
+
+def test_why_a_reference_kernel_ran(build, replay, tmp_path, capsys):
+    program = """
+import os, sys
+os.environ["ONEDNN_VERBOSE"] = "all"
+import dnnl_ffi as dnnl
+src, weights = (dnnl.MemoryDesc((4, 4), "f32", strides, library=dnnl.load(sys.argv[1])) for strides in [(16, 2), None])
+dnnl.Primitive(dnnl.ops.Matmul(src=src, weights=weights)).execute(src=dnnl.Memory(src), weights=dnnl.Memory(weights))
+"""
+    (problem,) = replay(recorded(program, build("3.13").path), "--html", tmp_path / "page")["problems"]
+    (reason,) = [each for each in problem["declined"] if each.startswith("gemm:jit:f32: ")]
+    assert f"Why the log ran matmul f32, line {problem['line']}, on ref:any" in (text := capsys.readouterr().out)
+    assert reason in text and reason in (tmp_path / "page").read_text()
+
+
 def test_builds_side_by_side(build, replay):
     line = (
         "onednn_verbose,exec,cpu,group_normalization,ncsp:any,forward_inference,src_f32::blocked:abc::f0 "
@@ -128,7 +149,7 @@ def test_top_leaves_the_others_listed(replay):
 
 
 def test_problems_too_large_are_refused(replay, monkeypatch):
-    (huge,) = replay(relu("1000000x1000000"))["problems"]
+    (huge,) = replay(relu("1000000x1000000"), "--min-share", 0)["problems"]
     assert "2**31" in huge["reason"]
     monkeypatch.setattr("dnnl_ffi.replay.memory_limit._memory", lambda: 1000)
     (run,) = replay(relu(), "--check", status=1)["problems"][0]["runs"]  # nothing was checked

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dnnl_ffi import __version__, post_ops
-from dnnl_ffi._cases.build import Call, Submemory, attributes_call, backward_call, forward_call
+from dnnl_ffi._cases.build import Call, ChosenWeights, Submemory, attributes_call, backward_call, forward_call
 from dnnl_ffi._cases.case import CACHED_WALK, SECOND_RUN, Case, Tensor
 from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report.summary import describe_fault
@@ -229,6 +229,9 @@ def _source(value: object) -> str:
             return f"{module}.{maker.__name__}({listed})"
         case Submemory(whole, dims, offsets):
             return f"{_source(whole)}.submemory{dims, offsets}"
+        case ChosenWeights(op, attributes):
+            made = _source(op).replace("dnnl.", "dnnl.ops.", 1)
+            return f"dnnl.PrimitiveDesc({made}, {_source(attributes)}).inputs['weights']"
         case Tensor():
             return f"desc{value.declared_dims, value.data_type, value.layout}"
         case list():

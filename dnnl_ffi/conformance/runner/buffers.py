@@ -83,7 +83,7 @@ class Fenced(Fence):
     def layout_fault(self) -> str | None:
         """What is wrong with the bytes of an output that hold no element."""
         desc = self.memory.desc
-        if desc.size == math.ceil(math.prod(desc.dims) * desc._bits / 8):
+        if desc.size == math.ceil(math.prod(desc.dims) * desc._bits / 8) or not desc._holds_only_elements:
             return None
         if desc.padded_dims != desc.dims:
             padded = self.memory._blocks().reshape(desc.padded_dims).astype(np.float32)
