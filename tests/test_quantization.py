@@ -11,7 +11,7 @@ import pytest
 import dnnl_ffi as dnnl
 from dnnl_ffi import Attributes, Dropout, PerAxis, PerCall, ops, post_ops
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*without VNNI")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(without VNNI|dropout-four-at-a-time)")
 
 RNG = np.random.default_rng(0)
 X, W = RNG.integers(0, 9, (6, 64)).astype(np.uint8), RNG.integers(-4, 5, (64, 48)).astype(np.int8)
@@ -188,6 +188,7 @@ def test_defaults_may_be_spelt_out_on_any_build(library):
         (lambda: {"scales": {"weights": PerCall(data_type="s8")}}, "data_type of scales"),
         (lambda: {"scales": {"weights": PerCall(1, host_scalar=True)}}, "cannot have axes"),
         (lambda: {"zero_points": {"weights": PerAxis([8] * 48, 1, data_type="s4")}}, "from -8 to 7"),
+        (lambda: {"zero_points": {"weights": PerCall(data_type="u4")}}, "must vary along an axis"),
         (lambda: {"rounding_mode": {"src": "stochastic"}}, "key of rounding_mode"),
         (lambda: {"dropout": 0.5}, "Dropout"),
         (lambda: {"rnn_weights_qparams": PerCall()}, "must be a number"),

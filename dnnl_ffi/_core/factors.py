@@ -184,6 +184,8 @@ def as_scale(name: str, scale: Any) -> Factor:
 def as_zero_point(name: str, zero_point: Any) -> Factor:
     checked = _as_factor(name, zero_point)
     data_type = as_choice(f"the data_type of {name}", layout_of(checked).data_type or "s32", INTEGER_RANGES)
+    if data_type in ("s4", "u4") and not layout_of(checked).axes:
+        raise ArgumentError(f"{name} of type {data_type} must vary along an axis: give a single one 8 or 32 bits")
     if isinstance(checked, PerCall):
         if checked.quantization_mode:
             raise ArgumentError(f"{name} cannot have a quantization_mode: only dst's scales can")

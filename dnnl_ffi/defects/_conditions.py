@@ -66,8 +66,9 @@ def compares_in_memory(problem: Problem) -> bool:
 
 
 def broadcast_axes(problem: WithDst) -> list[set[int]]:
-    """For each post-op that reads a tensor, the axes along which that tensor varies."""
+    """For each tensor that a post-op reads, the axes along which it varies."""
     shapes = [operand.dims for operand in operands(problem)]
+    shapes += [problem.dst.dims for each in post_ops_of(problem, post_ops.Binary) if each.src2 is not None]
     for prelu in post_ops_of(problem, post_ops.Prelu):
         axes = as_ints("axes", prelu.axes)
         shapes.append(tuple(size if axis in axes else 1 for axis, size in enumerate(problem.dst.dims)))

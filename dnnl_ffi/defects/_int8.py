@@ -6,8 +6,9 @@ import math
 import re
 
 from dnnl_ffi._core.problems import Convolution, Weighted
-from dnnl_ffi.defects._conditions import is_int8, runs_on_gemm
+from dnnl_ffi.defects._conditions import is_int8, post_ops_of, runs_on_gemm
 from dnnl_ffi.defects._defect import FORWARD, Defect, When
+from dnnl_ffi.post_ops import Depthwise
 
 WITHOUT_VNNI = ("sse41", "avx", "avx2", "avx512_mic", "avx512_mic_4ops", "avx512_core")
 
@@ -25,7 +26,8 @@ def _halves_weights(problem: Weighted) -> bool:
     """Direct convolutions halve their weights, to keep the products of an s8 src from saturating."""
     if problem.name not in ("convolution_forward", "deconvolution_forward") or runs_on_gemm(problem):
         return False
-    return _multiplies_bytes_without_vnni(problem) and problem.src.data_type == "s8"
+    sources = [problem.src, problem.dst] if post_ops_of(problem, Depthwise) else [problem.src]  # that reads dst
+    return _multiplies_bytes_without_vnni(problem) and any(source.data_type == "s8" for source in sources)
 
 
 def _saturates(problem: Weighted) -> bool:

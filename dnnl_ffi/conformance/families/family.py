@@ -21,6 +21,7 @@ INTEGERS = (*INT8, "s32")
 INT4 = ("s4", "u4")
 UNSIGNED = ("u8", "u4", "e8m0")
 LARGEST = {"f32": 2.0**128 - 2.0**104, "bf16": 2.0**128 - 2.0**120, "f16": 65504.0}
+LARGEST_NARROW = {"f8_e4m3": 448.0, "f8_e5m2": 57344.0, "f4_e2m1": 6.0, "f4_e3m0": 16.0}
 # The largest relative error of one rounding, to f32 and to the 16-bit types.
 EPSILON = 2.0**-24
 EPSILON_16_BIT = {"bf16": 2.0**-8, "f16": 2.0**-11}
@@ -119,6 +120,8 @@ class DataGenerator(NamedTuple):
             return self.rng.choice([0.25, 0.5, 0.75], desc.dims)
         if role in ("dropout_seed", "dropout_offset", "rounding_seed"):
             return self.rng.integers(1, 2**33 if desc.data_type == "s64" else 2**31, desc.dims).astype(np.float64)
+        if role == "depthwise_weights":  # even, since oneDNN documents that it may halve 8-bit weights
+            return 2 * self.nonzero(role)
         if role.startswith(("post_op_", "depthwise_")):
             return np.abs(self.integers(role, 1)) if role.endswith("_src2") else self.nonzero(role)
         return None

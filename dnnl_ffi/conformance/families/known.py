@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dnnl_ffi._core.problems import Problem
+from dnnl_ffi.conformance.families.any_primitive import attribute_witnesses
 from dnnl_ffi.conformance.families.any_primitive import witnesses as any_primitive
 from dnnl_ffi.conformance.families.convolution import witnesses as convolution
 from dnnl_ffi.conformance.families.elementwise import witnesses as elementwise
@@ -28,6 +29,7 @@ _MODULES = (
     lrn,
     softmax,
     any_primitive,
+    attribute_witnesses,
     pooling,
     reduction,
     recurrent,

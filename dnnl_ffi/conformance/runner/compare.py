@@ -100,6 +100,8 @@ def agrees(got: dict[str, Array], model: dict[str, Expected]) -> bool:
 def _within(got: Array, values: Any, error: Any, dtype: np.dtype[Any]) -> Array:
     error = np.where(np.isfinite(values), error, 0)
     low, high = stored(values - error, dtype), stored(values + error, dtype)
+    if dtype.name == "float8_e4m3fn":  # a bound beyond its range has become NaN
+        low, high = np.where(np.isnan(low), values - error, low), np.where(np.isnan(high), values + error, high)
     return np.asarray(((low <= got) & (got <= high)) | (np.isnan(values) & np.isnan(got)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.families.family import Draw
-from dnnl_ffi.conformance.families.shared.draws import draw_fill, plain_layouts
+from dnnl_ffi.conformance.families.shared.draws import draw_fill, eltwise, nonempty, plain_layouts
 from dnnl_ffi.conformance.families.shared.weighted import draw_attributes, draw_types
 
 _CHANNELS = (1, 3, 4, 8, 8, 9, 16, 16, 17, 32, 35)
@@ -72,3 +72,26 @@ def corners(suite: str) -> Iterator[Case]:
         yield case((1, 64, 14, 14), (64, 64, 3, 3), backward, padding_l=1)
         yield case((2, 256, 14, 14), (128, 256, 1, 1), backward, strides=2)
         yield case((2, 96, 28, 28), (96, 1, 1, 3, 3), backward, strides=2, padding_l=1)
+
+
+def draw_fused_depthwise(draw: Draw) -> Case:
+    """A 1x1 convolution with a depthwise one as its post-op, as in MobileNet."""
+    src, weights, between = draw.pick(("f32",) * 3, ("f32",) * 3, ("bf16",) * 3, ("u8", "s8", "u8"), ("u8", "s8", "s8"))
+    batch, inputs, channels = draw.pick(1, 2), draw.pick(*_CHANNELS), draw.pick(8, 16, 19, 32, 64)
+    sizes = draw.integer(3, 12), draw.integer(3, 12)
+    if draw.chance(0.07):  # one kernel does both only if the result in between is too large for the caches
+        batch, channels, sizes = 2, 64, (96, 112)
+    layout, has_bias = draw.pick("any", "any", "acdb"), draw.chance(0.6)
+    tensors = {
+        "src": Tensor((batch, inputs, *sizes), src, layout),
+        "weights": Tensor((channels, inputs, 1, 1), weights, "any"),
+        "dst": Tensor((batch, channels, *sizes), between, layout),
+    } | ({"bias": Tensor((channels,))} if has_bias else {})
+    types = {"weights_data_type": weights, "dst_data_type": draw.pick(between, "f32")}
+    depthwise = nonempty(kind="Depthwise", stride=draw.pick(1, 2), bias_data_type=has_bias and "f32", **types)
+    before, after = ([eltwise("relu", 0.0, 0.0)] if draw.chance(0.5) else [] for _ in range(2))
+    axes = {"weights": [0], "dst": [], "depthwise_weights": [0, 1], "depthwise_dst": []}
+    scales = {role: {"axes": axes[role]} for role in axes if src == "u8" and draw.chance(0.4)}
+    return Case(
+        "ConvolutionForward", tensors, attributes=nonempty(post_ops=[*before, depthwise, *after], scales=scales)
+    )

@@ -2,6 +2,7 @@
 
 from dnnl_ffi.conformance.families.elementwise import cases, reference
 from dnnl_ffi.conformance.families.family import Family
+from dnnl_ffi.conformance.families.shared import attributes
 
 FAMILIES = (
     Family(
@@ -9,6 +10,7 @@ FAMILIES = (
         draw=cases.draw_eltwise,
         counts=(20, 700, 6000),
         corners=cases.eltwise_corners,
+        streams=[attributes.stream(cases.draw_eltwise, (0, 20, 200), attributes.dropout, attributes.select)],
         fill=cases.fill_eltwise,
         reference=reference.eltwise,
     ),
@@ -16,6 +18,7 @@ FAMILIES = (
         name="binary",
         draw=cases.draw_binary,
         counts=(30, 700, 6000),
+        streams=[attributes.stream(cases.draw_binary, (0, 20, 200), attributes.per_call, attributes.select)],
         fill=cases.fill_binary,
         reference=reference.binary,
     ),

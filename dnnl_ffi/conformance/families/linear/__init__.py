@@ -1,14 +1,15 @@
 """Inner product and matmul."""
 
-from dnnl_ffi.conformance.families.family import Family
-from dnnl_ffi.conformance.families.linear import cases, reference
-from dnnl_ffi.conformance.families.shared import weighted
+from dnnl_ffi.conformance.families.family import Family, Stream
+from dnnl_ffi.conformance.families.linear import cases, quantized, reference
+from dnnl_ffi.conformance.families.shared import attributes, weighted
 
 FAMILIES = (
     Family(
         name="inner_product",
         draw=cases.draw_inner_product,
         counts=(20, 400, 3000),
+        streams=[attributes.stream(cases.draw_inner_product, (0, 20, 200), attributes.per_call, attributes.select)],
         fill=weighted.fill,
         reference=reference.inner_product,
     ),
@@ -17,6 +18,10 @@ FAMILIES = (
         draw=cases.draw_matmul,
         counts=(30, 700, 6000),
         corners=cases.matmul_corners,
+        streams=[
+            attributes.stream(cases.draw_matmul, (0, 120, 1000), *attributes.OF_PRODUCTS, attributes.dropout),
+            Stream("quantized", quantized.draw_case, (0, 200, 2000)),
+        ],
         fill=weighted.fill,
         reference=reference.matmul,
     ),

@@ -1,11 +1,20 @@
 """The primitives that move data: reorder, concat, shuffle and resampling."""
 
-from dnnl_ffi.conformance.families.family import Family
+from dnnl_ffi.conformance.families.family import Family, Stream
 from dnnl_ffi.conformance.families.movement import cases, reference
+from dnnl_ffi.conformance.families.shared import attributes
 
 FAMILIES = (
     Family(
-        name="reorder", draw=cases.draw_reorder, counts=(30, 900, 8000), fill=cases.fill, reference=reference.reorder
+        name="reorder",
+        draw=cases.draw_reorder,
+        counts=(30, 900, 8000),
+        streams=[
+            attributes.stream(cases.draw_reorder, (0, 30, 300), attributes.per_call),
+            Stream("groups", cases.draw_grouped_reorder, (0, 30, 300)),
+        ],
+        fill=cases.fill,
+        reference=reference.reorder,
     ),
     Family(name="concat", draw=cases.draw_concat, counts=(10, 200, 1500), fill=cases.fill, reference=reference.concat),
     Family(

@@ -8,7 +8,7 @@ import numpy as np
 
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._core.problems import Problem
-from dnnl_ffi.conformance.families.family import INT8, INTEGERS, Arrays, DataGenerator, Draw
+from dnnl_ffi.conformance.families.family import INT4, INT8, INTEGERS, Arrays, DataGenerator, Draw
 from dnnl_ffi.conformance.families.shared import draws
 from dnnl_ffi.conformance.families.shared.draws import draw_dims, draw_layout, draw_post_ops, draw_scale, nonempty
 
@@ -107,3 +107,17 @@ def resampling_corners(suite: str) -> Iterator[Case]:
     for pixels, layout in itertools.product((1, 3), ("abc", "acb")):
         tensors = {"src": Tensor((2, 16, 1), "f32", layout), "dst": Tensor((2, 16, pixels), "f32", layout)}
         yield Case("ResamplingForward", tensors, {"algorithm": "nearest"})
+
+
+def draw_grouped_reorder(draw: Draw) -> Case:
+    """Weights that are quantized in groups, turned back into floats."""
+    dims = (*draw.pick((), (), (2,)), draw.pick(32, 64, 96), draw.pick(2, 16, 34, 64))
+    stored, axes = draw.pick(*INT8, *INT4), list(range(len(dims)))[draw.pick(0, -2) :]
+    layout = draw.pick(None, "ba" if len(dims) == 2 else "acb")
+    tensors = {"src": Tensor(dims, stored, layout), "dst": Tensor(dims, draw.pick("f32", "f32", "bf16", "f16"))}
+
+    def factors(*data_types: str) -> draws.Fields:
+        return {"src": {"axes": axes, "groups": (draw.pick(16, 32), 1), "data_type": draw.pick(*data_types)}}
+
+    points = draw.chance(0.5) and factors("s32", "s8", stored)
+    return Case("Reorder", tensors, attributes=nonempty(scales=factors("f32", "bf16", "f16"), zero_points=points))

@@ -1,6 +1,7 @@
 """The known defects of the normalizations."""
 
 import math
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -71,7 +72,8 @@ def _result_scaled(failure: Failure[Normalization]) -> Outputs:
     scales = dict(attributes.scales)
     scaling = Eltwise("linear", scale_of(failure.problem, failure.inputs, "src").item())
     del scales["src"]
-    later = {f"post_op_{int(role.removeprefix('post_op_')) + 1}": x for role, x in failure.post_op_inputs().items()}
+    operands = failure.post_op_inputs().items()
+    later = {re.sub("[0-9]+", lambda index: str(int(index[0]) + 1), role, count=1): x for role, x in operands}
     return failure.expected_with(replace(attributes, scales=scales, post_ops=[scaling, *attributes.post_ops]), **later)
 
 

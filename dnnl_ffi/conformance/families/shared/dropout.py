@@ -26,4 +26,8 @@ def kept(positions: Array, probability: float, seed: int, offset: int) -> Array:
         numbers = philox([*words, first, np.zeros_like(first)], (seed, seed // _WORD))
     else:
         numbers = philox([first + np.uint64(lane) for lane in range(4)], (seed, seed))
-    return np.asarray(np.choose(positions % 4, numbers) > probability * (_WORD - 1))
+    return is_kept(np.choose(positions % 4, numbers), probability)
+
+
+def is_kept(numbers: Array, probability: float) -> Array:
+    return np.asarray(numbers > probability * (_WORD - 1))

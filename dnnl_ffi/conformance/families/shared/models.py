@@ -64,7 +64,7 @@ class Failure(Generic[P]):
 
     def post_op_inputs(self) -> Arrays:
         """The inputs of binary and PReLU post-ops."""
-        return {role: values for role, values in self.inputs.items() if role.removeprefix("post_op_").isdigit()}
+        return {role: values for role, values in self.inputs.items() if role.startswith("post_op_")}
 
     def operands(self) -> dict[str, MemoryDesc]:
         """The tensors of binary post-ops, by role."""

@@ -7,7 +7,16 @@ from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi._core.factors import PerCall
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import Problem, WithDst
-from dnnl_ffi.conformance.families.family import EPSILON_16_BIT, LARGEST, Allowance, Arrays, Expected, Mask, Outputs
+from dnnl_ffi.conformance.families.family import (
+    EPSILON_16_BIT,
+    LARGEST,
+    LARGEST_NARROW,
+    Allowance,
+    Arrays,
+    Expected,
+    Mask,
+    Outputs,
+)
 from dnnl_ffi.conformance.families.shared import dropout, formulas
 from dnnl_ffi.conformance.families.shared.addresses import offsets
 from dnnl_ffi.conformance.families.shared.bounded import ULP, Bounded, as_float32, if_positive
@@ -16,6 +25,7 @@ from dnnl_ffi.conformance.families.shared.quantization import dynamic_scales, sc
 _REASON = "each step of the formula may round to f32, exp, tanh, erf and pow may be 8 units off, and log 2**-17"
 _NOT_FINITE = "NaN, infinities, overflow and arguments outside a function's domain do not give NumPy's results"
 _S32_LIMIT = "results in s32 saturate at 2**31 - 128, the largest f32 below 2**31"
+_E4M3_OVERFLOW = 464  # halfway from its largest value to the next step
 # For these types oneDNN promises only one of the two nearest values, so they are allowed one more rounding.
 _NARROW_EPSILON = EPSILON_16_BIT | {"f8_e4m3": 2.0**-4, "f8_e5m2": 2.0**-3, "f4_e2m1": 2.0**-2}
 _SMALLEST_NORMAL = {"bf16": 2.0**-126, "f16": 2.0**-14, "f8_e4m3": 2.0**-6, "f8_e5m2": 2.0**-14, "f4_e2m1": 1}
@@ -34,6 +44,8 @@ def dequantized(problem: Problem, inputs: Arrays, role: str) -> Bounded:
 def expect(result: Bounded, desc: MemoryDesc, undefined: Mask = False) -> Expected:
     """Expect `result`, reshaped, in the output `desc`. Anything goes where it is `undefined` or not finite in f32."""
     undefined = undefined | _beyond_f32(result)
+    if desc.data_type == "f8_e4m3":  # it has no infinity, so overflow gives NaN
+        undefined = undefined | (np.abs(result.value) + result.error > _E4M3_OVERFLOW)
     if desc.data_type in _NARROW_EPSILON and np.any(result.error):
         result = result.rounded(_NARROW_EPSILON[desc.data_type] / ULP)
     arrays = np.broadcast_arrays(result.value, np.where(undefined, 0, result.error), undefined)
@@ -59,7 +71,7 @@ def expect_dst(problem: WithDst, inputs: Arrays, result: Bounded, undefined: Mas
     outputs: Outputs = {}
     dst, last = problem.dst, "dst"  # `last` is the role under which the final result is quantized
     if attributes.dropout:
-        result, outputs = dropped_out(problem, inputs, result)
+        result, outputs = _dropped_out(problem, inputs, result)
     for index, post_op in enumerate(attributes.post_ops):
         undefined, role = undefined | _beyond_f32(result), f"post_op_{index}"
         if isinstance(post_op, post_ops.Eltwise):
@@ -78,18 +90,21 @@ def expect_dst(problem: WithDst, inputs: Arrays, result: Bounded, undefined: Mas
     if isinstance(scale := attributes.scales.get(last), PerCall) and scale.quantization_mode:
         scales = dynamic_scales(result.value, scale, dst)
         inputs, outputs["dst_scales"] = inputs | {"dst_scales": scales}, Expected(scales)
-    if last in attributes.scales:
+        largest = LARGEST_NARROW[dst.data_type]  # OCP's microscaling formats saturate
+        result = (result / scale_of(problem, inputs, last)).apply(lambda x: np.clip(x, -largest, largest))
+    elif last in attributes.scales:
         result /= scale_of(problem, inputs, last)
     if last in attributes.zero_points:
         result += zero_point_of(problem, inputs, last)
     return {"dst": expect(_as_rounded(problem, "dst", result, dst), dst, undefined), **outputs}
 
 
-def dropped_out(problem: WithDst, inputs: Arrays, values: Bounded) -> tuple[Bounded, Outputs]:
-    """Values with dst's dims after dropout, and the mask to expect."""
+def _dropped_out(problem: WithDst, inputs: Arrays, values: Bounded) -> tuple[Bounded, Outputs]:
+    """Values with dst's dims after dropout, and the mask to expect. The model of a defect may give the mask."""
     probability, seed = inputs["dropout_probability"].item(), int(inputs["dropout_seed"].item())
     offset = int(inputs["dropout_offset"].item()) if "dropout_offset" in inputs else 0
     mask = dropout.kept(offsets(problem.chosen.get("dst", problem.dst)), probability, seed, offset)
+    mask = inputs.get("dropout_mask", mask)
     factor = Bounded(mask / (1 - probability)).rounded(2)
     return values * factor, {"dropout_mask": Expected(mask.astype(np.float64))}
 

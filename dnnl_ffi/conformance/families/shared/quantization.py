@@ -6,9 +6,7 @@ from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi._core.factors import PerAxis, PerCall
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import Problem
-from dnnl_ffi.conformance.families.family import Arrays, Skip
-
-_LARGEST = {"f8_e4m3": 448.0, "f8_e5m2": 57344.0, "f4_e2m1": 6.0, "f4_e3m0": 16.0}
+from dnnl_ffi.conformance.families.family import LARGEST_NARROW, Arrays, Skip
 
 
 def broadcastable(factor: float | PerAxis, desc: MemoryDesc) -> Array:
@@ -48,9 +46,9 @@ def grouped(values: Array, factor: PerAxis | PerCall, desc: MemoryDesc) -> Array
 
 def dynamic_scales(values: Array, factor: PerCall, dst: MemoryDesc) -> Array:
     """The scales that bring the largest value of each group to the top of dst's range."""
-    if dst.data_type not in _LARGEST:
+    if dst.data_type not in LARGEST_NARROW:
         raise Skip(f"there is no reference for dynamic scales of {dst.data_type}")
-    peaks, largest = np.abs(grouped(values, factor, dst)).max(-1), _LARGEST[dst.data_type]
+    peaks, largest = np.abs(grouped(values, factor, dst)).max(-1), LARGEST_NARROW[dst.data_type]
     if factor.quantization_mode == "dynamic_mx":  # OCP's microscaling formats compare the exponents alone
         return np.asarray(np.maximum(2.0 ** (np.floor(np.log2(peaks)) - np.floor(np.log2(largest))), 2.0**-127))
     scales = (peaks / largest).astype(dtype_of(factor.data_type or "f32")).astype(np.float64)

@@ -58,6 +58,7 @@ def witness(op: str, *post_ops: Fields, **fields: Any) -> Witness:
     of_case = {name: fields.pop(name) for name in Case.__dataclass_fields__ if name in fields}
     tensors = {role: fields.pop(role) for role in list(fields) if isinstance(fields[role], Tensor)}
     attributes = nonempty(post_ops=post_ops, scales=fields.pop("scales", {}), zero_points=fields.pop("zero_points", {}))
+    attributes |= of_case.pop("attributes", {})
     return Witness(Case(op, tensors, fields, attributes, **of_case), **own)
 
 

@@ -1,6 +1,7 @@
 """Softmax and log-softmax, forward and backward."""
 
 from dnnl_ffi.conformance.families.family import Family
+from dnnl_ffi.conformance.families.shared import attributes
 from dnnl_ffi.conformance.families.softmax import cases, reference
 
 FAMILIES = (
@@ -9,6 +10,16 @@ FAMILIES = (
         draw=cases.draw_case,
         counts=(20, 500, 4000),
         corners=cases.corners,
+        streams=[
+            attributes.stream(
+                cases.draw_case,
+                (0, 40, 400),
+                attributes.per_call,
+                attributes.select,
+                attributes.dropout,
+                attributes.narrow_accumulation,
+            )
+        ],
         fill=cases.fill,
         reference=reference.outputs,
     ),
