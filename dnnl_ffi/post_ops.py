@@ -111,6 +111,9 @@ class Binary(Checked):
         require_same("a Binary post-op's src1", src1.library, dst.library)
         _require_sizes(binding, dst, [axis for axis, size in enumerate(src1.dims) if size != 1])
         require_broadcastable("a Binary post-op's src1", src1.dims, dst.dims)
+        for desc in (src1, self.src2):
+            if isinstance(desc, MemoryDesc) and (desc._is_incomplete or desc.format_kind == "sparse"):
+                raise UnimplementedError(f"a Binary post-op needs dense tensors with known strides, not {desc!r}")
         append, handles = abi.c.dnnl_post_ops_append_binary, [src1.handle]
         if isinstance(src2 := self.src2, MemoryDesc):
             binding.require("the select post-op", (3, 9))
@@ -224,6 +227,8 @@ ReadsTensor: TypeAlias = Binary | Prelu | Depthwise
 
 def _require_sizes(binding: Binding, dst: MemoryDesc, axes: Iterable[int]) -> None:
     """`axes` are those along which the post-op's tensor varies."""
+    if dst._may_have_gaps:  # kernels find their place in the post-op's tensor by dst's strides
+        raise UnimplementedError(f"dst is {dst!r}: give it a tag, or all its sizes and strides, for this post-op")
     unknown = {axis for axis, size in enumerate(dst.dims) if size is None}
     if unknown & set(axes):
         raise UnimplementedError("a post-op's tensor cannot vary along an axis of dst whose size is left to run time")

@@ -135,7 +135,7 @@ CELL = {"src_layer": (3, 2, 4), "weights_layer": (1, 1, 4, 3, 4), "weights_iter"
         ("PoolingForward", POOL | {"src": [IMAGE, "f32", "any"]}, "definite layout"),
         ("SoftmaxForward", {"src": [IMAGE, "f32", "any"], "axis": 1}, "definite layout"),
         ("PoolingForward", POOL | {"src": (2, 2**15, 2**8, 2**8)}, r"2\*\*31 elements"),
-        ("PoolingForward", POOL | {"src": (None, 1, 4)}, "only Matmul and Reorder take sizes at run time"),
+        ("PoolingForward", POOL | {"src": (None, 1, 4)}, "only Matmul and Reorder take sizes or strides at run time"),
         ("PoolingForward", POOL | {"attributes": dnnl.Attributes(zero_points={"src": 1})}, "without .* zero_points"),
         ("Reduction", TOTAL | {"dst": (2, 3)}, "needs an axis to reduce"),
         ("Reduction", TOTAL | {"dst": (2, 2)}, "each must be 1 or as in"),

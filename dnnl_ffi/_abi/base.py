@@ -64,6 +64,8 @@ class Layout(NamedTuple):
     offset: int
     strides: tuple[int, ...]
     inner_blocks: tuple[tuple[int, int], ...]
+    encoding: str = ""  # these two are for the format kind `sparse`
+    nnz: int = 0
 
 
 class Abi(abc.ABC):
@@ -194,7 +196,7 @@ class Abi(abc.ABC):
 
     @abc.abstractmethod
     def make_desc(self, how: str, *arguments: Any, doing: str) -> Any:
-        """A new memory descriptor. `how` is tag, strides, submemory, reshape or permute_axes."""
+        """A new memory descriptor. `how` is tag, strides, submemory, reshape or permute_axes, or on 3.x csr or coo."""
 
     @abc.abstractmethod
     def copy_desc(self, desc: Any) -> Any: ...

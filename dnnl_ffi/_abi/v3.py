@@ -8,7 +8,13 @@ from typing import Any
 from dnnl_ffi._abi.base import Abi, Layout, Values
 from dnnl_ffi._generated import v3, v3_facts
 
-_DESC_FUNCTIONS = {"tag": "create_with_tag", "strides": "create_with_strides", "submemory": "create_submemory"}
+_DESC_FUNCTIONS = {
+    "tag": "create_with_tag",
+    "strides": "create_with_strides",
+    "submemory": "create_submemory",
+    "csr": "create_with_csr_encoding",
+    "coo": "create_with_coo_encoding",
+}
 # The values that only a creation function's second version takes.
 _V2_VALUES = ("src2", "scale_shift_data_type")
 _SETTING_TYPES = {"f32": "float", "s32": "int", "s64": "int64_t"}
@@ -35,7 +41,7 @@ class Abi3(Abi):
 
         ndims, kind = ask("ndims_s32"), self.name("dnnl_format_kind_t", ask("format_kind"))
         blocks = ask("inner_nblks_s32") if kind == "blocked" else 0
-        return Layout(
+        layout = Layout(
             array("dims", ndims),
             self.name("dnnl_data_type_t", ask("data_type")),
             kind,
@@ -44,6 +50,13 @@ class Abi3(Abi):
             array("strides", ndims) if kind == "blocked" else (),
             tuple(zip(array("inner_idxs", blocks), array("inner_blks", blocks), strict=True)) if blocks else (),
         )
+        if kind != "sparse":
+            return layout
+        c = self.c
+        encoding = self.get("int", c.dnnl_memory_desc_query_v2, desc, c.dnnl_query_sparse_encoding, 0)
+        nnz = self.get("int64_t", c.dnnl_memory_desc_query_v2, desc, c.dnnl_query_nnz_s64, 0)
+        name = self.ffi.typeof("dnnl_sparse_encoding_t").elements[encoding].removeprefix("dnnl_")
+        return layout._replace(encoding=name, nnz=nnz)
 
     def _desc_array(self, descs: Any) -> Any:
         return self.ffi.new("const_dnnl_memory_desc_t[]", list(descs))

@@ -10,12 +10,14 @@ import numpy as np
 from dnnl_ffi._core.arrays import as_array, data_type_of, dtype_of
 from dnnl_ffi._core.library import require_same
 from dnnl_ffi._core.memory import Memory
-from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
+from dnnl_ffi._core.memory_desc import MemoryDesc, describe, describe_array
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
 
 def as_memory(role: str, value: Any, wanted: MemoryDesc) -> Memory:
     """The value as memory of any layout, with the wanted dims and data type."""
+    if wanted._is_sparse:
+        return _as_sparse(role, value, wanted)
     if isinstance(value, Memory):
         require_same(role, value.desc.library, wanted.library)
         _require_elements(role, value.desc.dims, value.desc.data_type, wanted)
@@ -28,6 +30,15 @@ def as_memory(role: str, value: Any, wanted: MemoryDesc) -> Memory:
     # Most arrays are row-major, and describing one costs more than a small kernel does.
     plain = wanted._is_row_major and array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
     return Memory._over(wanted if plain else describe_array(role, array, wanted.library), array)
+
+
+def _as_sparse(role: str, value: Any, wanted: MemoryDesc) -> Memory:
+    """Nothing converts a sparse matrix, so it has to be just what the descriptor says."""
+    desc = value.desc if isinstance(value, Memory) else describe(role, value, wanted.library)
+    require_same(role, desc.library, wanted.library)
+    if desc != wanted:
+        raise ArgumentError(f"{role} is {desc!r}, but the primitive needs {wanted!r}: make a primitive for this matrix")
+    return value if isinstance(value, Memory) else Memory.__new__(Memory)._adopt_sparse(role, value, desc)
 
 
 def require_layout(role: str, memory: Memory, wanted: MemoryDesc) -> None:

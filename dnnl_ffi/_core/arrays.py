@@ -100,6 +100,12 @@ class Viewable:
         raise NotImplementedError
 
 
+def is_sparse(value: object) -> bool:
+    """Whether it is one of SciPy's sparse arrays or matrices. Whoever has one has imported SciPy."""
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(value))
+
+
 def as_array(name: str, value: Any) -> Array:
     """A view of an array, a PyTorch or DLPack tensor, a `Memory` or a buffer. It never copies."""
     if isinstance(value, np.ndarray):
@@ -111,6 +117,8 @@ def as_array(name: str, value: Any) -> Array:
     torch = sys.modules.get("torch")  # whoever has one of its tensors has imported it
     if isinstance(value, getattr(torch, "Tensor", ())):
         return _view_of_tensor(name, value, torch)
+    if is_sparse(value):
+        raise ArgumentTypeError(f"{name} is sparse, and a dense array is needed here: pass {name}.toarray()")
     if hasattr(value, "__dlpack__"):
         try:
             return np.from_dlpack(value)

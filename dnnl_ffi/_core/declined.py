@@ -64,7 +64,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if value._like(value.layout) != value:
             raise ArgumentError(f"{value!r} has more to it than its layout")
-        return functools.partial(MemoryDesc, library=value.library), (value.dims, value.data_type, value.layout)
+        make = functools.partial(MemoryDesc, nnz=value.nnz, library=value.library)
+        return make, (value.dims, value.data_type, value.layout)
 
 
 def _reproduces(pickled: bytes, walk: Walk) -> bool:

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, TypeAlias
 
 from dnnl_ffi._common import checks
 from dnnl_ffi._common.symbol import as_symbol
-from dnnl_ffi._core.arrays import Array, as_array, as_data_type
+from dnnl_ffi._core.arrays import Array, as_data_type
 from dnnl_ffi._core.library import Library, require_same
 from dnnl_ffi._core.memory import Memory
-from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
+from dnnl_ffi._core.memory_desc import MemoryDesc, describe
 from dnnl_ffi._generated.enums import Algorithm, DataType, FpmathMode, NormalizationFlag, PropKind, RnnDirection
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
@@ -122,6 +122,6 @@ def _as_desc(name: str, value: Any, library: Library | None) -> MemoryDesc:
         raise ArgumentTypeError(f"{name} must be a MemoryDesc or an array: pass MemoryDesc(dims), not dims alone")
     desc = value.desc if isinstance(value, Memory) else value
     if not isinstance(desc, MemoryDesc):
-        return describe_array(name, as_array(name, value), library)
+        return describe(name, value, library)
     require_same(name, desc.library, library or desc.library)
     return desc

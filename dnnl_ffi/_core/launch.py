@@ -9,7 +9,7 @@ from typing import Any
 
 from dnnl_ffi import defects
 from dnnl_ffi._abi import creation_lock
-from dnnl_ffi._core import scratch
+from dnnl_ffi._core import scratch, sparse
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._core.runtime import Stream
@@ -41,6 +41,8 @@ class Launch:
             self._execute = functools.partial(_in_turn, self._execute)
 
         def unbound(desc: MemoryDesc) -> Any:
+            if desc._is_sparse:
+                return sparse.raw_memory(desc, [abi.ffi.NULL] * 3)
             return abi.make("memory", c.dnnl_memory_create, desc.handle, library._engine, abi.ffi.NULL)
 
         self._memories = [unbound(tensor) for _, tensor in tensors]
@@ -48,6 +50,8 @@ class Launch:
         self._copies: list[tuple[int, Callable[[Any], object]]] = []  # how to renew the values that are copied
         by_number = {each.number: each for each in desc._attribute_arguments.values()}
         for index, (number, tensor) in enumerate(tensors):
+            if tensor._is_sparse:  # it has two more buffers to point at
+                self._copies.append((index, functools.partial(sparse.point, self._memories[index], tensor)))
             if number in by_number:
                 memory, copy = by_number[number].memory(tensor)
                 arguments[index] = number, memory

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._common.lazy import cached_property
+from dnnl_ffi._core import sparse
 from dnnl_ffi._core.arrays import (
     Array,
     Viewable,
@@ -14,6 +15,7 @@ from dnnl_ffi._core.arrays import (
     aligned_bytes,
     as_array,
     dtype_of,
+    is_sparse,
     new_array,
     pack_nibbles,
     pointer,
@@ -21,7 +23,7 @@ from dnnl_ffi._core.arrays import (
 )
 from dnnl_ffi._core.dlpack import export
 from dnnl_ffi._core.library import Library, library_or_default, require_same
-from dnnl_ffi._core.memory_desc import MemoryDesc, describe_array
+from dnnl_ffi._core.memory_desc import MemoryDesc, describe, describe_array
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, UnimplementedError
 
 
@@ -29,6 +31,7 @@ class Memory(Viewable):
     """A tensor in any layout. It keeps whatever owns its bytes alive.
 
     - `Memory(array)` shares a NumPy array, a PyTorch or DLPack tensor or a buffer, without a copy.
+    - `Memory(matrix)` checks the indices of one of SciPy's CSR or COO arrays, and keeps a read-only copy.
     - `Memory(desc)` allocates zeros.
     - `Memory(desc, buffer)` reads the bytes of a contiguous array, a buffer or another Memory as `desc` says.
 
@@ -51,9 +54,13 @@ class Memory(Viewable):
         if isinstance(source, MemoryDesc):
             if library is not None:
                 require_same("source", source.library, library_or_default(library))
-            if source.format_kind == "any" or None in source.dims:
+            if source.format_kind == "sparse":
+                raise ArgumentError(f"source is {source!r}, whose indices need checking: pass SciPy's array itself")
+            if source.format_kind == "any" or source._is_incomplete:
                 raise ArgumentError(f"source is {source!r}, which has no size: take it from the PrimitiveDesc")
             self._adopt(source, aligned_bytes(source.size, zeroed=True) if buffer is None else _bytes(buffer, source))
+        elif buffer is None and is_sparse(source):
+            self._adopt_sparse("source", source, describe("source", source, library))
         elif buffer is None:
             array = as_array("source", source)
             desc = describe_array("source", array, library)
@@ -66,6 +73,11 @@ class Memory(Viewable):
         self._desc, self._owner = desc, owner.view()
         self._pointer = pointer(self._owner)
         self._address = address(self._pointer)
+
+    def _adopt_sparse(self, name: str, matrix: Any, desc: MemoryDesc) -> Memory:
+        self._adopt(desc, sparse.checked_copy(name, matrix, desc))
+        self._owner.flags.writeable = False
+        return self
 
     @classmethod
     def _over(cls, desc: MemoryDesc, array: Array) -> Memory:
@@ -102,6 +114,8 @@ class Memory(Viewable):
     def handle(self) -> Any:
         """The raw `dnnl_memory_t`, valid while this object lives."""
         library = self._desc.library
+        if self._desc._is_sparse:
+            return sparse.raw_memory(self._desc, sparse.buffers(self._desc, self._pointer))
         create = library.c.dnnl_memory_create
         return library._abi.make("memory", create, self._desc.handle, library._engine, self._pointer)
 
@@ -164,7 +178,7 @@ class Memory(Viewable):
     def _split(self, unpacked: Array, dtype: np.dtype[Any]) -> Array:
         desc = self._desc
         if desc.format_kind != "blocked":
-            raise UnimplementedError(f"{desc!r} is packed in a way that only oneDNN knows: keep the array it came from")
+            raise UnimplementedError(f"NumPy cannot show {desc!r}, which is packed: keep the array it came from")
         axes = [[outer] for outer in zip(desc._outer_dims, desc.strides, strict=True)]
         step = 1
         for axis, block in reversed(desc.inner_blocks):

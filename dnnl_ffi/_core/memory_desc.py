@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import string
 from collections.abc import Sequence
 from typing import Any
 
-from dnnl_ffi._common.checks import as_int, as_ints, as_sequence
+from dnnl_ffi._abi.symbols import needs_newer
+from dnnl_ffi._common.checks import INT_MAX, as_int, as_ints, as_sequence
 from dnnl_ffi._common.lazy import cached_property
 from dnnl_ffi._common.tables import html_table
-from dnnl_ffi._core.arrays import FOUR_BIT, Array, as_array, as_data_type, data_type_of
+from dnnl_ffi._core.arrays import ALIGNMENT, FOUR_BIT, Array, as_array, as_data_type, data_type_of, is_sparse
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi._core.tags import permuted_tag
 from dnnl_ffi._generated.enums import DataType, FormatKind
-from dnnl_ffi.errors import ArgumentError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError
 
 _RUN_TIME = -(2**63)
 _MAX_ELEMENTS = 2**48
 CHANNELS_LAST = {3: "nwc", 4: "nhwc", 5: "ndhwc"}  # by rank
+SPARSE_LAYOUTS = {"csr": (3, 1), "coo": (3, 6)}  # with the first version that has each
 
 
 class MemoryDesc:
     """The dimensions, data type and layout of a tensor. Immutable and hashable.
 
-    `dims` are 1 to 12 sizes, in oneDNN's logical order whatever the layout: (N, C, H, W) for images. For matmul and
-    reorder a size may be None, and is then taken from the arguments at run time. `data_type` is oneDNN's name or
-    NumPy's type. `layout` is a format tag such as `nhwc` or `nChw8c`, strides in elements, `any` to let a primitive
-    choose, or None for row-major.
+    `dims` are 1 to 12 sizes, in oneDNN's logical order whatever the layout: (N, C, H, W) for images. `data_type` is
+    oneDNN's name or NumPy's type. `layout` is a format tag such as `nhwc` or `nChw8c`, strides in elements, `any` to
+    let a primitive choose, or None for row-major.
+
+    For matmul and reorder, a size or a stride may be None, and is then taken from the arguments at run time. A matrix
+    may also have the sparse layout `csr` or `coo`, with `nnz` stored elements.
 
     >>> desc = dnnl.MemoryDesc((1, 3, 4, 4), "f32", "nChw8c")
     >>> desc
@@ -45,13 +50,14 @@ class MemoryDesc:
         self,
         dims: Sequence[int | None],
         data_type: Any = "f32",
-        layout: str | Sequence[int] | None = None,
+        layout: str | Sequence[int | None] | None = None,
         *,
+        nnz: int | None = None,
         library: Library | None = None,
     ) -> None:
         library = library_or_default(library)
         abi = library._abi
-        sizes = _sizes("dims", dims, run_time=layout is None or isinstance(layout, str))
+        sizes = _sizes("dims", dims, run_time=True)
         data_type = as_data_type("data_type", data_type)
         number = abi.number("dnnl_data_type_t", data_type)
         if layout is None:
@@ -63,14 +69,20 @@ class MemoryDesc:
             self._adopt(library, named.permute_axes(permuted[1]).handle)
             return
         rule = ", and 4-bit rows start on whole bytes: give even strides" if data_type in FOUR_BIT else ""
-        if isinstance(layout, str):
-            how, last = "tag", abi.tag_number(layout)
+        is_sparse = isinstance(layout, str) and layout in SPARSE_LAYOUTS
+        if is_sparse != (nnz is not None):
+            raise ArgumentError("nnz goes with the layouts csr and coo: give both or neither")
+        if is_sparse:
+            how, last = str(layout), _sparse_settings(library, str(layout), sizes, nnz)
+            doing = f"use layout {layout!r} for dims {sizes}"
+        elif isinstance(layout, str):
+            how, last = "tag", [abi.tag_number(layout)]
             doing = f"use layout {layout!r} for dims {tuple(dims)} (a tag fits one number of dims{rule})"
         else:
             strides = _strides(layout, sizes)
-            how, last = "strides", abi.dims(strides)
-            doing = f"use layout {strides} for dims {sizes} (elements may not overlap{rule})"
-        self._adopt(library, abi.make_desc(how, len(sizes), abi.dims(sizes), number, last, doing=doing))
+            how, last = "strides", [abi.dims(strides)]
+            doing = f"use layout {_known(strides)} for dims {_known(sizes)} (elements may not overlap{rule})"
+        self._adopt(library, abi.make_desc(how, len(sizes), abi.dims(sizes), number, *last, doing=doing))
         self._tag = layout if _RUN_TIME in sizes and isinstance(layout, str) else None
 
     def _adopt(self, library: Library, handle: Any) -> None:
@@ -85,12 +97,12 @@ class MemoryDesc:
 
     @classmethod
     def from_array(cls, array: Any, *, library: Library | None = None) -> MemoryDesc:
-        """Describe an array, a DLPack tensor or a buffer as it lies in memory.
+        """Describe an array, a DLPack tensor, a buffer or one of SciPy's sparse arrays as it lies in memory.
 
         >>> dnnl.MemoryDesc.from_array(np.zeros((2, 5, 5, 3), np.uint8).transpose(0, 3, 1, 2))
         MemoryDesc((2, 3, 5, 5), 'u8', 'acdb')
         """
-        return describe_array("array", as_array("array", array), library)
+        return describe("array", array, library)
 
     @cached_property
     def dims(self) -> tuple[Any, ...]:
@@ -104,7 +116,7 @@ class MemoryDesc:
 
     @property
     def format_kind(self) -> FormatKind:
-        """`blocked` (strided layouts are too), `any`, or `opaque` for packed weights."""
+        """`blocked` (strided layouts are too), `any`, `sparse`, or `opaque` for packed weights."""
         return FormatKind[self._fields.format_kind]
 
     @property
@@ -127,10 +139,17 @@ class MemoryDesc:
         """The elements before the first one. Only a `submemory` has any."""
         return self._fields.offset
 
+    @property
+    def nnz(self) -> int | None:
+        """How many elements a sparse matrix stores, or None for any other layout."""
+        return self._fields.nnz if self._is_sparse else None
+
     @cached_property
     def size(self) -> int:
-        """The bytes that a buffer needs. It is 0 for `any` and for dims given at run time."""
-        if None in self.dims or 0 in self.dims:
+        """The bytes that a buffer needs. It is 0 for `any`, and for dims or strides given at run time."""
+        if self._is_sparse:
+            return self._sparse_offsets[-1]
+        if self._is_incomplete or 0 in self.dims:
             return 0
         size = int(self.library.c.dnnl_memory_desc_get_size(self.handle))
         if self.format_kind != "blocked":
@@ -147,7 +166,7 @@ class MemoryDesc:
     def layout(self) -> str | tuple[int, ...]:
         """The format tag in oneDNN's generic letters (`acdb` for `nhwc`), or the strides where no tag fits."""
         if self._tag or self.format_kind != "blocked":
-            return self._tag or str(self.format_kind)
+            return self._tag or self._fields.encoding or str(self.format_kind)
         if not self._is_dense:
             return self.strides
         letters, blocked = string.ascii_lowercase, {axis for axis, _ in self.inner_blocks}
@@ -197,6 +216,8 @@ class MemoryDesc:
         return self._derive("submemory", abi.dims(sizes), abi.dims(starts), doing=doing)
 
     def _derive(self, how: str, *arguments: Any, doing: str) -> MemoryDesc:
+        if self._is_sparse:
+            raise ArgumentError(f"cannot {doing}: it is sparse, so change the matrix itself")
         desc = self._from_handle(self.library, self.library._abi.make_desc(how, self.handle, *arguments, doing=doing))
         # The library can drop an axis and keep its block, or cut a block short.
         for axis in {axis for axis, _ in desc.inner_blocks}:
@@ -207,7 +228,29 @@ class MemoryDesc:
 
     def _like(self, layout: Any = None, *, dims: Any = None, data_type: str | None = None) -> MemoryDesc:
         """Another descriptor of this library, with these dims and this data type unless they are given."""
-        return MemoryDesc(dims or self.dims, data_type or self.data_type, layout, library=self.library)
+        nnz = self.nnz if layout == self._fields.encoding else None
+        return MemoryDesc(dims or self.dims, data_type or self.data_type, layout, nnz=nnz, library=self.library)
+
+    @cached_property
+    def _is_incomplete(self) -> bool:
+        """Whether it leaves a size or a stride to run time."""
+        return None in self.dims or None in self.strides
+
+    @property
+    def _may_have_gaps(self) -> bool:
+        """Whether only the arguments of a call will show if it is dense."""
+        return self._is_incomplete and not self._tag and (None in self.strides or not self._is_row_major)
+
+    @cached_property
+    def _is_sparse(self) -> bool:
+        return self._fields.encoding in SPARSE_LAYOUTS
+
+    @cached_property
+    def _sparse_offsets(self) -> list[int]:
+        """Where the values and the two arrays of s32 start in a Memory, each on a cache line, and where they end."""
+        count = self._fields.nnz
+        sizes = [count * self._bits // 8, 4 * count, 4 * (self.dims[0] + 1 if self.layout == "csr" else count)]
+        return [0, *itertools.accumulate(size + ALIGNMENT - size % ALIGNMENT for size in sizes)]
 
     @property
     def _data_type_number(self) -> int:
@@ -237,7 +280,7 @@ class MemoryDesc:
 
     @cached_property
     def _is_dense(self) -> bool:
-        if None in self.dims or None in self.strides:
+        if self._is_incomplete:
             return False
         step = math.prod(block for _, block in self.inner_blocks)
         for axis in reversed(self._order):
@@ -274,7 +317,8 @@ class MemoryDesc:
 
     def __repr__(self) -> str:
         offset = f" at offset {self.offset}" if self.offset else ""
-        return f"MemoryDesc({self.dims}, {self.data_type!r}, {self.layout!r}){offset}"
+        nnz = f", nnz={self.nnz}" if self._is_sparse else ""
+        return f"MemoryDesc({self.dims}, {self.data_type!r}, {self.layout!r}{nnz}){offset}"
 
     def _repr_html_(self, title: str = "MemoryDesc") -> str:
         facts = {
@@ -285,9 +329,18 @@ class MemoryDesc:
             "blocks": ", ".join(f"{block} along axis {axis}" for axis, block in self.inner_blocks),
             "padded dims": self.padded_dims != self.dims and self.padded_dims,
             "offset": self.offset,
+            "stored elements": self.nnz,
             "bytes": f"{self.size:,}",
         }
         return html_table(title, [(name, fact) for name, fact in facts.items() if fact])
+
+
+def describe(name: str, value: Any, library: Library | None) -> MemoryDesc:
+    if not is_sparse(value):
+        return describe_array(name, as_array(name, value), library)
+    if value.format not in SPARSE_LAYOUTS:
+        raise ArgumentTypeError(f"{name} is in the format {value.format}, which oneDNN lacks: pass {name}.tocsr()")
+    return MemoryDesc(value.shape, data_type_of(name, value.dtype), value.format, nnz=len(value.data), library=library)
 
 
 def describe_array(name: str, array: Array, library: Library | None) -> MemoryDesc:
@@ -345,9 +398,19 @@ def _sizes(name: str, dims: Any, run_time: bool = False) -> tuple[int, ...]:
 
 
 def _strides(layout: Any, sizes: tuple[int, ...]) -> tuple[int, ...]:
-    strides = as_ints("layout", as_sequence("layout", layout), 0, _MAX_ELEMENTS)
+    given = as_sequence("layout", layout)
+    strides = tuple(_RUN_TIME if stride is None else as_int("layout", stride, 0, _MAX_ELEMENTS) for stride in given)
     if len(strides) != len(sizes):
-        raise ArgumentError(f"layout must have one stride for each of dims {sizes}, not {strides}")
-    if any(size * stride > _MAX_ELEMENTS for size, stride in zip(sizes, strides, strict=True)):
-        raise ArgumentError(f"layout {strides} reaches past 2**48 elements: use smaller strides")
+        raise ArgumentError(f"layout must have one stride for each of dims {_known(sizes)}, not {_known(strides)}")
+    if any(max(size, 0) * stride > _MAX_ELEMENTS for size, stride in zip(sizes, strides, strict=True)):
+        raise ArgumentError(f"layout {_known(strides)} reaches past 2**48 elements: use smaller strides")
     return strides
+
+
+def _sparse_settings(library: Library, layout: str, sizes: tuple[int, ...], nnz: Any) -> list[int]:
+    """The last arguments of the C function: the count, and the type of each array of indices, which kernels fix."""
+    if library.version < SPARSE_LAYOUTS[layout]:
+        raise needs_newer(f"the layout {layout}", SPARSE_LAYOUTS[layout], library.version)
+    if len(sizes) != 2 or not all(0 < size < INT_MAX for size in sizes):
+        raise ArgumentError(f"a sparse matrix must have two dims from 1 to 2**31 - 2, not {_known(sizes)}")
+    return [as_int("nnz", nnz, 0), *[library.c.dnnl_s32] * (2 if layout == "csr" else 1)]

@@ -32,7 +32,8 @@ class Operation(Checked):
     _inputs: ClassVar[str] = ""  # the roles that execution reads and writes; it skips those that a descriptor lacks
     _outputs: ClassVar[str] = "dst"
     _in_place: ClassVar[tuple[str, ...]] = ()  # the inputs that dst, or diff_src, may replace
-    _run_time_dims: ClassVar[bool] = False  # whether sizes may be left to run time
+    _run_time_dims: ClassVar[bool] = False  # whether sizes and strides may be left to run time
+    _sparse: ClassVar[tuple[str, ...]] = ()  # the roles that may be sparse
     _four_bit: ClassVar[bool] = False  # whether it takes 4-bit types; other kernels would read a byte for each element
 
     @classmethod
@@ -84,8 +85,10 @@ class Operation(Checked):
         identity = {"name": self._name(), "family": self._family(), "library": self._library}
         problem = self._record(**self._fields() | identity)
         for role, desc in problem.tensors().items():
-            if None in desc.dims and not self._run_time_dims:
-                raise ArgumentError(f"{role} has dims {desc.dims}, but only Matmul and Reorder take sizes at run time")
+            if desc._is_incomplete and not self._run_time_dims:
+                raise ArgumentError(f"{role} is {desc!r}: only Matmul and Reorder take sizes or strides at run time")
+            if desc.format_kind == "sparse" and role not in self._sparse:
+                raise UnimplementedError(f"{role} is sparse, which only Matmul's src or weights can be: make it dense")
             if desc._bits == 4 and not self._four_bit:
                 raise UnimplementedError(f"{role} is {desc.data_type}, which {problem.family} lacks: reorder it to f32")
             if desc._bits == 4 and desc.offset:  # the library counts the offset in bytes

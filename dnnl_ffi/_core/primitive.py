@@ -22,6 +22,7 @@ from dnnl_ffi._core.arguments import as_memory, require_apart, require_layout, r
 from dnnl_ffi._core.arrays import Array, as_array
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.fields import Tensor
+from dnnl_ffi._core.late_sizes import completed, dims_of
 from dnnl_ffi._core.launch import Launch
 from dnnl_ffi._core.library import require_same
 from dnnl_ffi._core.memory import Memory
@@ -105,7 +106,7 @@ class Primitive:
         [[4.0, 4.0]]
         """
         wanted = self.desc.inputs
-        self._require_known(inputs, [role for role, desc in wanted.items() if None not in desc.dims])
+        self._require_known(inputs, [role for role, desc in wanted.items() if not desc._is_incomplete])
         holder, inputs = copy.copy(self), self._accepted(inputs)
         attributes = self.desc.attributes
         holder._held = self._held | {
@@ -171,6 +172,10 @@ class Primitive:
         launch = Launch(self.desc, self.handle, tensors, stream or self._stream)
         if defects.guarded() and all(0 in descs[role].dims for role in self._outputs):
             launch.skip()
+        elif defects.guarded() and self._sized_at_run_time and 0 in descs["src"].dims:  # only now is K known to be 0
+            for defect in defects.find(self.desc._problem_with_kernel().replace(src=descs["src"])):
+                if defect not in self.desc.defects:
+                    warnings.warn(f"oneDNN {self.desc.library.version}: {defect}", DefectWarning, stacklevel=4)
         return launch
 
     @cached_property
@@ -179,27 +184,27 @@ class Primitive:
 
     @cached_property
     def _sized_at_run_time(self) -> bool:
-        return any(None in argument.desc.dims for argument in self.desc._arguments.values())
+        return any(argument.desc._is_incomplete for argument in self.desc._arguments.values())
 
     def _wanted(self, given: dict[str, Any]) -> dict[str, MemoryDesc]:
-        """Every argument's descriptor, with sizes that were left to run time taken from `given`."""
+        """Every argument's descriptor, with sizes and strides that were left to run time taken from `given`."""
         wanted = {role: argument.desc for role, argument in self.desc._arguments.items()}
         if not self._sized_at_run_time:
             return wanted
         given, problem = self._held | given, self.desc._problem
         self._require_given(given)
+        # The operation's own descriptors know whether they were made from a tag.
+        declared = wanted | {role: desc for role, desc in problem.tensors().items() if desc.format_kind != "any"}
         actual = problem.replace(dst=None)
         for role in self.desc.inputs:
             if role in self.desc._attribute_arguments:
                 continue
-            value = given[role]
-            dims = value.desc.dims if isinstance(value, Memory) else as_array(role, value).shape
-            wanted[role] = _sized(role, wanted[role], dims, problem)
+            wanted[role] = completed(role, declared[role], dims_of(role, given[role]), given[role])
             if role in problem.tensors():
                 setattr(actual, role, wanted[role])
         self.desc._class._complete(actual)
         wanted |= {role: each.sized(actual.tensors()) for role, each in self.desc._attribute_arguments.items()}
-        return wanted | {"dst": _sized("dst", wanted["dst"], actual.tensors()["dst"].dims, problem)}
+        return wanted | {"dst": completed("dst", declared["dst"], actual.tensors()["dst"].dims, given.get("dst"))}
 
     def _check(self, given: dict[str, Any]) -> dict[str, Memory]:
         self._require_known(given, list(self.desc._arguments))
@@ -213,6 +218,8 @@ class Primitive:
                 continue
             memory = memories[role] = as_memory(role, given[role], desc)
             require_layout(role, memory, desc)
+            if self._sized_at_run_time and memory.desc.strides != desc.strides:  # kernels read those of unit axes too
+                memories[role] = Memory._over(desc, memory._owner)
             if not memory.writable and (role in self._outputs or role == "workspace"):
                 hint = "Memory(desc)" if desc._bits == 4 else "a writable array"
                 raise ArgumentError(f"{role} is read-only, and the primitive writes to it: pass {hint}")
@@ -284,7 +291,7 @@ os.register_at_fork(after_in_child=_unlock_executions)
 class Reorder(Operation):
     """Copy `src` to `dst`, which has the same dims and any layout and data type. Integers round and saturate.
 
-    Sizes that are None are taken from `src` at each execution.
+    Sizes and strides that are None are taken from the arguments of each execution.
 
     >>> x = np.array([[1.5, 300.0]], np.float32)
     >>> dnnl.Primitive(dnnl.ops.Reorder(src=x, dst=dnnl.MemoryDesc((1, 2), "u8")))(src=x)["dst"].tolist()
@@ -345,14 +352,6 @@ def _generate_code(desc: PrimitiveDesc) -> Any:
     return abi.make("primitive", create, desc.handle, doing=f"compile {desc!r}")
 
 
-def _sized(role: str, desc: MemoryDesc, dims: tuple[int, ...], problem: problems.Problem) -> MemoryDesc:
-    if len(dims) != len(desc.dims) or any(
-        fixed not in (None, size) for fixed, size in zip(desc.dims, dims, strict=True)
-    ):
-        raise ArgumentError(f"{role} has shape {dims}, but the primitive needs {desc.dims}")
-    return desc._like(getattr(problem, role)._tag, dims=dims) if None in desc.dims else desc
-
-
 @functools.lru_cache(maxsize=256)
 def _reorder(src: MemoryDesc, dst: MemoryDesc, attributes: Attributes | None, threads: int) -> Primitive:
     return Primitive(Reorder(src=src, dst=dst), attributes)
@@ -363,10 +362,14 @@ def _reordered(memory: Memory, desc: MemoryDesc, attributes: Attributes | None =
 
 
 def in_layout(role: str, value: Any, wanted: MemoryDesc, attributes: Attributes, always_copy: bool) -> Memory:
+    if wanted._is_sparse:  # its Memory is a copy that cannot change
+        return as_memory(role, value, wanted)
     if not isinstance(value, Memory):
         value = as_array(role, value)
         dense = value.flags.c_contiguous or value.transpose(np.argsort(value.strides)[::-1]).flags.c_contiguous
-        usable = (dense or wanted._is_broadcast) and value.flags.aligned and value.dtype.isnative
+        as_wanted = value.strides == tuple(stride * value.itemsize for stride in wanted.strides)
+        describable = dense or wanted._is_broadcast or (as_wanted and not wanted.inner_blocks)
+        usable = describable and value.flags.aligned and value.dtype.isnative
         if value.shape == wanted.dims and not usable:
             value = np.array(value, value.dtype.newbyteorder("="), order="C")
     packed = isinstance(value, Memory) and value.desc == wanted

@@ -138,7 +138,7 @@ class PrimitiveDesc(Queries):
         if engine is not None:
             require_same("engine", as_instance("engine", engine, Engine).library, library)
         for role, desc in problem.tensors().items():
-            if desc._padded_elements > INT_MAX:
+            if desc._padded_elements > INT_MAX and not desc._is_sparse:
                 raise ArgumentError(f"{role} has dims {desc.dims}: 2**31 elements or more overflow oneDNN's kernels")
         refuse_crashes(library, defects.find(problem))
         self._class, self._problem, self.library, self.attributes = type(op), problem, library, attributes

@@ -118,6 +118,7 @@ def _other_layouts(problem: Problem) -> _Variants:
     tensors = _named_tensors(problem)
     for role, desc in tensors.items():
         layout, said = (None, "a definite layout") if desc.format_kind == "any" else ("any", "layout 'any'")
+        said = "a dense layout" if desc._is_sparse else said
         yield f"with {said} for {role}", problem.replace(**{role: desc._like(layout)})
     for layout, said in _LAYOUTS.items():
         yield from _with_and_without_attributes(

@@ -8,7 +8,7 @@ import math
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import InnerProduct, Matmul, Weighted
-from dnnl_ffi.defects._conditions import compares_in_memory, is_int8, post_ops_of, runs_on, runs_on_gemm
+from dnnl_ffi.defects._conditions import broadcast_axes, compares_in_memory, is_int8, post_ops_of, runs_on, runs_on_gemm
 from dnnl_ffi.defects._defect import AVX2, AVX512_KERNEL, BACKWARD, FORWARD, GEMM_KERNEL, Defect, When, wrong_values
 
 
@@ -79,6 +79,11 @@ def _outgrows_buffer_of_sums(problem: Matmul) -> bool:
         return False
     shares_weights = math.prod(problem.dst.dims[:-2]) > 1 and math.prod(problem.weights.dims[:-2]) == 1
     return shares_weights and bool(problem.dst.data_type not in ("f32", "s32") or post_ops_of(problem, post_ops.Sum))
+
+
+def _finds_operand_by_late_size(problem: Matmul) -> bool:
+    """Only the first size has no part in the offsets."""
+    return None in problem.chosen["dst"].dims[1:] and any(broadcast_axes(problem))
 
 
 def _sums_src_as_signed(problem: Matmul) -> bool:
@@ -218,6 +223,14 @@ DEFECTS = (
         "give K, or leave M to run time too",
         When(Matmul, _outgrows_buffer_of_sums, kernels=GEMM_KERNEL, before=(2, 7, 3)),
         _faults=("write out of bounds",),
+    ),
+    Defect(
+        "matmul-run-time-post-op",
+        "crash",
+        "GEMM matmul finds its place in a post-op's tensor by sizes of dst that were left to run time",
+        "leave only the first size of dst to run time, or run the post-op as a primitive of its own",
+        When(Matmul, _finds_operand_by_late_size, kernels=GEMM_KERNEL, since=(3, 12)),
+        _faults=("SIGSEGV", *wrong_values("dst")),
     ),
     Defect(
         "matmul-zero-point-range",

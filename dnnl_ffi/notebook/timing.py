@@ -116,8 +116,8 @@ def time_implementations(
         raise ArgumentError(f"seconds must be from 0 to {_MAX_SECONDS}, not {seconds}")
     if tolerance is not None and as_float("tolerance", tolerance) < 0:
         raise ArgumentError(f"tolerance must be 0 or more, not {tolerance}")
-    if any(None in tensor.dims for tensor in desc.inputs.values()):
-        raise ArgumentError("op leaves sizes to run time: give it the dims that you want timed")
+    if any(tensor._is_incomplete for tensor in desc.inputs.values()):
+        raise ArgumentError("op leaves sizes or strides to run time: give it those that you want timed")
 
     kernels = desc.implementations()
     rows: list[Timing] = []
@@ -152,6 +152,9 @@ def _arguments(desc: PrimitiveDesc, given: Mapping[str, Any]) -> dict[str, Any]:
     for role in given:
         if role not in wanted:
             raise ArgumentError(f"inputs cannot have {brief(role)}: op reads {', '.join(wanted)}")
+    for role, tensor in wanted.items():
+        if tensor._is_sparse and role not in given:
+            raise ArgumentError(f"inputs must have {role}, because a sparse matrix is not made up")
     known = dict(given)
     if forward is not None:  # a workspace, a mean or a dst must really come from the forward primitive
         before = _arguments(forward, {role: value for role, value in given.items() if role in forward.inputs})

@@ -18,7 +18,8 @@ from dnnl_ffi.ops._weighted import BackwardData, BackwardWeights
 class Matmul(Operation):
     """`src` (..., M, K) times `weights` (..., K, N), plus `bias`. Batch axes, and any of bias's, broadcast from 1.
 
-    All have the same number of dims. Sizes that are None are taken from the arguments of each execution.
+    All have the same number of dims. Sizes and strides that are None are taken from the arguments of each execution.
+    One of `src` and `weights` may be a sparse matrix.
 
     >>> w = np.ones((3, 2), np.float32)
     >>> matmul = dnnl.Primitive(dnnl.ops.Matmul(src=dnnl.MemoryDesc((None, 3)), weights=w))
@@ -28,6 +29,7 @@ class Matmul(Operation):
 
     _record, _driver = problems.Matmul, "matmul"
     _inputs, _run_time_dims, _four_bit = "src weights bias", True, True
+    _sparse = ("src", "weights")
 
     src: Tensor
     weights: Tensor
@@ -42,9 +44,15 @@ class Matmul(Operation):
             raise ArgumentError(f"weights have dims {weights}, but src {src} needs K = {src[-1]} rows")
         dims = (*broadcast("src", src[:-2], "weights", weights[:-2]), src[-2], weights[-1])
         problem.derive("dst", problem.src, dims, None)
-        problem.prefer("dst")  # else 3.13 may look outside a post-op's tensor for a row's value
+        if not problem.dst._may_have_gaps:
+            problem.prefer("dst")  # else 3.13 may look outside a post-op's tensor for a row's value
         if problem.bias:
             require_broadcastable("bias", problem.bias.dims, dims)
+            if problem.bias._may_have_gaps:  # fast kernels take it for dense
+                raise ArgumentError(f"bias is {problem.bias!r}: give it a tag, since its strides are not read later")
+        tensors = problem.tensors().values()
+        if any(desc._is_sparse for desc in tensors) and any(desc._is_incomplete for desc in tensors):
+            raise ArgumentError("a product with a sparse matrix needs every size and stride: leave none to run time")
 
     @classmethod
     def _example(cls, data: Describe, weights: Describe) -> dict[str, Any]:

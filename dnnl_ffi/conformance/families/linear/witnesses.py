@@ -140,6 +140,13 @@ WITNESSES = {
         weights=Tensor((1, 5, 16), "s8", run_time=(1,)),
         dst=u8((3, 7, 16)),
     ),
+    "matmul-run-time-post-op": _matmul(
+        Tensor((3, 5, 4), run_time=(1,)),
+        (3, 4, 19),
+        binary("add", (1, 1, 19)),
+        layout=None,
+        dst=Tensor((3, 5, 19), run_time=(1,)),
+    ),
     "matmul-zero-point-range": _matmul(
         u8((3, 5)), (5, 4), layout=None, zero_points={"src": -2, "weights": 2}, fill="wide", model=_src_summed_as_signed
     ),
