@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acl_ffi._errors import Error
-from acl_ffi._runtime.backend import backend, library
+from acl_ffi._runtime.backend import TESTED_BUILDS, backend, library
 from acl_ffi._runtime.build import build
+from acl_ffi._runtime.function import has_f16
 from acl_ffi._runtime.threads import get_num_threads
-from acl_ffi.operators.pooling.defects import TESTED_BUILDS
-from acl_ffi.operators.pooling.native import has_f16
 
 
 def _info() -> str:
@@ -22,7 +21,7 @@ def _info() -> str:
         rows["kernel"] = loaded.kernel_class
         if loaded.kernel_class == "NEPoolingLayer":
             rows["kernel"] += " (the public operator: this version's private kernel class has not been tested)"
-        rows["F16"] = "native for unpadded max pooling, else through F32" if has_f16(loaded) else "through F32"
+        rows["F16"] = "native, except where a known defect applies" if has_f16(loaded) else "through F32"
         rows["buffers"] = "used in place" if loaded.zero_copy else "copied"
         rows["guards"] = (
             "for this version's known defects" if loaded.version in TESTED_BUILDS else "for all known defects"

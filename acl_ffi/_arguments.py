@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import numbers
 import operator
 import reprlib
 import sys
+from collections.abc import Collection
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,6 +42,25 @@ def as_int(name: str, value: Any, low: int = 0, high: int = MAX_EXTENT) -> int:
     return number
 
 
+def as_float(name: str, value: Any) -> float:
+    """Return a finite number, rounded to the float32 that ACL keeps."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name} must be a number, not {brief(value)}")
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    if not -1e38 <= number <= 1e38:
+        raise ArgumentError(f"{name} must be from -1e38 to 1e38, not {brief(value)}")
+    return float(np.float32(number))
+
+
+def as_choice(name: str, value: object, choices: Collection[str]) -> str:
+    """Return the choice that `value` names, in any case."""
+    for choice in choices:
+        if isinstance(value, str) and value.lower() == choice.lower():
+            return choice
+    error = ArgumentError if isinstance(value, str) else ArgumentTypeError
+    raise error(f"{name} must be one of {', '.join(map(repr, choices))}, not {brief(value)}")
+
+
 def as_bool(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ArgumentTypeError(f"{name} must be True or False, not {brief(value)}")
@@ -63,7 +84,7 @@ def as_member(name: str, value: object, kind: type[_E]) -> _E:
 def as_array(name: str, value: Any) -> Array:
     """View a NumPy array, a DLPack tensor or a buffer as a plain array, without copying."""
     if isinstance(value, np.ma.MaskedArray):
-        raise ArgumentTypeError(f"{name} is a masked array, and pooling would ignore its mask; pass {name}.filled(...)")
+        raise ArgumentTypeError(f"{name} is a masked array, and ACL would ignore its mask; pass {name}.filled(...)")
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     torch: Any = sys.modules.get("torch")  # Whoever has one of its tensors has imported it.

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from acl_ffi.operators.known import DEFECTS as OPERATOR_DEFECTS
 from acl_ffi.operators.pooling.defects import DEFECTS as ACL_DEFECTS
+from dnnl_ffi.conformance.families.acl_operators.witnesses import WITNESSES as OPERATOR_WITNESSES
 from dnnl_ffi.conformance.families.acl_pooling.witnesses import WITNESSES as ACL_WITNESSES
 from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness
@@ -59,6 +61,9 @@ def acl_table() -> str:
     rows = [
         (f"`{defect.id}`", defect.effect, ", ".join(defect.builds), f"`{ACL_WITNESSES[defect.id].cases[0].id}`")
         for defect in ACL_DEFECTS
+    ] + [
+        (f"`{name}`", defect.effect, ", ".join(defect.builds), f"`{OPERATOR_WITNESSES[name].id}`")
+        for name, defect in OPERATOR_DEFECTS.items()
     ]
     return table(("id", "what goes wrong", "builds", "case"), rows)
 

@@ -17,6 +17,7 @@ from acl_ffi._runtime.shim import Library
 from acl_ffi._runtime.threads import lock
 
 Choice = Literal["auto", "acl", "numpy"]
+TESTED_BUILDS = ("20.08", "24.11")
 
 
 @dataclass(frozen=True)

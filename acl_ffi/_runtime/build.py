@@ -16,7 +16,8 @@ from pathlib import Path
 
 from acl_ffi._errors import BackendError
 
-_SOURCES = Path(__file__).parent
+_HEADERS = [Path(__file__).with_name(name) for name in ("shim.h", "support.h")]
+_SOURCES = [Path(__file__).with_name(name) for name in ("shim.cpp", "functions.cpp")]
 _LIBRARY = "libarm_compute.so"
 _TRIPLET = "aarch64-linux-gnu"
 
@@ -32,7 +33,7 @@ def shim_path() -> Path:
 
 def source_digest() -> str:
     """Identify the shim's source, so that a shim left by another release is never called."""
-    return hashlib.sha256(b"".join((_SOURCES / name).read_bytes() for name in ("shim.h", "shim.cpp"))).hexdigest()[:16]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in _HEADERS + _SOURCES)).hexdigest()[:16]
 
 
 def parse_version(text: bytes | mmap.mmap) -> str:
@@ -64,7 +65,7 @@ def build(prefix: Path | None = None, library_dir: Path | None = None) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:  # So that no process loads half a file.
         built = Path(scratch, target.name)
-        _compile(*flags, str(_SOURCES / "shim.cpp"), *libraries, *search, "-Wl,-z,now", "-o", str(built))
+        _compile(*flags, *map(str, _SOURCES), *libraries, *search, "-Wl,-z,now", "-o", str(built))
         _try_loading(built)
         built.replace(target)
     return target

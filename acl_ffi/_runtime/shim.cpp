@@ -1,24 +1,18 @@
+// The library's version and threads, and 2-D pooling, which can also be driven as a bare kernel.
 // Compiled by `python -m acl_ffi build`, which defines ACL_FFI_STAMP, and ACL_FFI_24_11 for that version of ACL.
 #include "shim.h"
 
 #include <unistd.h>
 
-#include <cstdio>
-#include <cstring>
-#include <limits>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 #include <string>
-#include <vector>
 
 #include "arm_compute/core/CPP/ICPPKernel.h"
 #include "arm_compute/core/Version.h"
 #include "arm_compute/runtime/NEON/functions/NEPoolingLayer.h"
 #include "arm_compute/runtime/Scheduler.h"
-#include "arm_compute/runtime/Tensor.h"
-
-using namespace arm_compute;
+#include "support.h"
 
 #if __has_include("arm_compute/core/NEON/kernels/NEPoolingLayerKernel.h")
 #include "arm_compute/core/NEON/kernels/NEFillBorderKernel.h"
@@ -51,24 +45,6 @@ private:
 namespace {
 
 const pid_t loading_process = getpid();
-
-template <typename Body>
-const char *guarded(Body body) noexcept {
-    thread_local char message[1024];
-    try {
-        body();
-        return nullptr;
-    } catch (const std::exception &error) {
-        std::snprintf(message, sizeof message, "%s", error.what());
-        return message;
-    } catch (...) {
-        return "unknown C++ exception";
-    }
-}
-
-void require(const Status &status) {
-    if (!status) throw std::runtime_error(status.error_description());
-}
 
 // A problem in ACL's types.
 struct Operands {
@@ -105,50 +81,6 @@ struct Operands {
         require(Class::validate(src.info(), dst.info(), info, indices_info()));
     }
 };
-
-// Gives a tensor its memory for one run: the caller's, or a copy with the padding that ACL asked for.
-class Binding {
-public:
-    Binding(Tensor &tensor, void *dense, bool zero_copy) : tensor_(tensor), dense_(static_cast<uint8_t *>(dense)) {
-        const bool in_place = zero_copy && tensor.info()->padding().empty();
-        if (!in_place) copy_.resize(tensor.info()->total_size() + 2 * margin);
-        require(tensor.allocator()->import_memory(in_place ? dense_ : copy_.data() + margin));
-        // Outputs are copied in too, so that what ACL leaves unwritten keeps the caller's value.
-        each_row([](uint8_t *padded, uint8_t *row, size_t bytes) { std::memcpy(padded, row, bytes); });
-    }
-
-    void copy_back() {
-        each_row([](uint8_t *padded, uint8_t *row, size_t bytes) { std::memcpy(row, padded, bytes); });
-    }
-
-private:
-    template <typename Visit>
-    void each_row(Visit visit) {
-        if (copy_.empty()) return;
-        const ITensorInfo &info = *tensor_.info();
-        const size_t bytes = info.dimension(0) * info.element_size();
-        uint8_t *row = dense_;
-        for (size_t w = 0; w < info.dimension(3); ++w)
-            for (size_t z = 0; z < info.dimension(2); ++z)
-                for (size_t y = 0; y < info.dimension(1); ++y, row += bytes)
-                    visit(tensor_.ptr_to_element(Coordinates(0, y, z, w)), row, bytes);
-    }
-
-    static constexpr size_t margin = 256;  // Old kernels load and store whole vectors past a row's end.
-    Tensor &tensor_;
-    uint8_t *dense_;
-    std::vector<uint8_t> copy_;
-};
-
-// The padding that configure adds can push a tensor past ACL's 32-bit offsets.
-void require_addressable(const ITensorInfo &info) {
-    const PaddingSize pad = info.padding();
-    const double width = double(info.dimension(0)) + pad.left + pad.right;
-    const double height = double(info.dimension(1)) + pad.top + pad.bottom;
-    if (width * height * info.dimension(2) * info.dimension(3) * info.element_size() >
-        std::numeric_limits<int32_t>::max())
-        throw std::length_error("with the padding that ACL adds, a tensor would take 2 GiB or more; split the batch");
-}
 
 }  // namespace
 

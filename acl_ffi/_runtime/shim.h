@@ -1,4 +1,4 @@
-/* A C interface to the Arm Compute Library's pooling, which its own C API lacks.
+/* A C interface to the Arm Compute Library's operators, which its own C API lacks.
  *
  * A function that can fail returns NULL, or a message that lives until the thread's next failure. No exception gets
  * through. Calls must not overlap: ACL has one scheduler for the whole process.
@@ -75,6 +75,41 @@ const char *acl_ffi_run(acl_ffi_pooling *pooling, const void *src, void *dst, vo
                         const acl_ffi_dimension *window, int32_t zero_copy);
 
 void acl_ffi_destroy(acl_ffi_pooling *pooling);
+
+/* Every other operator is one of ACL's function classes, and is reached by that class's name. */
+
+typedef struct {
+    const char *data_type; /* ACL's name for it, or NULL if there is no such operand. */
+    uint32_t rank, shape[5];
+    uint32_t scale_count;
+    const float *scales;
+    int32_t offset;
+} acl_ffi_operand;
+
+typedef struct {
+    const char *name, *word; /* A setting's value is a word or a number. */
+    double number;
+} acl_ffi_setting;
+
+typedef struct {
+    const char *function, *layout;
+    acl_ffi_operand src, weights, bias, dst;
+    uint32_t setting_count;
+    const acl_ffi_setting *settings;
+} acl_ffi_request;
+
+typedef struct acl_ffi_function acl_ffi_function;
+
+const char *acl_ffi_function_validate(const acl_ffi_request *request);
+
+/* Validates, configures, and prepares the weights and the bias, which must outlive the function.
+ * method is how ACL chose to compute a convolution, and NULL for other functions. */
+const char *acl_ffi_function_create(const acl_ffi_request *request, const void *weights, const void *bias,
+                                    int32_t zero_copy, acl_ffi_function **function, const char **method);
+
+const char *acl_ffi_function_run(acl_ffi_function *function, const void *src, void *dst, int32_t zero_copy);
+
+void acl_ffi_function_destroy(acl_ffi_function *function);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-"""Load the compiled shim.cpp, which gives ACL's C++ classes a C interface."""
+"""Load the compiled shim, which gives ACL's C++ classes a C interface."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from acl_ffi._errors import BackendError, OutOfMemoryError
+from acl_ffi._errors import BackendError, Error, OutOfMemoryError
 from acl_ffi._runtime import threads
 from acl_ffi._runtime.build import parse_version, source_digest
 
@@ -39,10 +39,10 @@ class Library:
     def text(self, pointer: Any) -> str:
         return str(self.ffi.string(pointer).decode(errors="replace")) if pointer else ""
 
-    def check(self, failure: Any) -> None:
+    def check(self, failure: Any, error: type[Error] = BackendError) -> None:
         """Raise if a function of the shim returned a message. That is all it passes on of a C++ exception."""
         if failure:
             message = self.text(failure)
             if "bad_alloc" in message:
                 raise OutOfMemoryError("ACL ran out of memory; split the batch")
-            raise BackendError(f"ACL {self.version} failed: {message}")
+            raise error(f"ACL {self.version} failed: {message}")

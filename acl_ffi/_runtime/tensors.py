@@ -13,6 +13,8 @@ from numpy.typing import DTypeLike
 from acl_ffi._arguments import Symbol, as_instance, as_int, as_member, brief
 from acl_ffi._errors import ArgumentError, ArgumentTypeError
 
+MAX_BYTES = 2**31 - 1  # ACL's kernels address a tensor with 32-bit offsets.
+
 
 class DataLayout(Symbol):
     """The order of an array's four axes: batch, channels, height and width.

@@ -14,7 +14,7 @@ _num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") 
 
 
 def get_num_threads() -> int:
-    """Return how many threads `pool2d` gives ACL: at first, the CPUs that this process may use.
+    """Return how many threads ACL's operators use: at first, the CPUs that this process may use.
 
     >>> get_num_threads() >= 1
     True
@@ -23,7 +23,7 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int) -> None:
-    """Set how many threads `pool2d` gives ACL, from 1 to 1024, for the whole process. The NumPy backend uses one.
+    """Set how many threads ACL's operators use, from 1 to 1024, for the whole process. The NumPy backend uses one.
 
     >>> before = get_num_threads()
     >>> set_num_threads(2)

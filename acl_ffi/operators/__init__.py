@@ -1,1 +1,1 @@
-"""One folder for each of ACL's operators. Their public names are exported by `acl_ffi` itself."""
+"""One module or folder for each of ACL's operators. Their public names are exported by `acl_ffi` itself."""

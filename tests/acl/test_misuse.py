@@ -30,9 +30,39 @@ JUNK = [
     *(X.astype(dtype) for dtype in ["?", "b", "B", "e", "d", "F", "O", "U", ">f4", "I", "M8[s]"]), X * np.nan, ATTRS,
     acl.Pool2dAttributes(), acl.PoolingLayerInfo(), acl.Size2D(), acl.Padding2D(), acl.QuantizationInfo(1e30, 2**15),
     acl.TensorInfo(), acl.TensorInfo((2**24,) * 4), acl.Window(range(9)), acl.Window(range(0)), acl.Status("no"),
-    acl.DataType.U32, acl.PoolingType.L2, acl.CpuPoolingKernel,
+    acl.DataType.U32, acl.PoolingType.L2, acl.CpuPoolingKernel, acl.ActivationLayerInfo("gelu"),
+    [acl.QuantizationInfo()],
 ]
 # fmt: on
+
+
+def operator_entries(rng, x, sizes, common):
+    def ones(*shape):
+        return np.ones(shape, x.dtype)
+
+    quantized = x.itemsize == 1
+    bias, scales = np.ones(x.shape[1], "i" if quantized else x.dtype), [1e-12, 0.1, 1, 1, 1e12]
+    src, dst = (acl.QuantizationInfo(rng.choice(scales), 3) if quantized else None for _ in "ab")
+    unary, kernel = {"x": x, "src_quantization": src, **common}, [rng.randint(1, 3) for _ in "hw"]
+    window = {"bias": bias, "stride": sizes(2, 1), "pad": rng.choice([0, 1, sizes(4, 0)]), "dilation": sizes(2, 1)}
+    window |= {"layout": "NCHW", "activation": "relu", "weights_quantization": src, "dst_quantization": dst, **unary}
+    product = {"a": x, "b": ones(x.shape[-1], len(bias)), "c": bias, "alpha": 1, "beta": 1, "dst_quantization": dst}
+    volume = {"x": x[None], "pool_type": rng.choice(["max", "avg"]), "pool_size": sizes(3, 1), "stride": sizes(3, 1)}
+    volume |= {"pad": 0, "exclude_padding": True, "rounding": rng.choice(["floor", "ceil"]), "layout": "NCDHW"}
+    axis = {"axis": rng.randint(-4, 3), **unary}
+    return [
+        (acl.gemm, product | {"a_quantization": src, "b_quantization": src, **common}),
+        (acl.conv2d, {"weights": ones(len(bias), len(bias), *kernel), "fast_math": rng.random() < 0.5, **window}),
+        (acl.depthwise_conv2d, {"weights": ones(len(bias), 1, *kernel), **window}),
+        (acl.pool3d, unary | volume | {"dst_quantization": dst}),
+        (acl.softmax, {"beta": rng.choice([1, 1e-30, 1e30]), **axis}),
+        (acl.reduce, {"op": rng.choice(["sum", "prod", "argmax"]), "keepdims": False, "dst_quantization": dst, **axis}),
+        (acl.activation, {"function": rng.choice(["relu", "tanh", "sqrt"]), "dst_quantization": None, **unary}),
+    ] * 3 + [
+        (acl.ActivationLayerInfo, {"function": "lu_bounded_relu", "a": 6, "b": 0}),
+        (lambda function: acl.configure(function, X), {"function": acl.softmax}),
+        (acl.configure(acl.softmax, X), {"x": X, "out": None}),
+    ]
 
 
 def entries(rng):
@@ -51,6 +81,7 @@ def entries(rng):
     kernel.configure(acl.TensorInfo(X.shape), acl.TensorInfo(), ATTRS)
     options = dict.fromkeys(["src_quantization", "dst_quantization", "out"]) | {"return_indices": False}
     return [
+        *operator_entries(rng, x, sizes, backend | {"out": None}),
         *[(acl.pool2d, {"x": x, "attrs": info, "layout": rng.choice(["NCHW", "NHWC"]), **backend, **options})] * 8,
         *[(acl.CpuPoolingKernel.validate, infos | backend), (kernel.configure, infos)] * 2,
         (kernel.run_op, {"tensors": {"src": X, "dst": y}, "window": kernel.window}),
@@ -98,11 +129,12 @@ def misuse(calls):
 
 def test_every_public_name_is_misused():
     covered = {function for function, _ in entries(random.Random(0))}
+    covered |= {acl.configure, acl.Operator}  # through a lambda and an instance
     assert [name for name in acl.__all__ if getattr(acl, name) not in covered] == ["BackendError", "Error"]
 
 
 def test_misuse(python):
-    calls = int(os.environ.get("MISUSE_CALLS", 2000))
+    calls = int(os.environ.get("MISUSE_CALLS", 3000))
     done = python("-c", f"from tests.acl.test_misuse import misuse; misuse({calls})", timeout=300 + calls / 50)
     assert done.returncode == 0, done.stderr
     made, results = map(int, done.stdout.split())

@@ -48,7 +48,11 @@ import numpy as np, acl_ffi as acl
 
 warnings.simplefilter("ignore", DeprecationWarning)  # Forking with threads running is the point.
 
+x = np.ones((1, 16, 8, 8), np.float32)
+convolve = acl.configure(acl.conv2d, x, np.ones((4, 16, 3, 3), np.float32))
+
 def pool():
+    assert np.allclose(convolve(x), 144)
     assert (acl.pool2d(np.ones((1, 8, 32, 32), np.float32), acl.Pool2dAttributes("avg", 2)) == 1).all()
 
 def keep_busy():
@@ -75,7 +79,7 @@ print(statuses)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
-def test_a_forked_child_pools_and_exits(python):
+def test_a_forked_child_computes_and_exits(python):
     done = python("-c", FORKS)
     assert (done.returncode, done.stdout, done.stderr) == (0, "[0, 0, 0]\n", "")
 

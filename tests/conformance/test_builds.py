@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from acl_ffi.operators import known as acl_known
 from acl_ffi.operators.pooling import defects as acl_defects
 from dnnl_ffi import conformance
 from dnnl_ffi.conformance.families.known import WITNESSES
@@ -29,6 +30,8 @@ FIRST_SHOWN = {
     "rnn-fpmath-isa": (3,),
     "softmax-backward-padding": (2, 6),
 }
+
+ACL_DEFECTS = [*acl_defects.DEFECTS, *acl_known.DEFECTS.values()]
 
 
 def witnesses_due(library):
@@ -59,7 +62,7 @@ def test_the_manual_lists_every_defect():
 
 def test_every_case_in_the_manual_exists():
     cases = re.findall(r"\| `(\S+)[^`]*` \|$", defects_page.PAGE.read_text(encoding="utf-8"), re.MULTILINE)
-    assert len(cases) == len(DEFECTS) + len(acl_defects.DEFECTS)
+    assert len(cases) == len(DEFECTS) + len(ACL_DEFECTS)
     assert all(map(find_case, cases))
 
 
@@ -73,10 +76,11 @@ def test_acl_passes_smoke_which_finds_its_defects(version, tmp_path):
     results = conformance.load(tmp_path / "acl.json")
     assert [build["target"] for build in results.builds] == [f"ACL {version}"]
     huge = {"endless-sum", "long-sum", "nhwc-huge-window"}
-    listed = {each.id for each in acl_defects.DEFECTS if version in each.builds} - huge
+    refused = {"requantized-reduction"} if version == "20.08" else set()  # which is no failure
+    listed = {each.id for each in ACL_DEFECTS if version in each.builds} - huge - refused
     assert listed <= {name for each in results.results for name in labels(each)}
-    script = next(each["script"] for each in results.results if each["defect"] == "nhwc-split-image" and each["script"])
-    shown = subprocess.run(
-        [ROOT / "scripts/arm-python", "--acl", version, "-c", script], capture_output=True, text=True
-    )
-    assert "AssertionError" in shown.stderr, shown.stderr
+    for defect in "nhwc-split-image", "gemm-first-row-of-c":
+        script = next(each["script"] for each in results.results if each["defect"] == defect and each["script"])
+        command = [ROOT / "scripts/arm-python", "--acl", version, "-c", script]
+        shown = subprocess.run(command, capture_output=True, text=True)
+        assert "AssertionError" in shown.stderr, shown.stderr

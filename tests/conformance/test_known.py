@@ -16,7 +16,7 @@ from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.runner.compare import compare, prefill
 from dnnl_ffi.conformance.runner.suites import suite_cases
-from dnnl_ffi.conformance.vendors import acl as _check_acl
+from dnnl_ffi.conformance.vendors.acl import pooling as _check_acl
 from dnnl_ffi.conformance.vendors.onednn.execution import fill
 from dnnl_ffi.conformance.vendors.onednn.kernels import Kernel
 from tests.conformance.conftest import labels
@@ -96,7 +96,9 @@ def test_a_model_holds_most_elements_to_a_value(build, name):
 def test_the_models_of_acl_hold_most_elements_to_a_value(padded):
     rng, shares = np.random.default_rng(0), {name: [] for name, witness in acl.WITNESSES.items() if witness.model}
     conditions = {defect.id: defect.condition for defect in acl_defects.DEFECTS}
-    for case in [*suite_cases("smoke", vendor="ACL"), *ACL_FAMILY.corners("default")]:
+    for case in [*suite_cases("smoke", ["pooling"], "ACL"), *ACL_FAMILY.corners("default")]:
+        if "call" in case.settings:  # 3-D pooling
+            continue
         problem = _check_acl._problem(case)
         windows = _check_acl._windows(problem, case)
         situation = acl_defects.Case(problem, case.settings["route"], windows[-1])

@@ -31,7 +31,7 @@ def require_released_ids(name, monkeypatch):
     acl = name == "acl"
     family, others = ACL_FAMILY if acl else FAMILIES[name], set()
     for suite, released in RELEASED[name].items():
-        ids = {case.id for case in suites.suite_cases(suite, [] if acl else [name], "ACL" if acl else "oneDNN")}
+        ids = {case.id for case in suites.suite_cases(suite, ["pooling" if acl else name], "ACL" if acl else "oneDNN")}
         drawn = [suites._drawn(family.draw, f"{family.name} {number}").id for number in range(released["drawn"])]
         assert digest(" ".join(drawn), 16) == released["digest"], "a released draw changed: add a Stream instead"
         assert ids.issuperset(drawn), f"the {suite} suite draws fewer cases"

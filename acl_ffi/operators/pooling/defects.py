@@ -11,13 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from acl_ffi._runtime.backend import TESTED_BUILDS
 from acl_ffi._runtime.tensors import DataLayout, DataType
 from acl_ffi._runtime.window import Window
 from acl_ffi.operators.pooling.attributes import PoolingType
 from acl_ffi.operators.pooling.native import Route
 from acl_ffi.operators.pooling.problem import Problem
-
-TESTED_BUILDS = ("20.08", "24.11")
 
 
 class Remedy(enum.Enum):

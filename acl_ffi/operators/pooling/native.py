@@ -7,17 +7,15 @@ A known defect can crash the process here, so run it in a worker.
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Literal
 
 from acl_ffi._arguments import Array
 from acl_ffi._errors import ArgumentError
 from acl_ffi._runtime.shim import Library
-from acl_ffi._runtime.tensors import DataLayout, DataType, Padding2D
+from acl_ffi._runtime.tensors import DataType, Padding2D
 from acl_ffi._runtime.threads import get_num_threads, lock
 from acl_ffi._runtime.window import Window
-from acl_ffi.operators.pooling.attributes import PoolingType
-from acl_ffi.operators.pooling.problem import Axis, Problem
+from acl_ffi.operators.pooling.problem import Problem
 
 Route = Literal["operator", "kernel"]  # NEPoolingLayer, or the kernel class under it.
 
@@ -26,12 +24,6 @@ def refusal(library: Library, problem: Problem, route: Route) -> str:
     """Return why ACL's own `validate` refuses the problem, or "" if it accepts it."""
     with lock:
         return library.text(library.c.acl_ffi_validate(_as_struct(library, problem, route)))
-
-
-@functools.cache
-def has_f16(library: Library) -> bool:
-    probe = Problem(DataType.F16, DataLayout.NCHW, PoolingType.MAX, 1, 1, Axis(2, 2), Axis(2, 2))
-    return not refusal(library, probe, "operator")
 
 
 def _as_struct(library: Library, problem: Problem, route: Route) -> Any:

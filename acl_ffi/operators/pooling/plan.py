@@ -11,13 +11,14 @@ import numpy as np
 
 from acl_ffi._arguments import Array
 from acl_ffi._errors import ArgumentError, reporting_memory
+from acl_ffi._runtime.function import has_f16
 from acl_ffi._runtime.shim import Library
 from acl_ffi._runtime.tensors import DataLayout, DataType, QuantizationInfo
 from acl_ffi._runtime.window import Window
 from acl_ffi.operators.pooling import fallback
 from acl_ffi.operators.pooling.attributes import PoolingType
 from acl_ffi.operators.pooling.defects import Case, Remedy, guards
-from acl_ffi.operators.pooling.native import Pooling, Route, has_f16
+from acl_ffi.operators.pooling.native import Pooling, Route
 from acl_ffi.operators.pooling.problem import Axis, Problem, check_bytes
 
 # (src, dst, indices, window). It fills at least the window; what it leaves in the rest of the outputs is undefined.

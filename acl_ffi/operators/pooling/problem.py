@@ -10,11 +10,10 @@ import numpy as np
 
 from acl_ffi._arguments import MAX_EXTENT, Array
 from acl_ffi._errors import ArgumentError, ArgumentTypeError
-from acl_ffi._runtime.tensors import DataLayout, DataType, QuantizationInfo, TensorInfo
+from acl_ffi._runtime.tensors import MAX_BYTES, DataLayout, DataType, QuantizationInfo, TensorInfo
 from acl_ffi._runtime.window import Window
 from acl_ffi.operators.pooling.attributes import DimensionRoundingType, Pool2dAttributes, PoolingLayerInfo, PoolingType
 
-MAX_BYTES = 2**31 - 1  # ACL's kernels address a tensor with 32-bit offsets.
 MAX_PAD = 4096
 
 

@@ -26,5 +26,5 @@ from dnnl_ffi.conformance.families.family import Family
 
 _FOLDERS = (pooling, reduction, recurrent, convolution, linear, elementwise, softmax, normalization, lrn, movement)
 
-# oneDNN's families by name. Each has its own type of problem. ACL's family is `acl_pooling.FAMILY`.
+# oneDNN's families by name. Each has its own type of problem. ACL's are in the `acl_` folders.
 FAMILIES: dict[str, Family[Any]] = {family.name: family for folder in _FOLDERS for family in folder.FAMILIES}

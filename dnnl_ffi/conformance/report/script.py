@@ -10,6 +10,7 @@ from typing import Any
 from dnnl_ffi import __version__, post_ops
 from dnnl_ffi._cases.build import Call, ChosenWeights, Submemory, attributes_call, backward_call, forward_call
 from dnnl_ffi._cases.case import CACHED_WALK, SECOND_RUN, Case, Tensor
+from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi.conformance.records import Build, Result
 from dnnl_ffi.conformance.report.summary import describe_fault
 from dnnl_ffi.conformance.vendors import Target
@@ -98,6 +99,24 @@ src = x["src"].copy()
 pooling = _native.Pooling(_backend.library("acl"), problem, {route!r})
 for window in {windows}:
     pooling.run(src, y["dst"], y["indices"] if problem.indices else None, window)
+assert (raw[:1024] == 77).all() and (raw[-1024:] == 77).all() and src.tobytes() == x["src"].tobytes()
+"""
+_ACL_FUNCTION = """\
+import numpy as np
+from numpy import inf, nan
+import acl_ffi as acl
+from acl_ffi import ActivationLayerInfo, QuantizationInfo
+from acl_ffi._runtime.backend import library
+from acl_ffi._runtime.function import Function
+from acl_ffi._runtime.operator import bare
+
+acl.set_num_threads({threads})
+{inputs}
+problem, constants = {problem}
+raw = np.full(np.prod(problem.dst.shape) + 2048, 77, problem.dst.dtype)
+y = {{"dst": raw[1024:-1024].reshape(problem.dst.shape)}}
+src = x["src"].copy()
+Function(library("acl"), problem, constants).run(src, y["dst"])  # ACL's class, with no workaround
 assert (raw[:1024] == 77).all() and (raw[-1024:] == 77).all() and src.tobytes() == x["src"].tobytes()
 """
 
@@ -189,17 +208,28 @@ def _kernel(name: str | None) -> str:
 
 
 def acl_program(target: Target, build: Build, case: Case, result: Result) -> Iterator[str]:
+    yield (_acl_function if "call" in case.settings else _acl_pooling)(target, case, result)
+    yield from _assertion(result["faults"][0])
+
+
+def _acl_function(target: Target, case: Case, result: Result) -> str:
+    inputs = result.get("inputs") or {
+        role: f"np.zeros({tuple(each.dims)}, {dtype_of(each.data_type).name!r})" for role, each in case.tensors.items()
+    }
+    return _ACL_FUNCTION.format(threads=target.threads, problem=result.get("problem"), inputs=_inputs(inputs))
+
+
+def _acl_pooling(target: Target, case: Case, result: Result) -> str:
     zeros = {"src": "np.zeros(problem.src_shape, problem.data_type.dtype)"}
     split = case.settings.get("split")
     windows = split and f"[problem.window.split_window({split[0]}, part, {split[1]}) for part in range({split[1]})]"
-    yield _ACL.format(
+    return _ACL.format(
         threads=target.threads,
         problem=result.get("problem"),
         inputs=_inputs(result.get("inputs") or zeros),
         route=case.settings["route"],
         windows=windows or "[None]",
     )
-    yield from _assertion(result["faults"][0])
 
 
 def _assertion(fault: Mapping[str, Any]) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dnnl_ffi.conformance.vendors import Vendor, acl
+from dnnl_ffi.conformance.vendors import Vendor
+from dnnl_ffi.conformance.vendors.acl import vendor as acl
 from dnnl_ffi.conformance.vendors.onednn import vendor as onednn
 
 VENDORS: dict[str, Vendor] = {"oneDNN": onednn, "ACL": acl}

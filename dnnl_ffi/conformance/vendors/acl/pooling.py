@@ -1,69 +1,29 @@
-"""The Arm Compute Library as a `Vendor`. It needs no oneDNN."""
+"""Run a case of 2-D pooling on ACL's operator or kernel, with no workaround."""
 
 from __future__ import annotations
 
-import ctypes
 import math
-import platform
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 import acl_ffi as acl
-from acl_ffi._runtime import backend
 from acl_ffi._runtime.shim import Library
 from acl_ffi.operators.pooling import defects, native
 from acl_ffi.operators.pooling.problem import Axis, Problem
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi.conformance.families.acl_pooling import FAMILY, witnesses
-from dnnl_ffi.conformance.families.family import Arrays, DataGenerator, Family
-from dnnl_ffi.conformance.records import Build, Fault, Job, Result
-from dnnl_ffi.conformance.report.script import acl_program
+from dnnl_ffi.conformance.families.family import Arrays, DataGenerator
+from dnnl_ffi.conformance.records import Fault, Job, Result
 from dnnl_ffi.conformance.runner.buffers import Fence, damage
 from dnnl_ffi.conformance.runner.compare import compare_outputs, generator_for, listing, prefill
-from dnnl_ffi.conformance.vendors import OpenBuild, Target
-from dnnl_ffi.errors import LoadError
 
 _DATA_TYPES = {"f32": "F32", "f16": "F16", "u8": "QASYMM8", "s8": "QASYMM8_SIGNED"}
 
-program = acl_program
 
-
-def families(primitives: Sequence[str]) -> list[Family[Problem]]:
-    return [FAMILY] if "pooling" in primitives else []
-
-
-def options(build: Build) -> list[str]:
-    return ["--acl"]
-
-
-def defect_summaries() -> dict[str, str]:
-    return {defect.id: defect.effect for defect in defects.DEFECTS}
-
-
-def open_build(target: Target) -> OpenBuild:
-    """The real ACL or an error, never the NumPy fallback."""
-    try:
-        library: Any = backend.library("acl")
-    except acl.Error as error:
-        raise LoadError(str(error)) from None
-    acl.set_num_threads(threads := target.threads or acl.get_num_threads())
-    threading = "OpenMP" if hasattr(ctypes.CDLL(str(library.path)), "omp_get_max_threads") else "ACL"
-    build = Build(
-        vendor="ACL",
-        version=library.version,
-        path=str(library.path),
-        threading=threading,
-        isa=platform.machine(),
-        threads=threads,
-    )
-    return OpenBuild(library, build, can_fork=threading != "OpenMP")  # a forked child would have only one thread
-
-
-def check(library: Library, job: Job) -> Iterator[Result]:
-    case = Case.from_json(job["case"])
+def check(library: Library, case: Case, job: Job) -> Iterator[Result]:
     problem, route = _problem(case), case.settings["route"]
     name = library.kernel_class if route == "kernel" else "NEPoolingLayer"
     if name in job.get("done", ()):

@@ -1,0 +1,1 @@
+"""The Arm Compute Library. `vendor` is the `Vendor`, which runs a case through `pooling` or `operators`."""
