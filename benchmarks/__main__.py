@@ -10,7 +10,7 @@ import statistics
 import dnnl_ffi as dnnl
 from benchmarks.harness import Case, Group, Target, measure
 
-SIDE_BY_SIDE = ("core", "layers", "models", "networks", "training", "sweep")
+SIDE_BY_SIDE = ("core", "layers", "models", "networks", "training", "sweep", "acl")
 ON_THEIR_OWN = ("first_call", "busy", "scaling", "acl_fallback", "conformance")
 
 
