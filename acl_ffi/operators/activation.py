@@ -188,7 +188,7 @@ DEFECTS: tuple[Defect[Activation], ...] = (
         "activation-drops-nan",
         TESTED_BUILDS,
         lambda p: _is_float(p, *CLAMPS, "soft_relu"),
-        "`soft_relu` turns NaN into a number, and so do the clamping functions in the elements that do not fill a vector",
+        "`soft_relu` turns NaN into a number, and so do the clamping functions after the last whole vector",
         repairing(lambda p, x: np.isnan(x)),
     ),
     Defect(
