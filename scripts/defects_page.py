@@ -15,6 +15,28 @@ from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness
 from dnnl_ffi.defects import DEFECTS, Defect
 
 PAGE = Path(__file__).parent.parent / "docs/defects.md"
+SECTIONS = ("dispatched", "latest", "older", "undocumented", "intended")
+LATEST = (3, 13, 4)
+# The defects that a case has shown on a dispatched kernel of that release. `conform --dispatched-only` lists them.
+DISPATCHED = set(
+    """
+    augru-attention-layout augru-backward-gradient batch-normalization-gaps bias-gaps binary-column-major-post-op
+    binary-division-padding binary-int8-tail binary-last-axis-post-op binary-mixed-layouts
+    binary-mixed-layouts-post-op binary-two-row-post-ops binary-u8-comparison convolution-backward-long-stride
+    convolution-backward-strided-copy convolution-depthwise-padding deconvolution-empty deconvolution-gaps
+    deconvolution-row-compensation deconvolution-uneven-width eltwise-integer-padding eltwise-many-dims
+    gemm-post-op-tail group-normalization-2d gru-backward-scratchpad inner-product-backward-column-major
+    inner-product-feature-order int8-gemm-backward-layout layer-normalization-post-op-offset
+    layer-normalization-row-post-op layer-normalization-strides lbr-augru-brgemm-attention lbr-augru-empty
+    lrn-backward-channel-tail lrn-backward-layout lrn-backward-small-window matmul-batch-long-sum matmul-column-gaps
+    matmul-post-op-layout next-impl-repeats pooling-empty-output pooling-max-starts-at-dst pooling-row-major-post-op
+    post-op-one-pixel prelu-backward-empty prelu-backward-layout prelu-backward-unwritten prelu-narrow-block
+    reorder-16-bit-overflow reorder-sum-dst-scale reorder-tile-zero-points reorder-transpose-gaps
+    resampling-block-post-op resampling-one-pixel-post-op rms-norm-backward rnn-backward-no-state
+    rnn-backward-src-layout rnn-empty rnn-projection-transpose softmax-backward-layout softmax-backward-padding
+    softmax-column-major-post-op softmax-comparison-tail softmax-int8-padding softmax-unit-axis submemory-offset
+    """.split()  # noqa: SIM905
+)
 CPU_NAMES = {
     Cpu.X86: "x86",
     Cpu.AVX2: "AVX2",
@@ -48,13 +70,28 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [columns, ["---"] * len(columns), *sorted(rows)])
 
 
-def onednn_table(*, documented: bool) -> str:
+def section(defect: Defect) -> str:
+    if defect.kind != "defect":
+        return defect.kind
+    return "dispatched" if defect.id in DISPATCHED else "latest" if defect._when.has_build(LATEST) else "older"
+
+
+def onednn_table(name: str) -> str:
     rows = [
-        (f"`{defect.id}`", defect.summary, builds(defect), cpus(witness), f"`{case_and_options(witness)}`")
+        (
+            f"`{defect.id}`",
+            defect.summary,
+            *filter(None, [defect.basis]),
+            builds(defect),
+            cpus(WITNESSES[defect.id]),
+            f"`{case_and_options(WITNESSES[defect.id])}`",
+        )
         for defect in DEFECTS
-        if (witness := WITNESSES[defect.id]).documented == documented
+        if section(defect) == name
     ]
-    return table(("id", "what goes wrong", "builds", "CPUs", "case"), rows)
+    is_defect = name not in ("undocumented", "intended")
+    what = ["what goes wrong"] if is_defect else ["what happens", "why it is no defect"]
+    return table(("id", *what, "builds", "CPUs", "case"), rows)
 
 
 def acl_table() -> str:
@@ -69,7 +106,7 @@ def acl_table() -> str:
 
 
 def with_fresh_tables(text: str) -> str:
-    fresh = iter([onednn_table(documented=False), onednn_table(documented=True), acl_table()])
+    fresh = iter([*map(onednn_table, SECTIONS), acl_table()])
     return re.sub(r"(?m)^\| id \|.*\n(\|.*\n)*", lambda _: next(fresh), text)
 
 

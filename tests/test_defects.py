@@ -76,7 +76,7 @@ def test_each_guard(library, defect):
     except dnnl.UnimplementedError as error:
         pytest.skip(str(error).partition("\n")[0])
     expected = defect._when.has_build(library.version) and (kernel is None or needed in kernel)
-    assert (f"(known defect {defect.id}): {defect.cure}" in said[defect.effect]) == expected
+    assert (f"({defect._label}): {defect.cure}" in said[defect.effect]) == expected
 
 
 def trigger_of(case, library, kernel):

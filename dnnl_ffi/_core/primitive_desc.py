@@ -29,6 +29,7 @@ from dnnl_ffi._core.queries import Queries
 from dnnl_ffi._core.refusal import explain_refusal, explain_slowness
 from dnnl_ffi._core.runtime import Engine
 from dnnl_ffi._native.loader import file_at
+from dnnl_ffi.defects._defect import KIND_NAMES
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectError, Error, UnimplementedError
 
 
@@ -257,7 +258,7 @@ class PrimitiveDesc(Queries):
 
     @property
     def defects(self) -> tuple[defects.Defect, ...]:
-        """The known defects of this build that apply to this descriptor."""
+        """The entries of `dnnl_ffi.defects` that apply to this descriptor. `kind` says which are defects."""
         return defects.find(self._problem_with_kernel())
 
     def _problem_with_kernel(self) -> Problem:
@@ -313,7 +314,7 @@ class PrimitiveDesc(Queries):
         what = " ".join(filter(None, [noun, self._class.__name__, self.algorithm]))
         title = f"{what} on {self.implementation}, oneDNN {self.library.version}"
         notes: list[tuple[str, object]] = [*self.attributes._given().items()]
-        notes += [("known defect", defect) for defect in self.defects]
+        notes += [(KIND_NAMES[defect.kind], defect) for defect in self.defects]
         table = html_table(title, rows, ("argument", "use", "dims", "data type", "layout", "bytes"))
         return table + (html_table("", notes) if notes else "")
 

@@ -18,7 +18,8 @@ from dnnl_ffi.conformance.report.waivers import Waivers
 from dnnl_ffi.errors import ArgumentError, Error
 
 
-def add_outputs(parser: argparse.ArgumentParser) -> None:
+def add_outputs(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Return the group of the options that name reports."""
     add = parser.add_argument_group("what fails the run").add_argument
     add("--strict", action="store_true", help="fail on known defects too")
     add("--waivers", metavar="FILE", help="accept the failures that it names, and point out those that are mended")
@@ -31,10 +32,12 @@ def add_outputs(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="fail if a build ran fewer cases, or fewer of one primitive; it may be repeated",
     )
-    add = parser.add_argument_group("results").add_argument
+    reports = parser.add_argument_group("results")
+    add = reports.add_argument
     add("--json", metavar="FILE", help="write every result as JSON")
     add("--junit", metavar="FILE", help="write JUnit XML")
     add("--html", metavar="FILE", help="write one self-contained page")
+    return reports
 
 
 def _minimum(text: str) -> Minimum:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 import functools
+import os
 import re
 from collections import Counter
 
 from dnnl_ffi._cases.benchdnn_writer import line_of_failure
 from dnnl_ffi._cases.case import Case
+from dnnl_ffi._common.files import require_writable
 from dnnl_ffi._common.interrupts import INTERRUPTED
 from dnnl_ffi._native.locate import NAMES
 from dnnl_ffi.cli._outputs import Judgement, add_outputs, delivering, require_outputs
 from dnnl_ffi.cli._terminal import complain, show
+from dnnl_ffi.conformance.bug_reports.report import write_bug_reports
 from dnnl_ffi.conformance.families import FAMILIES
 from dnnl_ffi.conformance.families.family import SUITES
 from dnnl_ffi.conformance.records import Result
@@ -48,7 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shard", metavar="K/N", type=_shard, help="every Nth case, from the Kth (1 to N)")
     add("--list", action="store_true", help="print the ids and what is left out, and run nothing")
     add("--timeout", metavar="S", type=float, default=TIMEOUT, help="seconds for one kernel; %(default)g by default")
-    add_outputs(parser)
+    add = add_outputs(parser).add_argument
+    add("--bug-reports", metavar="FOLDER", help="for each cause of failure, write a report and a C program")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -66,6 +70,8 @@ def run(options: argparse.Namespace) -> int:
         return 0
 
     selection, judgement = functools.partial(_selection, options), Judgement(options)
+    if options.bug_reports is not None:
+        _require_folder(options.bug_reports)
     with delivering(options) as outputs:
         results = run_work(work, options.timeout, selection, options.dispatched_only)
         if results.results or results.complete:  # an empty report must not replace an earlier one
@@ -80,7 +86,20 @@ def run(options: argparse.Namespace) -> int:
             if build["vendor"] == "oneDNN"
             for text, primitive, reason in skipped[number - 1 :: shards]
         ]
+    if options.bug_reports and results.complete:
+        names = write_bug_reports(results, list(work), options.bug_reports, options.timeout)
+        show(f"{len(names):,} bug report(s) written to {options.bug_reports}")
     return int(bool(judgement.gate.objection(results))) if results.complete else INTERRUPTED
+
+
+def _require_folder(path: str) -> None:
+    try:
+        os.makedirs(path, exist_ok=True)
+        require_writable(os.path.join(path, "report.md"))
+    except OSError as error:
+        raise ArgumentError(
+            f"--bug-reports {path} cannot be written ({error.strerror}): name a writable folder"
+        ) from None
 
 
 def _chosen(options: argparse.Namespace) -> tuple[list[Case] | None, list[tuple[str, str, str]]]:

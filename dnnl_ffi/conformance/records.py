@@ -51,6 +51,8 @@ class Result(TypedDict, total=False):
     definition: dict[str, Any]
     benchdnn: str
     script: str | None
+    undocumented: bool
+    """Its `defect` names a use that the vendor does not document, which is no defect."""
     waived: bool
     waiver: str
     """Why a waiver that names its case and kernel does not accept it."""
@@ -97,6 +99,8 @@ class Fault(TypedDict, total=False):
     expected: int | float | str
     got: int | float | str
     tolerance: int | float | str
+    accepted: list[int | float | str]
+    """The lowest and the highest value of the tensor's type that would have passed."""
 
 
 class Job(TypedDict, total=False):
@@ -112,6 +116,12 @@ class Job(TypedDict, total=False):
     """Run only the kernel that the library chooses."""
     detailed: bool
     """List a failure's inputs even if they are large."""
+    period: int | None
+    """Make each input repeat after so many elements."""
+    failure: Result
+    """For a C program: the failure that it is to show."""
+    earlier: list[Job]
+    """For a C program: the kernels that it has to run first."""
     checked: bool
     """In a replay, count an error of the library's as a failure."""
     isolated: bool

@@ -222,6 +222,8 @@ DEFECTS = (
             cpus=Cpus("without AVX-512 VNNI", lambda isa: not isa.startswith(("avx512_core_", "avx10"))),
             since=(2, 6),
         ),
+        kind="undocumented",
+        basis="the guide to convolution lists no backward pass with an 8-bit diff_src",
     ),
     Defect(
         "convolution-backward-strided-copy",
@@ -366,20 +368,6 @@ DEFECTS = (
         When(Convolution, _int8_gemm_misreads, ops=_TRANSPOSED, kernels=GEMM_KERNEL, since=(3, 7)),
     ),
     Defect(
-        "deconvolution-strided-doubled",
-        "wrong",
-        "the strided AVX-512 deconvolution of s8 without VNNI doubles its sums, for weights that it never halved",
-        "make src u8, or use another implementation",
-        When(
-            Convolution,
-            lambda p: p.src.data_type == "s8",
-            ops="deconvolution_forward",
-            kernels="brgconv_strided.*:avx512_core$",
-            since=(3, 3),
-        ),
-        _faults=wrong_values("dst"),
-    ),
-    Defect(
         "deconvolution-uneven-width",
         "wrong",
         "deconvolution of s8, or with a zero point, spoils columns if the stride does not divide dst's width",
@@ -402,6 +390,8 @@ DEFECTS = (
             Convolution, _widens_weights_only, ops=".*_(forward|data)", kernels=f"brg.*({AVX512_KERNEL})", since=(3, 8)
         ),
         _faults=wrong_values("dst", "diff_src"),
+        kind="undocumented",
+        basis="the guide to convolution lists f32 data only with f32 weights",
     ),
     Defect(
         "convolution-backward-long-stride",

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from dnnl_ffi._core.problems import P, Problem
 from dnnl_ffi._native.locate import HOW_TO_GET_A_NEWER_BUILD
+
+Kind: TypeAlias = Literal["defect", "intended", "undocumented"]
+KIND_NAMES = {"defect": "known defect", "intended": "intended behaviour", "undocumented": "undocumented use"}
 
 
 class Cpus(NamedTuple):
@@ -72,7 +75,7 @@ class When:
 
 @dataclass(frozen=True)
 class Defect:
-    """A way in which some builds fail on valid input. `PrimitiveDesc.defects` lists those that apply.
+    """A way in which some builds fail, or surprise, on input that they accept. `PrimitiveDesc.defects` lists them.
 
     >>> x = np.zeros((1, 8, 4), np.int32)
     >>> op = dnnl.ops.PoolingForward(algorithm="max", src=x, kernel=2, strides=2)
@@ -92,11 +95,19 @@ class Defect:
     # The faults that a conformance run may put down to it: a signal such as SIGFPE, damage such as `dirty padding`, or
     # `error`. Wrong values are listed only if conformance has no model of them, as in `wrong elements in dst`.
     _faults: tuple[str, ...] = field(default=(), repr=False)
+    kind: Kind = "defect"
+    """A `defect`, or a guard against something else: behaviour that the vendor `intended`, or `undocumented` use."""
+    basis: str = ""
+    """If it is not a defect, what in the vendor's documentation or tests says so."""
+
+    @property
+    def _label(self) -> str:
+        return f"{KIND_NAMES[self.kind]} {self.id}"
 
     def __str__(self) -> str:
         advises_upgrade = "oneDNN " in self.cure and self._when.before < (4,)
         advice = f"{self.cure}. {HOW_TO_GET_A_NEWER_BUILD}" if advises_upgrade else self.cure
-        return f"{self.summary} (known defect {self.id}): {advice}"
+        return f"{self.summary} ({self._label}): {advice}"
 
 
 def wrong_values(*roles: str, kinds: tuple[str, ...] = ("wrong", "unwritten", "unwritten or NaN")) -> tuple[str, ...]:

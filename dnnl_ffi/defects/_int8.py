@@ -52,6 +52,8 @@ DEFECTS = (
         "without VNNI, 8-bit products are added in pairs that saturate at 16 bits",
         "keep the weights from -64 to 63, or a u8 src below 128, and ignore this warning",
         When(Weighted, _saturates, ops=f"matmul|{FORWARD}|convolution_backward_data", kernels="jit|brg"),
+        kind="intended",
+        basis="the guide to int8 computations describes it, and leaves the range to the user",
     ),
     Defect(
         "int8-weights-halved",
@@ -59,5 +61,7 @@ DEFECTS = (
         "without VNNI, a convolution of s8 halves its weights, which rounds those that are odd",
         "make src u8, or keep the weights even and then ignore this warning",
         When(Convolution, _halves_weights, ops=FORWARD, kernels="jit|brg"),
+        kind="intended",
+        basis="the guide to int8 computations describes it",
     ),
 )

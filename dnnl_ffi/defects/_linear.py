@@ -166,6 +166,8 @@ DEFECTS = (
         "pass a dense copy",
         When(InnerProduct, _divides_by_stride_0),
         _faults=("SIGFPE",),
+        kind="undocumented",
+        basis="the guide describes no layout in which elements share an address",
     ),
     Defect(
         "inner-product-column-major",
@@ -208,6 +210,8 @@ DEFECTS = (
             Matmul,
             lambda p: p.src.dims[-1] == 0 and 0 not in p.dst.dims and (runs_on_gemm(p) or p.library.version >= (3,)),
         ),
+        kind="undocumented",
+        basis="the API reference defines no result for weights with a dimension of 0",
     ),
     Defect(
         "matmul-post-op-layout",

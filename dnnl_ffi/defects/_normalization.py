@@ -82,6 +82,8 @@ DEFECTS = (
             ops="(softmax|layer_normalization|group_normalization)_.*",
             since=(3,),
         ),
+        kind="intended",
+        basis="benchdnn's references for softmax and layer normalization scale the result too",
     ),
     Defect(
         "batch-normalization-gaps",

@@ -145,6 +145,8 @@ DEFECTS = (
         "the JIT kernel of s32 average pooling wraps when a window's sum passes 2**31",
         "keep window sums below that",
         When(Pooling, lambda p: p.src.data_type == "s32" and p.algorithm != "pooling_max", kernels="jit"),
+        kind="intended",
+        basis="the guide to data types says that integers accumulate in s32",
     ),
     Defect(
         "pooling-s32-through-f32",
@@ -152,6 +154,8 @@ DEFECTS = (
         "s32 max pooling rounds values past 2**24 to f32",
         "keep values below that",
         When(Pooling, lambda p: p.src.data_type == "s32" and p.algorithm == "pooling_max"),
+        kind="intended",
+        basis="the guide to data types says that every result passes through f32",
     ),
     Defect(
         "reduction-integer-wraps",
@@ -159,6 +163,8 @@ DEFECTS = (
         "the reference kernel accumulates 8-bit sums and products in 32 bits, which wrap",
         "reorder src to f32 first",
         When(Reduction, _integer_reduction_can_wrap, kernels="ref"),
+        kind="intended",
+        basis="the guide to data types says that integers accumulate in s32",
     ),
     Defect(
         "reduction-broadcast-dst",
@@ -167,6 +173,8 @@ DEFECTS = (
         "give dst a definite layout",
         When(Reduction, lambda p: p.src._is_broadcast and p.dst.format_kind == "any"),
         _faults=("overlapping elements",),
+        kind="undocumented",
+        basis="the guide describes no layout in which elements share an address",
     ),
     Defect(
         "pooling-wide-window",

@@ -96,6 +96,8 @@ DEFECTS = (
         "AUGRU overwrites its state while reading it when T is 1 and dst_iter is src_iter",
         "give dst_iter a buffer of its own",
         When(Augru, lambda p: p.in_place and p.src_layer.dims[0] == 1, ops="augru_.*"),
+        kind="undocumented",
+        basis="the guide to RNN offers no in-place operation",
     ),
     Defect(
         "lbr-augru-empty",
@@ -120,6 +122,8 @@ DEFECTS = (
         "give the tensors dense layouts, such as tnc and ldnc",
         When(Recurrent, lambda p: any(_rows_overlap(p, *tensor) for tensor in p.tensors().items())),
         _faults=("SIGSEGV", "error"),
+        kind="undocumented",
+        basis="the guide to RNN lists only plain layouts, with rows that do not overlap",
     ),
     Defect(
         "rnn-backward-no-state",
@@ -146,6 +150,8 @@ DEFECTS = (
         "an 8-bit bidirectional_sum adds the two directions with their shifts, and saturates",
         "use bidirectional_concat, and add the halves",
         When(Recurrent, lambda p: p.direction == "bidirectional_sum" and is_int8(p.src_layer)),
+        kind="intended",
+        basis="benchdnn's reference adds the shifted values and saturates them too",
     ),
     Defect(
         "lstm-wide-projection",
@@ -190,5 +196,7 @@ DEFECTS = (
         "use f32, or another implementation",
         When(Lstm, lambda p: p.weights_projection and p.src_layer.data_type in ("bf16", "f16"), kernels="brgemm"),
         _faults=("write out of bounds", *wrong_values("dst_layer", "dst_iter", "dst_iter_c")),
+        kind="undocumented",
+        basis="the guide to RNN says that projection is not supported in bf16 or f16",
     ),
 )

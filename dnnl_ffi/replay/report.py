@@ -42,7 +42,7 @@ class _Cell(NamedTuple):
 def has_failure(report: Json) -> bool:
     """Whether something failed that is not a known defect, too little was replayed, or `--check` checked nothing."""
     standings = _standings(report)
-    unchecked = report["checked"] and not standings["passed"] + standings["known"]
+    unchecked = report["checked"] and not standings["passed"] + standings["known"] + standings["undocumented"]
     return bool(standings["FAILED"] or unchecked or _is_poor(report))
 
 
@@ -159,9 +159,9 @@ def _failures(report: Json) -> Iterator[tuple[str, list[tuple[str, str]], str]]:
     for problem in report["problems"]:
         for run in problem["runs"]:
             standing = _standing(run)
-            if standing in ("FAILED", "known"):
+            if standing in ("FAILED", "known", "undocumented"):
                 failure = _failure(run)
-                name = f"{standing} {failure['defect']}" if standing == "known" else standing
+                name = f"{standing} {failure['defect']}" if standing != "FAILED" else standing
                 what = f"{_heading(problem)}, line {problem['line']}"
                 what = f"line {failure['line']} breaks {what}" if "line" in failure else what
                 yield f"{name} on {run['target']}: {what}", _text.details(failure), standing
@@ -240,7 +240,7 @@ def _cells(report: Json, problem: Json) -> Iterator[_Cell]:
     yield _Cell(time, problem["implementation"], problem["reference_ms"] > 0)
     for run in problem["runs"] or [{"status": "skipped"}] * len(report["builds"]):
         time = _ms(run["warm_ms"]) if "warm_ms" in run else run["status"]
-        defects = f"known defect {', '.join(run['defects'])}" if run.get("defects") and "check" not in run else ""
+        defects = ", ".join(map(_text.label, run.get("defects", ()))) if "check" not in run else ""
         defects = f"only after line {_failure(run)['line']}" if "line" in _failure(run) else defects
         yield _Cell(time, run.get("implementation", ""), run.get("reference", False), _standing(run), defects)
 

@@ -53,11 +53,16 @@ def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
     missed = due - {(name, each["case"]) for each in results.results for name in labels(each)}
     # Another CPU may lack bf16 or VNNI. And a kernel that reads a register which it never set may be right by luck.
     assert len(missed) <= (0 if is_surveyed(library) else len(due) / 5), missed
+    if library.version[:2] == defects_page.LATEST[:2]:  # which kernel comes first varies a little with the CPU
+        leading = {name for name, _ in due - missed} & defects_page.DISPATCHED
+        passed_over = leading - {each["defect"] for each in results.results if each.get("dispatched")}
+        assert len(passed_over) <= len(leading) / 5, passed_over
 
 
 def test_the_manual_lists_every_defect():
     text = defects_page.PAGE.read_text(encoding="utf-8")
     assert text == defects_page.with_fresh_tables(text), "run python -m scripts.defects_page"
+    assert {each.id for each in DEFECTS if each._when.has_build(defects_page.LATEST)} >= defects_page.DISPATCHED
 
 
 def test_every_case_in_the_manual_exists():

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import dnnl_ffi as dnnl
 from dnnl_ffi import conformance
 from dnnl_ffi._cases import build as _build
+from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.conformance.report.waivers import Waivers
 from dnnl_ffi.conformance.runner import run as runner
 from dnnl_ffi.conformance.runner.judge import Judge
@@ -217,3 +219,15 @@ def test_an_error_in_the_middle_of_a_run_keeps_the_results_so_far(command, monke
     report = json.loads((tmp_path / "json").read_text())
     assert (status, report["complete"], "no worker" in text) == (2, False, True) and report["results"]
     assert "FAIL, the run ended early" in str(conformance.load(tmp_path / "json"))
+
+
+def test_what_is_no_defect_is_not_called_one_and_fails_no_run(command, build, tmp_path):
+    names = ("normalization-src-scale", "inner-product-broadcast")
+    options = [word for name in names for word in ("--case", WITNESSES[name].case.id)]
+    options += ["--strict", "--html", tmp_path / "html", "--junit", tmp_path / "junit"]
+    status, text = command("conform", "--library", build("3.2").path, *options)
+    assert (status, f"({names[0]})" in text, f"undocumented {names[1]}" in text) == (0, True, True)
+    text += (tmp_path / "html").read_text() + (tmp_path / "junit").read_text()
+    text += "".join(str(each) for each in dnnl.defects.DEFECTS if each.kind != "defect")
+    assert "known" not in re.sub("(?s)<style>.*</style>", "", text).lower()
+    assert all(bool(each.basis) == (each.kind != "defect") for each in dnnl.defects.DEFECTS)

@@ -30,7 +30,7 @@ MODELS = {name: witness.model for name, witness in WITNESSES.items() if witness.
 
 def test_every_defect_has_an_effect_and_a_witness():
     assert WITNESSES.keys() == {*MODELS, *(name for name in DEFECTS if DEFECTS[name]._faults)} == DEFECTS.keys()
-    assert {name for name, witness in WITNESSES.items() if witness.documented} <= MODELS.keys()
+    assert {name for name, defect in DEFECTS.items() if defect.kind == "intended"} <= MODELS.keys()
 
 
 def test_each_witness_of_acl_meets_the_condition_of_its_defect():

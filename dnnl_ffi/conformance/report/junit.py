@@ -21,7 +21,7 @@ def report(results: Results, gate: Gate = DEFAULT_GATE) -> str:
         if has_failed(result):
             tag = "failure" if result["status"] == "failed" else "error"
             tag = tag if fails_run(result, gate.strict) else "skipped"
-            message = f"known defect {result['defect']}" if result["defect"] else result["status"]
+            message = text.label(result["defect"]) if result["defect"] else result["status"]
             message = f"waived: {message}" if result.get("waived") else message
             lines = [f"{label}: {line}" for label, line in text.details(result)]
             ElementTree.SubElement(case, tag, message=message).text = "\n".join(lines)

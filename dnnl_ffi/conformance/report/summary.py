@@ -10,7 +10,7 @@ from dnnl_ffi.conformance.records import Fault, Result
 
 STATUSES = ("passed", "failed", "crashed", "timeout", "unimplemented", "skipped")
 # What a result counts as, the most severe first.
-STANDINGS = ("FAILED", "waived", "known", "passed", "unimplemented", "skipped")
+STANDINGS = ("FAILED", "waived", "known", "undocumented", "passed", "unimplemented", "skipped")
 # How an unknown failure came back in fresh workers, with what a report says of that.
 REPRODUCES = {
     "alone": "",
@@ -83,7 +83,9 @@ def standing(result: Result) -> str:
     """One of `STANDINGS`."""
     if not has_failed(result):
         return result["status"]
-    return "waived" if result.get("waived") else "known" if result["defect"] else "FAILED"
+    if result.get("waived"):
+        return "waived"
+    return "undocumented" if result.get("undocumented") else "known" if result["defect"] else "FAILED"
 
 
 def severity(result: Result) -> int:
@@ -104,7 +106,7 @@ def table(results: Iterable[Result], targets: Sequence[str]) -> dict[str, list[C
 
 
 def cell(counts: Counter[str]) -> str:
-    return counted(counts, ("passed", "known", "waived", "FAILED")) or ", ".join(sorted(counts)) or "-"
+    return counted(counts, ("passed", "undocumented", "known", "waived", "FAILED")) or ", ".join(sorted(counts)) or "-"
 
 
 def groups(results: Iterable[Result]) -> list[Group]:

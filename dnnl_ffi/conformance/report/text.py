@@ -14,6 +14,7 @@ from dnnl_ffi.conformance.report.gate import DEFAULT_GATE, Gate
 from dnnl_ffi.conformance.report.machine import cpu_name
 from dnnl_ffi.conformance.report.summary import Change, Group, describe_fault
 from dnnl_ffi.conformance.vendors.registry import VENDORS
+from dnnl_ffi.defects import DEFECTS
 
 if TYPE_CHECKING:
     from dnnl_ffi.conformance.report.results import Results
@@ -45,6 +46,11 @@ def describe_group(group: Group) -> tuple[str, str]:
     return group.title + effect, reach
 
 
+def label(defect: str) -> str:
+    """An id with its kind, such as `known defect bias-gaps` or `undocumented use rnn-row-stride`."""
+    return next((each._label for each in DEFECTS if each.id == defect), f"known defect {defect}")
+
+
 def details(result: Result) -> list[tuple[str, str]]:
     """A failure as labelled lines, without its script."""
     faults = result.get("faults", [])
@@ -59,7 +65,7 @@ def details(result: Result) -> list[tuple[str, str]]:
         ("rerun", result.get("command")),
         ("benchdnn", result.get("benchdnn")),
     ]
-    return [(label, text) for label, text in lines if text]
+    return [(name, text) for name, text in lines if text]
 
 
 def _circumstances(result: Result) -> Iterator[tuple[str, str]]:
@@ -118,7 +124,7 @@ def _differences(results: Results) -> Iterator[str]:
 def _group(group: Group, alone: bool) -> str:
     heading, reach = describe_group(group)
     smallest = group.results[0]
-    lines = [f"{label:<10}{text}" for label, text in details(smallest)]
+    lines = [f"{name:<10}{text}" for name, text in details(smallest)]
     script = smallest.get("script")
     if script and (alone or (not group.defect and len(script) <= _SHORT_SCRIPT)):
         lines += ["script", textwrap.indent(script, "  ")]

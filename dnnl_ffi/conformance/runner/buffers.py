@@ -18,6 +18,7 @@ from dnnl_ffi._core.memory import Memory
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Primitive, in_layout
 from dnnl_ffi.conformance.records import Fault
+from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops import Reorder
 
 _PAGE = _FENCE = 4096
@@ -59,7 +60,7 @@ class Fenced(Fence):
     def write_input(self, role: str, values: Array, attributes: Attributes) -> None:
         desc = self.memory.desc
         dtype = given_dtype(role, desc, attributes)
-        if not desc._holds_only_elements:
+        if not desc._holds_only_elements or _may_be_scaled(role, desc):
             self.bytes[:] = in_layout(role, values.astype(dtype), desc, attributes, always_copy=False).bytes
             self.memory._packed = True
         elif desc.inner_blocks or desc._bits == 4:
@@ -92,6 +93,16 @@ class Fenced(Fence):
         clean = Fenced(desc)
         clean.memory.write(self.memory.numpy())
         return None if np.array_equal(clean.bytes, self.bytes) else "write between elements"
+
+
+def _may_be_scaled(role: str, desc: MemoryDesc) -> bool:
+    """A kernel may ask for halved weights by a flag that no query shows, and that only the library's reorder obeys."""
+    if role != "weights" or desc.data_type != "s8" or not desc.inner_blocks:
+        return False
+    try:
+        return desc != desc._like(desc.layout)
+    except ArgumentError:  # the layout has no tag
+        return True
 
 
 def damage(fences: Mapping[str, Fence]) -> list[Fault]:

@@ -71,6 +71,7 @@ def compare(role: str, got: Array, expected: Expected, before: Array | None = No
     right = stored(expected.values, dtype)
     distance = np.where(wrong, np.nan_to_num(np.abs(got - right), nan=np.inf), -1)
     worst = np.unravel_index(np.argmax(distance), got.shape)
+    value, error = expected.values[worst], np.broadcast_to(expected.error, got.shape)[worst]
     # A NaN that the kernel computed cannot be told from the NaN of the prefill.
     left = "unwritten" if integer_range(dtype) else "unwritten or NaN"
     fault: Fault = {
@@ -81,7 +82,8 @@ def compare(role: str, got: Array, expected: Expected, before: Array | None = No
         "index": [int(position) for position in worst],
         "expected": _number(right[worst]),
         "got": _number(got[worst]),
-        "tolerance": _number(np.broadcast_to(expected.error, got.shape)[worst]),
+        "tolerance": _number(error),
+        "accepted": [_number(bound) for bound in _bounds(value, error, dtype)],
         "reason": expected.reason,
     }
     return Verdict([fault], differences)
@@ -97,11 +99,16 @@ def agrees(got: dict[str, Array], model: dict[str, Expected]) -> bool:
     return not any(compare(role, got[role], model[role]).faults for role in got)
 
 
-def _within(got: Array, values: Any, error: Any, dtype: np.dtype[Any]) -> Array:
+def _bounds(values: Any, error: Any, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     error = np.where(np.isfinite(values), error, 0)
     low, high = stored(values - error, dtype), stored(values + error, dtype)
     if dtype.name == "float8_e4m3fn":  # a bound beyond its range has become NaN
         low, high = np.where(np.isnan(low), values - error, low), np.where(np.isnan(high), values + error, high)
+    return low, high
+
+
+def _within(got: Array, values: Any, error: Any, dtype: np.dtype[Any]) -> Array:
+    low, high = _bounds(values, error, dtype)
     return np.asarray(((low <= got) & (got <= high)) | (np.isnan(values) & np.isnan(got)))
 
 

@@ -70,7 +70,7 @@ class Judge:
         done: list[str | None] = []
         while True:
             outcome = yield self._options | {"case": case, "done": done, "isolated": None in done}
-            found = _results(outcome)
+            found = results_of(outcome)
             if outcome.ending == "done":
                 return results + found
             *earlier, last = found  # the worker has been replaced, and the last result says why
@@ -148,10 +148,10 @@ class Judge:
             for case, alike in itertools.groupby(steps, key=lambda step: step.case)
         )
         outcome = yield last | {"after": earlier, "isolated": True}
-        return next((result for result in _results(outcome) if result["implementation"] == steps[-1].kernel), None)
+        return next((result for result in results_of(outcome) if result["implementation"] == steps[-1].kernel), None)
 
 
-def _results(outcome: Outcome) -> list[Result]:
+def results_of(outcome: Outcome) -> list[Result]:
     messages = outcome.messages
     results = [message for message in messages if "status" in message]
     if outcome.ending in ("crashed", "timeout"):

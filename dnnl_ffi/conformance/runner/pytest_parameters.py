@@ -9,7 +9,7 @@ from typing import Any
 
 from dnnl_ffi._cases.case import Case
 from dnnl_ffi.conformance.report import text
-from dnnl_ffi.conformance.report.summary import has_failed, severity
+from dnnl_ffi.conformance.report.summary import fails_run, has_failed, severity
 from dnnl_ffi.conformance.runner import run
 from dnnl_ffi.conformance.runner.judge import Judge
 from dnnl_ffi.conformance.runner.suites import suite_cases
@@ -64,9 +64,9 @@ def _check(target: Target, timeout: float, strict: bool, case: Case) -> None:
         judge.pool.close()
         raise
     result = run.entry(target, judge.pool.build | {"target": ""}, case, min(results, key=severity))
-    if has_failed(result) and (strict or not result["defect"]):
+    if fails_run(result, strict):
         pytest.fail("\n".join(f"{label}: {line}" for label, line in text.details(result)), pytrace=False)
     if has_failed(result):
-        pytest.xfail(f"known defect {result['defect']}")
+        pytest.xfail(text.label(str(result["defect"])))
     if result["status"] != "passed":
         pytest.skip(f"{result['status']}: {result['reason']}")

@@ -28,12 +28,14 @@ from dnnl_ffi.conformance.runner.rerun import cases_of
 from dnnl_ffi.conformance.runner.suites import suite_cases
 from dnnl_ffi.conformance.vendors import Target
 from dnnl_ffi.conformance.vendors.registry import VENDORS, vendor_of
+from dnnl_ffi.defects import DEFECTS
 from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, LoadError
 
 TIMEOUT = 120.0
 # The default is the same on every machine, because some results depend on it. It is not 1, so that work is split.
 _THREADS = 2
 _MAX_WORKERS = 16
+_UNDOCUMENTED = {defect.id for defect in DEFECTS if defect.kind == "undocumented"}
 # Another worker does not pay for its start with fewer cases than this. It is more than MAX_JOBS_PER_WORKER, so that
 # the command that reruns a failure after its earlier cases runs them all in one worker.
 _CASES_PER_WORKER = 200
@@ -164,6 +166,8 @@ def entry(
             kept[name] = result[name]
     if not has_failed(result):
         return kept
+    if result["defect"] in _UNDOCUMENTED:
+        kept["undocumented"] = True
     kept["elements"] = sum(math.prod(tensor.dims) for tensor in case.tensors.values())
     kept["command"] = _command(target, build, [word for each in sequence or [case] for word in selection(each)])
     kept["definition"] = case.to_json()

@@ -61,7 +61,7 @@ WITNESSES = {
         model=lambda failure: gaps_ignored(failure, "bias"),
     ),
     "int8-products-saturate": weighted_witness(
-        "Matmul", u8((1, 2)), (2, 1), dst=s32((1, 1)), fill="extreme", model=_pairs_saturated, documented=True
+        "Matmul", u8((1, 2)), (2, 1), dst=s32((1, 1)), fill="extreme", model=_pairs_saturated
     ),
     "next-impl-repeats": witness(
         "PoolingForward", algorithm="max", src=f32((1, 8, 4), "nwc"), kernel=2, strides=1, fill=CACHED_WALK

@@ -194,9 +194,6 @@ WITNESSES = {
     "deconvolution-split-window": _deconvolution(
         f32((1, 384, 2, 8), "any"), (24, 384, 16, 4), bias=f32((24,)), strides=2, padding_l=1, skipped_kernels=("ref",)
     ),
-    "deconvolution-strided-doubled": _deconvolution(
-        s8((1, 8, 4), "any"), (8, 8, 2), dst=f32((1, 8, 8), "any"), strides=2, cpus=Cpu.AVX512
-    ),
     "deconvolution-uneven-width": _deconvolution(
         u8((1, 8, 4), "any"),
         (16, 8, 3),
@@ -221,7 +218,6 @@ WITNESSES = {
         dst=f32((1, 1, 1)),
         fill="extreme",
         model=_weights_rounded_to_even,
-        documented=True,
     ),
     "sve-convolution-back-padding": _convolution(
         f32((2, 16, 3, 2, 2), "any"),

@@ -145,10 +145,8 @@ WITNESSES = {
         model=lambda failure: post_ops_read(failure, _operands_in_dst_layout(failure)),
     ),
     "pooling-row-major-post-op": _ROW_MAJOR_POST_OP._replace(cpus=Cpu.AVX512),
-    "pooling-s32-sum-wraps": _pooling(
-        _S32, 2, algorithm="avg_exclude_padding", fill="extreme", model=_sum_wraps, documented=True
-    ),
-    "pooling-s32-through-f32": _pooling(_S32, 2, fill="extreme", model=_rounded_to_f32, documented=True),
+    "pooling-s32-sum-wraps": _pooling(_S32, 2, algorithm="avg_exclude_padding", fill="extreme", model=_sum_wraps),
+    "pooling-s32-through-f32": _pooling(_S32, 2, fill="extreme", model=_rounded_to_f32),
     "pooling-sse41-post-ops": _pooling(_ROW, 2, _ABS, strides=2),
     "pooling-wide-padding": _pooling(
         f32((5, 3, 6, 1), "nhwc"), (3, 5), padding_l=(0, 4), padding_r=(0, 2), model=_wrong_steps

@@ -152,7 +152,7 @@ WITNESSES = {
     ),
     "augru-old-formula": Witness(cell_case("Augru", (1, 1, 1, 1), weights="ldigo"), partial(_with_cell, _OldFormula)),
     "augru-state-in-place": Witness(
-        replace(_AUGRU, in_place={"dst_iter": "src_iter"}), partial(_with_cell, _OverwrittenState), documented=True
+        replace(_AUGRU, in_place={"dst_iter": "src_iter"}), partial(_with_cell, _OverwrittenState)
     ),
     "gru-backward-scratchpad": Witness(cell_case("Gru", (1, 19, 70, 1), backward=True)),
     "lbr-augru-brgemm-attention": Witness(cell_case("LbrAugru", (1, 32, 1, 1)), _attention_of_first_block),

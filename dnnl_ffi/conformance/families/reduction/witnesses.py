@@ -26,6 +26,5 @@ WITNESSES = {
         dst=f32((1, 2)),
         fill="all-100",
         model=_wraps_in_s32,
-        documented=True,
     ),
 }

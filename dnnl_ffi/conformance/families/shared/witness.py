@@ -40,8 +40,6 @@ class Witness(NamedTuple):
     """A small case that shows the defect."""
     model: Model[Any] | None = None
     """What a kernel with the defect computes. A wrong result gets the defect's label only if the model gives it."""
-    documented: bool = False
-    """Whether the vendor's documentation allows the behaviour. It is then reported as a difference, not a failure."""
     suite: str = "smoke"
     """The smallest suite that has the case. Only one that takes much time or memory needs another."""
     cpus: Cpu = Cpu.X86

@@ -35,8 +35,11 @@ class Run(NamedTuple):
         ]
 
 
-def fill(family: Family[Problem], kernel: Kernel) -> Arrays:
-    """Values for the case's inputs, and for the outputs that the kernel adds to. Their types hold them exactly."""
+def fill(family: Family[Problem], kernel: Kernel, period: int | None = None) -> Arrays:
+    """Values for the case's inputs, and for the outputs that the kernel adds to. Their types hold them exactly.
+
+    With a `period`, they repeat after so many elements, which lets a short program hold them.
+    """
     desc, forward = kernel.desc, kernel.forward
     wanted = forward.inputs | {role: tensor for role, tensor in desc.inputs.items() if role not in forward.outputs}
     if any(isinstance(post_op, Sum) for post_op in desc.attributes.post_ops):
@@ -51,6 +54,8 @@ def fill(family: Family[Problem], kernel: Kernel) -> Arrays:
     inputs = {}
     for role, tensor in (desc.outputs | wanted).items():
         if (values := given.get(role)) is not None:
+            if period and values.size:
+                values = np.resize(values.ravel()[:period], values.shape)
             if tensor._is_broadcast:
                 values = values[tuple(slice(None if stride else 1) for stride in tensor.strides)]
             inputs[role] = np.broadcast_to(stored(values, given_dtype(role, tensor, desc.attributes)), tensor.dims)

@@ -33,6 +33,7 @@ class Kernel:
     forward: PrimitiveDesc
     """The forward kernel that a backward one follows. In a forward case, it is `desc` itself."""
     forward_name: str = ""
+    name: str = ""
     dispatched: bool = False
     """Whether the library chooses it. A backward kernel must be its choice after the forward one that it chooses."""
 
@@ -87,7 +88,7 @@ def list_kernels(case: Case, library: Library, first_only: bool) -> Generator[Re
                 kernels.setdefault(name, Kernel(case, desc, forward, forward_name))
     if not kernels:
         raise UnimplementedError("the build has no kernel for it on this CPU")
-    return {name: replace(kernel, dispatched=name == chosen) for name, kernel in kernels.items()}
+    return {name: replace(kernel, name=name, dispatched=name == chosen) for name, kernel in kernels.items()}
 
 
 def _named_implementations(

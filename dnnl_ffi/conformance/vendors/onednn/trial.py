@@ -5,7 +5,6 @@ from __future__ import annotations
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.conformance.families.family import Arrays, Expected, Family
-from dnnl_ffi.conformance.families.known import WITNESSES
 from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.records import Result
 from dnnl_ffi.conformance.runner.buffers import given_dtype
@@ -18,8 +17,8 @@ from dnnl_ffi.errors import ArgumentError, Error, UnimplementedError
 class Trial:
     """Judges the kernels of one case, which share its inputs and, where they can, its reference's results."""
 
-    def __init__(self, family: Family[Problem], detailed: bool) -> None:
-        self._family, self._detailed = family, detailed
+    def __init__(self, family: Family[Problem], detailed: bool, period: int | None = None) -> None:
+        self._family, self._detailed, self._period = family, detailed, period
         self._inputs: Arrays = {}
         self._expected: dict[str, Expected] = {}
         self._before: Arrays = {}
@@ -27,7 +26,7 @@ class Trial:
         self._compared: tuple[dict[str, bytes], Verdict] | None = None
 
     def judge(self, kernel: Kernel) -> Result:
-        self._inputs = self._inputs or execution.fill(self._family, kernel)
+        self._inputs = self._inputs or execution.fill(self._family, kernel, self._period)
         try:
             inputs, before, run = self._run(kernel)
         except MemoryError:
@@ -60,7 +59,7 @@ class Trial:
             return {"status": "passed", "differences": differences}
         failure = Failure(kernel.case, kernel.problem, self._family.reference, inputs, before, got)
         defect = labels.explanation(failure, damage, wrong)
-        if defect and WITNESSES[defect.id].documented:
+        if defect and defect.kind == "intended":
             return {"status": "passed", "differences": [*differences, f"{defect.summary} ({defect.id})"]}
         listed = self._listed_inputs(kernel, known=bool(defect))
         return {"status": "failed", "faults": damage + wrong, "defect": defect.id if defect else None, "inputs": listed}

@@ -76,7 +76,7 @@ def _check_kernels(case: Case, library: Library, job: Job) -> Iterator[Result]:
     if case.primitive not in FAMILIES:
         raise Skip(f"there is no reference for {case.primitive}")
     kernels = yield from list_kernels(case, library, job.get("first_only", False) or bool(case.after))
-    trial = Trial(FAMILIES[case.primitive], job.get("detailed", False))
+    trial = Trial(FAMILIES[case.primitive], job.get("detailed", False), job.get("period"))
     for name, kernel in kernels.items():
         if name in job.get("done", ()) or name not in job.get("only", kernels):
             continue
