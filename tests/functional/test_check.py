@@ -27,7 +27,7 @@ CALLS = {
     "avg_pool": (lambda x, **options: dnnl.avg_pool(x, 2, channels_last=True, **options), X, "pooling"),
     "gradient": (lambda x, **options: dnnl.avg_pool_backward(x, X, 3, 1, 1, **options), X, "pooling"),
     "shifted": (lambda x, **options: dnnl.max_pool(x, 3, 1, 0, 2, **options), X, "binary"),
-    "transposed": (lambda x, **options: dnnl.max_pool(x, 2, **options), X, "reorder"),
+    "transposed": (lambda x, **options: dnnl.max_pool(x[:1, :12], 2, **options), X, "reorder"),
     "sum": (lambda x, **options: dnnl.reduce(x, "sum", 0, **options), ROWS, "matmul"),
     "max": (lambda x, **options: dnnl.reduce(x, "max", 0, **options), ROWS, "pooling"),
     "min": (lambda x, **options: dnnl.reduce(x, "min", 0, **options), ROWS, "binary"),

@@ -85,12 +85,11 @@ def tiling(request, monkeypatch):
     """Small arrays cut as large ones are, so that every seam is crossed."""
     if request.param == "shifted":
         monkeypatch.setattr(Tuning, "shifted_taps", 0)
-        monkeypatch.setattr(Tuning, "shifted_elements", 400)
     if request.param != "whole":
         monkeypatch.setattr(Tuning, "index_elements", 50)
-        monkeypatch.setattr(Tuning, "staged_bytes", 4096)
+        monkeypatch.setattr(Tuning, "staged_bytes", 16384)
         monkeypatch.setattr(Tuning, "direct_bytes", 2048)
-        monkeypatch.setattr(Tuning, "probed_bytes", 256)
+        monkeypatch.setattr(Tuning, "probed_bytes", 1024)
         monkeypatch.setattr(Tuning, "unstaged_taps", 0)
         monkeypatch.setattr(Tuning, "serial_elements", 0)
     pooler._cached_pooler.cache_clear()

@@ -16,6 +16,7 @@ from dnnl_ffi._core.arrays import dtype_of, ffi
 from dnnl_ffi._core.attributes import Attributes
 from dnnl_ffi._core.library import Library
 from dnnl_ffi._core.memory import Memory
+from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
@@ -23,6 +24,7 @@ from dnnl_ffi._core.queries import is_reference
 from dnnl_ffi.errors import DefectError, SlowKernelWarning, UnimplementedError
 from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import trace
+from dnnl_ffi.ops.pooling import PoolingForward
 
 T = TypeVar("T")
 
@@ -141,6 +143,13 @@ class Kernels:
             if desc := self._on_threads(serial, lambda: PrimitiveDesc.create(op, attributes, allow_empty=True)):
                 return self._on_threads(serial, lambda: self._choose(desc, harmless, prefer))
         return None
+
+    @cached_property
+    def pools_bytes(self) -> bool:
+        """Whether the build has a fast kernel for maxima of 8-bit integers."""
+        src = MemoryDesc((1, 64, 2, 2), "u8", "nhwc", library=self.library)
+        found = self.find(PoolingForward(algorithm="max", src=src, kernel=2, strides=2))
+        return found is not None and not found.is_reference
 
     def _on_threads(self, serial: bool, function: Callable[[], T]) -> T:
         return self.library._threads.call(1, function) if serial else function()

@@ -22,7 +22,6 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.operation import Operation
 from dnnl_ffi._core.primitive import Reorder
 from dnnl_ffi._core.scratch import borrow, give_back
-from dnnl_ffi.errors import LibraryFailure
 from dnnl_ffi.functional._check.samples import mark_scratch_unwritten
 from dnnl_ffi.functional._check.steps import run_checked
 from dnnl_ffi.functional._plans.checked import DensePlan
@@ -81,9 +80,7 @@ def _fastest_search(library: Library) -> str:
     if len(candidates) < 2:
         return ""
     pointers = ffi.from_buffer(rows), _CONSTANTS, ffi.from_buffer(sums)
-    with contextlib.suppress(LibraryFailure):  # the plan's own check deals with a kernel that fails
-        return fastest(candidates, lambda name: untraced(candidates[name], *pointers))
-    return ""
+    return fastest(candidates, lambda name: untraced(candidates[name], *pointers))
 
 
 def _run_steps(steps: list[Step], buffers: list[Any], call: Call | None) -> None:
@@ -202,6 +199,13 @@ class Program(DensePlan):
         run = self.desc((1, count), None, data_type)
         others = Attributes(post_ops=[*[post_ops.Binary(algorithm, run)] * (len(sources) - 2), *then])
         self.add(Binary(algorithm=algorithm, src0=run, src1=run, dst=run), *sources, target, attributes=others)
+
+    def joins_at_once(self) -> bool:
+        """Whether the build has a fast kernel for `join`."""
+        run = self.desc((1, 64))
+        op, third = Binary(algorithm="max", src0=run, src1=run, dst=run), post_ops.Binary("max", run)
+        found = self.find(op, Attributes(post_ops=[third]))
+        return found is not None and found.is_jit
 
     def temporary(self, size: int) -> Place:
         """Scratch bytes, until the enclosing `reusing_scratch` ends."""

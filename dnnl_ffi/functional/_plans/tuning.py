@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from dnnl_ffi._core.library import Library
+from dnnl_ffi.errors import Error
 
 T = TypeVar("T")
 
-_TRIAL_SECONDS = 0.03
-_TRIAL_ROUNDS = 3
+_TRIAL_SECONDS = 0.05
+_TRIAL_ROUNDS = 5
 _CLEAR_GAIN = 0.9  # a candidate has to take less than this share of the first one's time, or noise would choose
 
 
@@ -23,9 +25,9 @@ class Tuning:
 
     # How large a piece may be.
     direct_bytes = 64 << 20  # if it is read only once
+    most_staged_bytes = 8 << 20  # if it is copied: a plan holds a few such pieces, so this bounds its memory
     gate_bytes = 8 << 20  # of the gates of a recurrent cell, which its kernel keeps in the scratchpad
     training_elements = 1 << 17  # of the states in a block of steps, when AUGRU is trained
-    shifted_elements = 1 << 20  # how many elements are pooled by shifted copies at a time
     index_elements = 1 << 16  # how many pooling indices NumPy works out at a time
 
     # Work that is too small for the usual way.
@@ -37,7 +39,7 @@ class Tuning:
     thin_slice = 256  # a slice with fewer elements costs a kernel more to reach than to reduce
     large_slice = 1 << 16  # a slice with this many elements is worth calls of its own
     few_rows = 16  # oneDNN's reduction spends as long on starting a row as on a thousand of its elements
-    strip_bytes = 4 << 20  # from this size, a pooling of 256 channels is faster in strips of channels
+    timed_bytes = 1 << 18  # on a smaller input, no candidate would win back the time that it takes to try it
 
     streams = 16  # how many runs of memory a kernel can read side by side
 
@@ -52,10 +54,9 @@ class Tuning:
     def staged_bytes(self) -> int:
         """How large a piece may be if it passes through scratch memory.
 
-        It should stay in cache, and keep each thread busy for much longer than a call takes to start. A plan holds a
-        few such pieces at once, so the upper limit is what bounds its memory.
+        It should stay in cache, and keep each thread busy for much longer than a call takes to start.
         """
-        return min(self._cached_bytes(2), 8 << 20)
+        return min(self._cached_bytes(2), self.most_staged_bytes)
 
     @property
     def probed_bytes(self) -> int:
@@ -71,17 +72,15 @@ class Tuning:
 def fastest(candidates: Iterable[T], run: Callable[[T], object]) -> T:
     """The candidate on which `run` takes least time. Use it only where all give the same bits.
 
-    No candidate is taken from the iterable, and no run is started, after `_TRIAL_SECONDS`.
+    They take turns, and no run is started after `_TRIAL_SECONDS`. A candidate that fails has not won.
     """
-    deadline, seconds = time.perf_counter() + _TRIAL_SECONDS, {}
-    for candidate in candidates:
-        seconds[candidate] = math.inf
-        for _ in range(_TRIAL_ROUNDS):
-            if (start := time.perf_counter()) < deadline:
+    deadline, seconds = time.perf_counter() + _TRIAL_SECONDS, dict.fromkeys(candidates, math.inf)
+    for turn, candidate in enumerate([*seconds] * _TRIAL_ROUNDS):
+        if (start := time.perf_counter()) < deadline:
+            with contextlib.suppress(Error):
                 run(candidate)
-                seconds[candidate] = min(seconds[candidate], time.perf_counter() - start)
-        if time.perf_counter() >= deadline:
-            break
+                if turn >= len(seconds):  # the first round compiles the kernels and fills the caches
+                    seconds[candidate] = min(seconds[candidate], time.perf_counter() - start)
     first, best = next(iter(seconds)), min(seconds, key=seconds.__getitem__)
     return best if seconds[best] < _CLEAR_GAIN * seconds[first] else first
 

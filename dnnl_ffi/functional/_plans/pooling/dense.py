@@ -1,4 +1,4 @@
-"""Pooling of dense arrays: choose a plan, run it, and repair what its kernels get wrong about NaN and infinities.
+"""Pooling of arrays in the order of memory: run a plan on each slab, and repair what its kernels get wrong.
 
 The kernels drop NaN, and take -inf and the lowest float for no value at all. Where the input has any of these, the
 same pooling runs again on keys, which are ordinary floats that tell what kind of value each element is.
@@ -6,82 +6,127 @@ same pooling runs again on keys, which are ordinary floats that tell what kind o
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
-from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.arrays import Array, dtype_of, new_array
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import UnimplementedError
-from dnnl_ffi.functional._operands import F32
+from dnnl_ffi.functional._operands import F32, deliver, dense, destination, is_dense
 from dnnl_ffi.functional._plans.checked import CheckedPlan
-from dnnl_ffi.functional._plans.pieces import pieces
-from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
-from dnnl_ffi.functional._plans.pooling.shifted import ShiftedPlan, shifts_are_faster
+from dnnl_ffi.functional._plans.kernels import Kernels
+from dnnl_ffi.functional._plans.pooling.geometry import Job, Method, Pooling
+from dnnl_ffi.functional._plans.pooling.indices import write_indices
+from dnnl_ffi.functional._plans.pooling.methods import methods_for, slabs_for
+from dnnl_ffi.functional._plans.pooling.shifted import ShiftedPlan
+from dnnl_ffi.functional._plans.pooling.slabs import Slab, slabs_of
 from dnnl_ffi.functional._plans.pooling.tiled import TiledPlan
-from dnnl_ffi.functional._plans.tuning import Tuning
-from dnnl_ffi.functional.plan import note_numpy
+from dnnl_ffi.functional._plans.tuning import Tuning, fastest
+from dnnl_ffi.functional.plan import note_numpy, untraced
 
 # The keys, as the bits of small positive floats. A NaN's key also adds its position, because PyTorch takes the last
 # NaN of a window, but the first of any other maximum.
 _MINUS_INFINITY, _LOWEST, _ORDINARY, _NAN = range(0x0080_0000, 0x0080_0004)
 
+_Steps: TypeAlias = list[tuple[Slab, CheckedPlan]]
+
 
 class DensePooling:
     def __init__(self, library: Library, problem: Pooling) -> None:
-        self._library, self._problem = library, problem
-        self._plans: dict[tuple[Job, bool, int], CheckedPlan] = {}
+        self._kernels, self._problem, self._type = Kernels(library), problem, dtype_of(problem.data_type)
+        self._plans: dict[tuple[Pooling, Job, bool, Method], CheckedPlan] = {}
+        self._chosen: dict[tuple[Job, bool, bool], _Steps] = {}
 
-    def forward(self, x: Array, y: Array, taps: Array | None, probe: bool) -> None:
-        """`taps` receives the position of each maximum in its window. `probe` looks for values that need repair."""
-        if self._plan("forward", probe).run(x, y) if taps is None else self._plan("taps", probe).run(x, y, taps):
-            return
-        for part, keys in self._parts_to_repair(x):
-            values = self._problem.by_unit(y)[part]
+    def forward(self, x: Array, y: Array, indices: Array | None, probe: bool) -> None:
+        """`probe` looks for values that need repair."""
+        job: Job = "forward" if indices is None else "taps"
+        copied = not (is_dense(x, self._type) and is_dense(y, self._type))
+        if not (steps := self._chosen.get((job, probe, copied))):
+            method, *others = methods = methods_for(self._kernels, self._problem, job)
+            steps_of = functools.cache(functools.partial(self._steps, job, probe, copied))
+            if others and not copied and Tuning.timed_bytes <= x.nbytes <= Tuning.direct_bytes:
+                method = fastest(methods, lambda each: untraced(self._forward, steps_of(each), x, y, indices))
+            steps = self._chosen[job, probe, copied] = steps_of(method)
+        if len(steps) > 1 or copied or indices is not None:
+            self._forward(steps, x, y, indices)
+        elif not steps[0][1].run(x, y):  # the same, with less Python for a small call
+            self._repair(self._problem, x, y, None)
+
+    def _forward(self, steps: _Steps, x: Array, y: Array, indices: Array | None) -> None:
+        for slab, plan in steps:
+            source, target = dense(x[slab.inputs], self._type), y[slab.outputs]
+            result = destination(target, target.shape, self._type)
+            taps = None if indices is None else new_array(target.shape, dtype_of(slab.problem.tap_type))
+            if not (plan.run(source, result) if taps is None else plan.run(source, result, taps)):
+                self._repair(slab.problem, source, result, taps)
+            deliver(result, target, y.dtype)
+            if indices is not None and taps is not None:
+                write_indices(indices[slab.outputs], taps, slab, self._problem.axes)
+
+    def backward(self, x: Array | None, result: Array, grad: Array, probe: bool) -> None:
+        """The gradient of an average needs no `x`."""
+        copied = not all(is_dense(array) for array in (x, result, grad) if array is not None)
+        if not (steps := self._chosen.get(("backward", probe, copied))):
+            method = methods_for(self._kernels, self._problem, "backward")[0]
+            steps = self._chosen["backward", probe, copied] = self._steps("backward", probe, copied, method)
+        for slab, plan in steps:
+            target, shares = result[slab.inputs], dense(grad[slab.outputs])
+            owns_all = target[slab.owned].size == target.size
+            total = destination(target if owns_all else None, target.shape, F32)
+            source = total if x is None else dense(x[slab.inputs])
+            if not plan.run(source, total, shares):
+                self._repair_gradient(slab.problem, source, total, shares)
+            if total is not target:
+                deliver(total[slab.owned], target[slab.owned], result.dtype)
+
+    def _steps(self, job: Job, probe: bool, copied: bool, method: Method) -> _Steps:
+        found = slabs_for(self._kernels.tuning, self._problem, job, probe, method, copied)
+        return [(slab, self._plan(slab.problem, job, probe, method)) for slab in found]
+
+    def _plan(self, problem: Pooling, job: Job, probe: bool = False, method: Method = "tiles") -> CheckedPlan:
+        if (key := (problem, job, probe, method)) not in self._plans:
+            kind, settings = (ShiftedPlan, (problem, probe)) if method == "shifts" else (TiledPlan, key)
+            self._plans[key] = CheckedPlan(kind, self._kernels.library, *settings)
+        return self._plans[key]
+
+    def _repair(self, problem: Pooling, x: Array, y: Array, taps: Array | None) -> None:
+        for slab, keys in self._slabs_to_repair(problem, x, False):
+            values = y[slab.outputs]
             best = np.empty(values.shape, np.int32)
             if taps is None:
-                self._plan("forward", units=len(keys)).run(keys, best.view(F32))
+                self._plan(slab.problem, "forward").run(keys, best.view(F32))
             else:
                 taps_of_keys = np.empty(values.shape, taps.dtype)
-                self._plan("taps", units=len(keys)).run(keys, best.view(F32), taps_of_keys)
-                np.copyto(self._problem.by_unit(taps)[part], taps_of_keys, where=best != _ORDINARY)
+                self._plan(slab.problem, "taps").run(keys, best.view(F32), taps_of_keys)
+                np.copyto(taps[slab.outputs], taps_of_keys, where=best != _ORDINARY)
             values[best == _MINUS_INFINITY] = -np.inf
             values[best >= _NAN] = np.nan
 
-    def backward(self, x: Array, result: Array, grad: Array, probe: bool) -> None:
-        if self._plan("backward", probe).run(x, result, grad):
-            return
-        # Windows with an ordinary maximum pass their gradient on by x, and the others by the keys.
-        for part, keys in self._parts_to_repair(x):
-            shares, values, total = (self._problem.by_unit(array)[part] for array in (grad, x, result))
-            best, rest, zero = np.empty(shares.shape, np.int32), np.empty_like(total), np.float32(0)
-            self._plan("forward", units=len(keys)).run(keys, best.view(F32))
-            plan = self._plan("backward", units=len(keys))
-            plan.run(values, total, np.where(best == _ORDINARY, shares, zero))
-            plan.run(keys, rest, np.where(best == _ORDINARY, zero, shares))
-            total += rest
+    def _repair_gradient(self, problem: Pooling, x: Array, result: Array, grad: Array) -> None:
+        """Windows with an ordinary maximum pass their gradient on by x, and the others by the keys."""
+        for slab, keys in self._slabs_to_repair(problem, x, True):
+            shares, zero, plan = grad[slab.outputs], np.float32(0), self._plan(slab.problem, "backward")
+            best, total, rest = np.empty(shares.shape, np.int32), np.empty_like(keys), np.empty_like(keys)
+            self._plan(slab.problem, "forward").run(keys, best.view(F32))
+            plan.run(dense(x[slab.inputs]), total, dense(np.where(best == _ORDINARY, shares, zero)))
+            plan.run(keys, rest, dense(np.where(best == _ORDINARY, zero, shares)))
+            np.add(total[slab.owned], rest[slab.owned], out=result[slab.inputs][slab.owned])
 
-    def _plan(self, job: Job, probe: bool = False, units: int = 0) -> CheckedPlan:
-        """The plan for the whole array, or for so many of its units."""
-        if (key := (job, probe, units)) not in self._plans:
-            problem = self._problem._replace(batch=units, channels=self._problem.width) if units else self._problem
-            if job == "forward" and shifts_are_faster(problem):
-                self._plans[key] = CheckedPlan(ShiftedPlan, self._library, problem, probe)
-            else:
-                self._plans[key] = CheckedPlan(TiledPlan, self._library, problem, job, probe)
-        return self._plans[key]
-
-    def _parts_to_repair(self, x: Array) -> Iterator[tuple[slice, Array]]:
-        """Each run of units that has NaN, -inf or the lowest float, with its keys."""
-        x, lowest = self._problem.by_unit(x), np.finfo(F32).min
-        if x.shape[1] > 2**30:
-            raise UnimplementedError("x has NaN or infinities in planes of over 2**30 elements: pool it in parts")
-        for first, count in pieces(len(x), Tuning(self._library).probed_bytes // x[0].nbytes):
-            values = x[first : first + count]
+    def _slabs_to_repair(self, problem: Pooling, x: Array, backward: bool) -> Iterator[tuple[Slab, Array]]:
+        """Each slab that has NaN, -inf or the lowest float, with its keys."""
+        lowest = np.finfo(F32).min
+        for slab in slabs_of(problem, self._kernels.tuning.staged_bytes // 4, backward=backward):
+            values = x[slab.inputs]
             if not values.min() > lowest:
+                if values.size > 2**30:
+                    raise UnimplementedError("x has NaN or infinities in windows of 2**30 elements: pool it in parts")
                 note_numpy("repair", "put NaN and infinities back")
                 keys = np.full(values.shape, _MINUS_INFINITY, np.int32)
                 keys += values > -np.inf
                 keys += values > lowest
-                np.copyto(keys, np.arange(_NAN, _NAN + x.shape[1], dtype=np.int32)[:, None], where=np.isnan(values))
-                yield slice(first, first + count), keys.view(F32)
+                positions = np.flatnonzero(np.isnan(values))
+                keys.reshape(-1)[positions] = _NAN + positions
+                yield slab, keys.view(F32)

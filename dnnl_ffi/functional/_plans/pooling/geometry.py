@@ -13,6 +13,8 @@ from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._windows import MAX_PADDING
 
 Job: TypeAlias = Literal["forward", "taps", "backward"]  # `taps` is forward, and also tells where each maximum was
+# The pooling kernel on the array as it is, the same in strips of channels, the same on copied tiles, or shifted copies.
+Method: TypeAlias = Literal["direct", "strips", "tiles", "shifts"]
 
 
 class Axis(NamedTuple):
@@ -29,6 +31,11 @@ class Axis(NamedTuple):
     @property
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def extent(self) -> int:
+        """Its size with the padding that windows read."""
+        return max((self.outputs - 1) * self.stride + self.span, self.before + self.size)
 
     @property
     def overhangs(self) -> bool:
@@ -58,6 +65,14 @@ class Pooling(NamedTuple):
         return math.prod(axis.size for axis in self.axes)
 
     @property
+    def elements(self) -> int:
+        return self.batch * self.channels * self.plane
+
+    @property
+    def item_bytes(self) -> int:
+        return 1 if self.data_type in ("s8", "u8") else 4
+
+    @property
     def taps(self) -> int:
         return math.prod(axis.kernel for axis in self.axes)
 
@@ -80,10 +95,6 @@ class Pooling(NamedTuple):
     def units(self) -> int:
         """How many parts lie one after another in memory: images if the channels are last, and otherwise planes."""
         return self.batch if self.channels_last else self.batch * self.channels
-
-    def by_unit(self, array: Array) -> Array:
-        """A dense input or output as (units, positions in a plane, width)."""
-        return array.reshape(self.units, -1, self.width)
 
 
 def as_cache_key(name: str, value: Any) -> Any:

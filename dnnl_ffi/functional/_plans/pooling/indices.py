@@ -10,27 +10,31 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._core.arrays import Array
+from dnnl_ffi.functional._operands import deliver, destination
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.pooling.geometry import Axis
+from dnnl_ffi.functional._plans.pooling.slabs import Slab
 from dnnl_ffi.functional._plans.tuning import Tuning
 from dnnl_ffi.functional.plan import note_numpy
 
 
-def write_indices(indices: Array, taps: Array, axes: Sequence[Axis]) -> None:
-    """Each window's first position in its plane, plus its tap's distance. Both arrays are (units, windows, width)."""
+def write_indices(out: Array, taps: Array, slab: Slab, axes: Sequence[Axis]) -> None:
+    """Each of the slab's windows' first position in the whole plane of `axes`, plus its tap's distance."""
     note_numpy("repair", "turn taps into indices")
-    units, windows, width = indices.shape
+    result, units, width = destination(out, out.shape, out.dtype), slab.problem.units, slab.problem.width
+    indices, taps = result.reshape(units, -1, width), taps.reshape(units, -1, width)
     dtype = np.int32 if math.prod(axis.before + axis.size + axis.span for axis in axes) < 2**30 else np.int64
     starts: Array = np.zeros((), dtype)
-    for axis in axes:
-        along = np.arange(axis.outputs) * axis.stride - axis.before
+    for axis, outputs in zip(axes, slab.outputs[1 if slab.problem.channels_last else 2 :], strict=False):
+        along = np.arange(outputs.start, outputs.stop) * axis.stride - axis.before
         starts = np.add.outer(starts * axis.size, along.astype(dtype))
-    for row, height in pieces(windows, Tuning.index_elements // width):
+    for row, height in pieces(starts.size, Tuning.index_elements // width):
         # NumPy broadcasts slowly along a short last axis.
         these = starts.reshape(-1, 1)[row : row + height].repeat(width, axis=1)
         for first, count in pieces(units, Tuning.index_elements // these.size):
             part = slice(first, first + count), slice(row, row + height)
             indices[part] = _distances(taps[part], axes, dtype) + these
+    deliver(result, out, out.dtype)
 
 
 def _distances(taps: Array, axes: Sequence[Axis], dtype: Any) -> Array:

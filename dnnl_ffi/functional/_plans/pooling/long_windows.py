@@ -16,13 +16,13 @@ from dnnl_ffi.functional.plan import note_numpy
 def average_in_stretches(x: Array, problem: Pooling, average: Callable[[Array, Sequence[Axis]], Array]) -> Array:
     """Cut the windows into stretches along their longest axis, and add up the `average` of each in float64.
 
-    Arrays are (N, C, *spatial).
+    `x` and the result are in the order of memory, and the arrays of `average` are (N, C, *spatial).
     """
     note_numpy("repair", "add the stretches of long sums")
     axes = list(problem.axes)
     reaches = [(axis.outputs - 1) * axis.stride + axis.span for axis in axes]
     padding = [(axis.before, max(end - axis.before - axis.size, 0)) for axis, end in zip(axes, reaches, strict=True)]
-    x = np.pad(x, [(0, 0), (0, 0), *padding])
+    x = np.pad((np.moveaxis(x, -1, 1) if problem.channels_last else x).astype(np.float32), [(0, 0), (0, 0), *padding])
     index = int(np.argmax([axis.kernel for axis in axes]))
     longest, total = axes[index], np.zeros(())
     for start, count in pieces(longest.kernel, stretch_of_sum(problem.taps) * longest.kernel // problem.taps):
@@ -33,4 +33,5 @@ def average_in_stretches(x: Array, problem: Pooling, average: Callable[[Array, S
         with np.errstate(invalid="ignore"):
             total = total + average(x[tuple(part)], axes).astype(np.float64) * (problem.taps // longest.kernel * count)
     counts = [axis.counted_taps(np.arange(axis.outputs), problem.algorithm) for axis in problem.axes]
-    return np.asarray(total / functools.reduce(np.multiply.outer, counts))
+    y = np.asarray(total / functools.reduce(np.multiply.outer, counts))
+    return np.moveaxis(y, 1, -1) if problem.channels_last else y

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._common.checks import as_bool
-from dnnl_ffi._core.arrays import Array, data_type_of, dtype_of, new_array
+from dnnl_ffi._core.arrays import Array, data_type_of, new_array
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi.errors import ArgumentError, UnimplementedError
-from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native, require_exact
+from dnnl_ffi.functional._operands import F32, apart, check_out, deliver, native, require_exact
 from dnnl_ffi.functional._plans.kernels import MAX_PLANS
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
 from dnnl_ffi.functional._plans.pieces import stretch_of_sum
 from dnnl_ffi.functional._plans.pooling.dense import DensePooling
 from dnnl_ffi.functional._plans.pooling.geometry import Axis, Pooling, as_cache_key, geometry
-from dnnl_ffi.functional._plans.pooling.indices import write_indices
 from dnnl_ffi.functional._plans.pooling.long_windows import average_in_stretches
+from dnnl_ffi.functional._plans.pooling.slabs import slabs_of
 from dnnl_ffi.functional._plans.reduction.reducer import reducer_for
+from dnnl_ffi.functional._plans.tuning import Tuning
 
 _WINDOW_NAMES = "kernel_size", "stride", "padding", "dilation", "ceil_mode", "channels_last"
 _SCALARS = frozenset({int, bool, type(None)})  # these are cache keys as they are
@@ -70,11 +71,12 @@ class Pooler:
 
         self._library, self._dtype = library, native(dtype)
         self._is_integer, self._is_max = dtype.kind in "iu", algorithm == "max"
-        self._plan_type = self._dtype if self._is_integer else F32
+        self._may_round = self._is_integer and self._is_max and dtype.itemsize == 4
+        data_type = data_type_of("x", self._dtype if self._is_integer else F32)
         unpadded = not any(axis.before or axis.after for axis in axes)
         if algorithm == "avg_include_padding" and unpadded and any(axis.overhangs for axis in axes):
             algorithm = "avg_exclude_padding"  # the same result, and the last windows need no separate calls
-        problem = Pooling(shape[0], shape[channel], axes, innermost, data_type_of("x", self._plan_type), algorithm)
+        problem = Pooling(shape[0], shape[channel], axes, innermost, data_type, algorithm)
         self._problem, self._dense = problem, DensePooling(library, problem)
         is_global = unpadded and all(axis.kernel == axis.size and axis.dilation == 1 for axis in axes)
         # A reduction needs no reorder, and adds more accurately than one long window does.
@@ -85,38 +87,34 @@ class Pooler:
         out, order = check_out(out, self._y_shape, self._dtype), self._order
         if self._reduces and not with_indices:
             return deliver(self._reduce(x, assume_finite), out, self._dtype)
-        if self._is_long_sum and x.size:
-            channel_second = MemoryOrder((0, x.ndim - 1, *self._spatial) if 1 in self._spatial else range(x.ndim))
-            y = average_in_stretches(channel_second.for_plan(x).astype(F32), self._problem, self._average)
-            return deliver(channel_second.for_caller(y), out, self._dtype)
-        # An integer result may yet be refused, and then `out` has to be as it was.
-        target = None if out is None or self._is_integer else order.for_plan(out)
-        y = destination(target, self._y_in_memory, self._plan_type, x)
-        taps = new_array(y.shape, dtype_of(self._problem.tap_type)) if with_indices else None
+        # A maximum of int32 may yet be refused, and then `out` has to be as it was.
+        target = None if out is None or self._may_round else order.for_plan(out)
+        y = apart(target, self._y_in_memory, self._dtype, x)
+        indices = new_array(y.shape, np.int64) if with_indices else None
         if x.size:
-            x = dense(order.for_plan(x), self._plan_type)
-            if self._is_integer and not self._is_max:
-                _require_exact_averages(x, self._problem.taps)
-            self._dense.forward(x, y, taps, not (assume_finite or self._is_integer))
-            if self._is_integer and self._is_max and x.itemsize == 4:
-                require_exact("max", y)
+            self._fill(order.for_plan(x), y, indices, assume_finite)
         result = out if out is not None and y is target else deliver(order.for_caller(y), out, self._dtype)
-        if taps is None:
-            return result
-        indices = new_array(y.shape, np.int64)
-        if x.size:
-            write_indices(self._problem.by_unit(indices), self._problem.by_unit(taps), self._problem.axes)
-        return result, order.for_caller(indices)
+        return result if indices is None else (result, order.for_caller(indices))
+
+    def _fill(self, x: Array, y: Array, indices: Array | None, assume_finite: bool) -> None:
+        if self._is_long_sum:
+            for slab in slabs_of(self._problem, Tuning.most_staged_bytes // 2):
+                deliver(average_in_stretches(x[slab.inputs], slab.problem, self._average), y[slab.outputs], y.dtype)
+            return
+        if self._is_integer and not self._is_max:
+            _require_exact_averages(x, self._problem.taps)
+        self._dense.forward(x, y, indices, not (assume_finite or self._is_integer))
+        if self._may_round:
+            require_exact("max", y)
 
     def backward(self, grad: Array, x: Array, out: Any, assume_finite: bool) -> Array:
         if grad.shape != self._y_shape:
             raise ArgumentError(f"grad has shape {grad.shape}, but pooling x this way gives {self._y_shape}")
         out, order = check_out(out, x.shape, self._dtype), self._order
         target, x, grad = None if out is None else order.for_plan(out), order.for_plan(x), order.for_plan(grad)
-        result = destination(target, x.shape, F32, x, grad)
+        result = apart(target, x.shape, self._dtype, x, grad)
         if x.size:
-            x = dense(x) if self._is_max else result  # the gradient of an average does not read x
-            self._dense.backward(x, result, dense(grad), not assume_finite)
+            self._dense.backward(x if self._is_max else None, result, grad, not assume_finite)
         return out if out is not None and result is target else deliver(order.for_caller(result), out, self._dtype)
 
     def _average(self, x: Array, axes: Sequence[Axis]) -> Array:

@@ -9,15 +9,17 @@ from dnnl_ffi.functional._check import windows
 from dnnl_ffi.functional._check.samples import mark_unwritten
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pooling.geometry import Job, Pooling
-from dnnl_ffi.functional._plans.program import PROBES, Place, Program
+from dnnl_ffi.functional._plans.program import PROBES, SOURCE, Place, Program
 
 
 class PoolingProgram(Program):
     """Runs on (x, y), on (x, y, taps) for the job `taps`, and on (x, x's gradient, y's gradient) for `backward`."""
 
-    def __init__(self, kernels: Kernels, problem: Pooling, job: Job, work: int) -> None:
-        super().__init__(kernels, work, searches=[np.ndarray.argmin])
+    def __init__(self, kernels: Kernels, problem: Pooling, job: Job, probe: bool) -> None:
+        super().__init__(kernels, max(problem.work, problem.elements), searches=[np.ndarray.argmin])
         self._problem, self._job = problem, job
+        if probe:
+            self.probe(SOURCE, problem.elements)
 
     def check(self, source: Array, result: Array, *extras: Array) -> tuple[bool, bool]:
         problem = self._problem
