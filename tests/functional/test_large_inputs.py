@@ -1,4 +1,4 @@
-"""Products and layers cut large problems into slabs, which changes no result and bounds their memory."""
+"""The array functions cut large problems into slabs, which changes no result and bounds their memory."""
 
 import tracemalloc
 
@@ -13,6 +13,7 @@ from dnnl_ffi._core import scratch
 from dnnl_ffi.functional import _operands, matrices, recurrent
 from dnnl_ffi.functional._plans import convolution_geometry, pieces
 from dnnl_ffi.functional._plans.matmul import computes_bf16
+from dnnl_ffi.functional._plans.reduction import reducer
 from tests.forms import normal
 
 TYPES = st.sampled_from([np.float16, np.float32, bfloat16])
@@ -27,6 +28,8 @@ def in_slabs(call):
     with pytest.MonkeyPatch.context() as patch:
         for module, name in [(pieces, "SLAB_ELEMENTS"), (_operands, "SLAB_ELEMENTS"), (matrices, "_MAX_COPIED")]:
             patch.setattr(module, name, 150)
+        patch.setattr(reducer, "SLAB_ELEMENTS", 150)
+        patch.setattr(reducer, "_cached_reducer", reducer.Reducer)
         patch.setattr(matrices, "_SHORTEST_CUT_SIDE", 4)
         patch.setattr(convolution_geometry, "_MAX_STAGED", 4000)
         return call()
@@ -58,6 +61,19 @@ def test_products_in_halves(build, shapes, dtype):
     a, b = (integers(seed, *shape, dtype=dtype)[..., ::-1] for seed, shape in enumerate(shapes))
     expected = (a.astype(float) @ b.astype(float)).astype(dtype)
     np.testing.assert_array_equal(in_slabs(lambda: dnnl.matmul(a, b, library=build("3.2"))), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8, np.int32])
+@pytest.mark.parametrize("op", ["sum", "max", "min", "prod", "mean"])
+def test_reductions_in_slabs(build, op, dtype):
+    x = integers(0, 3, 9, 80, dtype=dtype)[..., ::-2]
+    if x.dtype.kind == "f":
+        x[2, 8, 5], x[0, 0, :] = np.nan, -np.inf
+    for axis in (None, 0, 1, 2, (0, 2)):
+        with np.errstate(invalid="ignore"):
+            expected = getattr(np, op)(x.astype(float), axis)
+        got = in_slabs(lambda axis=axis: dnnl.reduce(x, op, axis, library=build("3.2")))
+        np.testing.assert_array_equal(got, expected.astype(got.dtype))
 
 
 LAYERS = {
@@ -107,6 +123,15 @@ def extra_bytes(call):
 def test_float16_is_not_copied_whole(build, name):
     x = np.broadcast_to(normal(0, 64, 64).astype(np.float16), (80, 32, 64, 64))  # two copies as float32 are 80 MiB
     assert extra_bytes(lambda: LAYERS[name](x, library=build("3.2"))) < 64 << 20
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [(dnnl.max_pool, (3, 2, 1)), (dnnl.avg_pool, (2,)), (dnnl.reduce, ("sum", 0)), (dnnl.reduce, ("max", -1))],
+)
+def test_pooling_and_reduction_copy_no_strided_input_whole(build, function, arguments):
+    x = np.broadcast_to(normal(0, 64, 64), (160, 32, 64, 64))  # a copy has 80 MiB
+    assert extra_bytes(lambda: function(x, *arguments, library=build("3.2"))) < 64 << 20
 
 
 def test_a_grey_image_is_not_padded_to_a_block_of_channels_whole(build):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,17 @@ import numpy as np
 from dnnl_ffi._core.arrays import Array, new_array
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, native
+from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native
 from dnnl_ffi.functional._plans.kernels import MAX_PLANS
 from dnnl_ffi.functional._plans.memory_order import by_strides
+from dnnl_ffi.functional._plans.pieces import SLAB_ELEMENTS, slabs
 from dnnl_ffi.functional._plans.reduction.dense import DenseReduction
 from dnnl_ffi.functional._plans.reduction.settings import as_axes, as_settings
+from dnnl_ffi.functional.plan import note_numpy
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})  # these are cache keys as they are
 _INT = frozenset({int})
+_JOINS = {"sum": np.add, "max": np.maximum, "min": np.minimum, "mul": np.multiply}
 
 
 def reducer_for(
@@ -63,10 +67,12 @@ class Reducer:
         self._is_exact, self._plan_type = is_integer and not settings.power, native(dtype) if is_integer else F32
         order = self._order = by_strides(shape, strides)
         probe = settings.fold in ("max", "min") and not (settings.assume_finite or is_integer)
-        reduced = tuple(map(order.axes.index, axes))
-        self._dense = DenseReduction(
-            library, order.arrange(shape), reduced, self._plan_type, settings.fold, settings.power, probe
-        )
+        self._reduced = tuple(map(order.axes.index, axes))
+        fixed = self._reduced, self._plan_type, settings.fold, settings.power, probe
+        self._reduction_of = functools.cache(lambda shape: DenseReduction(library, shape, *fixed))
+        self._dense = self._reduction_of(order.arrange(shape))
+        # Whether a product of integers is exact depends on all of its factors.
+        self._has_slabs = math.prod(shape) > SLAB_ELEMENTS and not (self._is_exact and settings.fold == "mul")
 
     def __call__(self, x: Array, out: Any = None) -> Array:
         out = check_out(out, self._result_shape, self._result_type)
@@ -85,11 +91,32 @@ class Reducer:
         return deliver(result, out, self._result_type)
 
     def _total(self, x: Array, out: Array | None) -> Array:
-        x = dense(x, self._plan_type)
+        if self._has_slabs and not is_dense(x, self._plan_type):
+            return self._total_in_slabs(x)
+        return self._run(self._dense, dense(x, self._plan_type), out)
+
+    def _total_in_slabs(self, x: Array) -> Array:
+        """Convert one slab at a time, and join its result to those of the slabs before it."""
+        total = None
+        for where in slabs(x.shape, range(x.ndim), x.size):
+            part = self._run(self._reduction_of(x[where].shape), dense(x[where], self._plan_type), None)
+            if self._is_exact and self._settings.fold == "sum":
+                part = part.astype(np.int64)
+            total = new_array(self._dense.result_shape, part.dtype) if total is None else total
+            target = total[tuple(slice(None) if axis in self._reduced else cut for axis, cut in enumerate(where))]
+            if any(where[axis].start for axis in self._reduced):
+                note_numpy("repair", "join the results of the slabs")
+                with np.errstate(all="ignore"):
+                    _JOINS[self._settings.fold](target, part, out=target)
+            else:
+                target[...] = part
+        return np.asarray(total)
+
+    def _run(self, reduction: DenseReduction, x: Array, out: Array | None) -> Array:
         if self._is_exact:  # it may yet be refused, and then `out` has to be as it was
-            return self._dense.exact(x)
-        result = destination(out, self._dense.result_shape, F32, x)
-        self._dense.run(x, result)
+            return reduction.exact(x)
+        result = destination(out, reduction.result_shape, F32, x)
+        reduction.run(x, result)
         return result
 
 
