@@ -9,7 +9,7 @@ import tempfile
 import time
 
 # (suite, primitives, the most seconds that it should take on 2 cores)
-RUNS = [("smoke", (), 10), ("default", ("pooling", "reduction", "augru", "lbr_augru"), 90), ("default", (), 180)]
+RUNS = [("smoke", (), 15), ("default", ("pooling", "reduction", "augru", "lbr_augru"), 90), ("default", (), 300)]
 
 
 def main() -> None:

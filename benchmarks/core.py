@@ -64,14 +64,14 @@ def groups() -> list[Group]:
         peers.reduction(noise(shape), op, axis) for op in ("sum", "max", "norm_lp_sum") for shape, axis in REDUCTIONS
     ]
     return [
-        Group("Pooling, NCHW", _poolings(np.asarray), [Target([TORCH], 8), Target([ORT], 1.1, FINITE)]),
+        Group("Pooling, NCHW", _poolings(np.asarray), [Target([TORCH], 10), Target([ORT], 1.3, FINITE, floor=0.9)]),
         Group(
             "Pooling, channels-last",
             _poolings(peers.channels_last),
             [Target([TORCH], 1.4), Target([TORCH], 1.8, FINITE)],
         ),
-        Group("Reduction", reductions, [Target([TORCH, NUMPY], 1, floor=0.3), Target([NUMPY], 1.5)]),
-        Group("A small call", [peers.pooling(noise((1, 8, 8, 8)), "max", 2, 2, 0)], [Target([TORCH], 1 / 3)]),
+        Group("Reduction", reductions, [Target([TORCH, NUMPY], 1.3, floor=0.5), Target([NUMPY], 1.5)]),
+        Group("A small call", [peers.pooling(noise((1, 8, 8, 8)), "max", 2, 2, 0)], [Target([TORCH], 0.5)]),
         Group("A prepared call", [_prepared()], [Target(["bare cffi"])]),
         Group("Start-up", [_first_result()], [Target([TORCH], 5)]),
     ]

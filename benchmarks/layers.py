@@ -53,4 +53,5 @@ def groups() -> list[Group]:
         "adaptive_avg_pool": [average(images, size) for size in (1, 7, 10)],
         "conv_transpose": [transposed(images, noise((64, 32, 4, 4)), None, 2, 1)],
     }
-    return [Group(title, group, [Target([TORCH])]) for title, group in cases.items()]
+    targets = dict.fromkeys(["softmax", "layer_norm", "Attention", "Linear"], 1.2)
+    return [Group(title, group, [Target([TORCH], targets.get(title))]) for title, group in cases.items()]

@@ -204,7 +204,7 @@ def test_an_interrupted_fetch_leaves_no_entry(number, fetch, channel, cache):
 
 def test_without_py_rattler(fetch, monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    assert fetch("3.9") == (2, "dnnl-ffi: fetching needs py-rattler: pip install 'dnnl-ffi[fetch]'\n")
+    assert fetch("3.9") == (2, "dnnl-ffi: fetching needs the extra `fetch`: pip install py-rattler\n")
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if not importlib.util.find_spec("rattler"):
-        raise LoadError("fetching needs py-rattler: pip install 'dnnl-ffi[fetch]'")
+        raise LoadError("fetching needs the extra `fetch`: pip install py-rattler")
     from dnnl_ffi._native.fetch import fetch
 
     with interrupts.held(), interrupts.allowed():  # an interrupt then unwinds, and the unfinished folder is removed

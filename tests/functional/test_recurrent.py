@@ -216,15 +216,16 @@ def test_a_newer_pickle_is_refused():
         weights.__setstate__(weights.__getstate__() | {"format": 2})
 
 
-def test_weights_are_packed_once_and_few_kernels_serve_all_lengths(library):
+def test_weights_are_packed_once_and_few_kernels_serve_all_lengths(library, monkeypatch):
     stack = Stack("lstm", steps=40, rows=20, channels=16, hidden=16)
     stack.run(library)
-    plans = _cell._plan.cache_info().misses
+    plans, plan_for = set(), _cell._plan
+    monkeypatch.setattr(_cell, "_plan", lambda *settings: plans.add(settings) or plan_for(*settings))
     for seed in range(10):
         lengths = np.random.default_rng(seed).integers(0, 41, 20)
         plan = dnnl.explain(dnnl.lstm, stack.x, stack.weights, lengths=lengths, library=library)
         assert {step.primitive for step in plan.steps if step.implementation != "numpy"} == {"lstm"}
-    assert _cell._plan.cache_info().misses - plans <= 6
+    assert 0 < len(plans) <= 6
 
 
 def test_explain_shows_what_numpy_did():
