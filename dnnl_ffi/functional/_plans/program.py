@@ -196,6 +196,9 @@ class Program(DensePlan):
         then: Sequence[post_ops.Eltwise] = (),
     ) -> None:
         """A binary function of two or more runs of so many elements, in one pass: post-ops take in all but two."""
+        if len(sources) > 2 and not self.joins_at_once():  # on Arm, the fast kernel takes no such post-ops
+            self.join(algorithm, count, sources[:-1], target, data_type)
+            sources = target, sources[-1]
         run = self.desc((1, count), None, data_type)
         others = Attributes(post_ops=[*[post_ops.Binary(algorithm, run)] * (len(sources) - 2), *then])
         self.add(Binary(algorithm=algorithm, src0=run, src1=run, dst=run), *sources, target, attributes=others)
