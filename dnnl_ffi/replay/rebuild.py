@@ -96,6 +96,10 @@ def _right_padding(axis: Axis) -> int:
 
 def _weighted(line: Line, dims: dict[str, Dims], settings: dict[str, Any], src: Descriptor) -> Case:
     found = {"src": src, "weights": line.take("wei"), "bias": line.optional("bia"), "dst": line.take("dst")}
+    if between := line.optional("src_fused"):  # the line's dst is then the result of a depthwise post-op
+        found["dst"], weights, bias = between, line.take("wei_fused"), line.optional("bia_fused")
+        if bool(bias) != bool(found["bias"]) or (found["weights"] or weights).data_type != weights.data_type:
+            raise UnsupportedError("its depthwise post-op differs from the convolution in its bias or its data type")
     tensors = {role: descriptor.tensor(dims[role]) for role, descriptor in found.items() if descriptor}
     if not line.is_backward:
         return _case(line, tensors, settings)

@@ -173,6 +173,9 @@ def _steps(case: Case, result: Result) -> Iterator[str]:
         yield f"assert 0 not in kernel.outputs[{fault['tensor']!r}].strides, kernel"
         return
     zeros = [] if "inputs" in result else ["x = {role: dnnl.Memory(each) for role, each in kernel.inputs.items()} | x"]
+    if zeros and (late := {role: each._replace(run_time=()) for role, each in case.tensors.items() if each.run_time}):
+        yield f"sized = {_source(late)}  # with the sizes that were left to run time"
+        zeros = ["x = {role: dnnl.Memory(sized.get(role, each)) for role, each in kernel.inputs.items()} | x"]
     yield from zeros
     yield from (_PACK.format(role=role, layout=layout) for role, layout in case.packed_from.items())
     if case.backward:

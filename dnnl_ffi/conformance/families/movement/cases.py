@@ -116,8 +116,8 @@ def draw_grouped_reorder(draw: Draw) -> Case:
     layout = draw.pick(None, "ba" if len(dims) == 2 else "acb")
     tensors = {"src": Tensor(dims, stored, layout), "dst": Tensor(dims, draw.pick("f32", "f32", "bf16", "f16"))}
 
-    def factors(*data_types: str) -> draws.Fields:
-        return {"src": {"axes": axes, "groups": (draw.pick(16, 32), 1), "data_type": draw.pick(*data_types)}}
+    def factors(*data_types: str | None) -> draws.Fields:
+        return {"src": {"axes": axes, "groups": (draw.pick(16, 32), 1), **nonempty(data_type=draw.pick(*data_types))}}
 
-    points = draw.chance(0.5) and factors("s32", "s8", stored)
-    return Case("Reorder", tensors, attributes=nonempty(scales=factors("f32", "bf16", "f16"), zero_points=points))
+    points = draw.chance(0.5) and factors(None, "s8", stored)
+    return Case("Reorder", tensors, attributes=nonempty(scales=factors(None, "bf16", "f16"), zero_points=points))
