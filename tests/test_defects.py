@@ -93,6 +93,16 @@ def trigger_of(case, library, kernel):
     return trigger
 
 
+def with_usual_strides(case, library):
+    """The case as the object level describes it to the library, if that has other strides on axes of size 1."""
+    with defects.unguarded():
+        given = _build.forward_op(case, library)._problem().tensors()
+    usual = _build.forward_op(case, library)._problem().tensors()
+    changed = [role for role in case.tensors.keys() & usual.keys() if usual[role].strides != given[role].strides]
+    tensors = {role: case.tensors[role]._replace(layout=usual[role].strides) for role in changed}
+    return dataclasses.replace(case, tensors=case.tensors | tensors) if changed else None
+
+
 def test_what_conformance_shows_is_guarded(library):
     """The two ask the table different things: conformance knows the sizes and buffers of an execution."""
     small = [witness.case for witness in WITNESSES.values() if witness.suite == "smoke"]
@@ -102,6 +112,11 @@ def test_what_conformance_shows_is_guarded(library):
     assert shown
     effects = {defect.id: defect.effect for defect in defects.DEFECTS}
     for result in shown:
+        if avoided := with_usual_strides(cases[result["case"]], library):
+            again = conformance.run(library, cases={"case": avoided.id, "definition": avoided.to_json()}).results
+            assert "passed" in {each["status"] for each in again}
+            assert result["defect"] not in {each["defect"] for each in again}
+            continue
         _, said = complaints(trigger_of(cases[result["case"]], library, result["implementation"]), library)
         assert said["crash"] or (effects[result["defect"]] == "wrong" and result["defect"] in said["wrong"]), result
 

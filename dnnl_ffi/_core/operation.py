@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
+from dnnl_ffi import defects
 from dnnl_ffi._core import problems
 from dnnl_ffi._core.dims import require_dims
 from dnnl_ffi._core.fields import Checked
@@ -83,7 +84,7 @@ class Operation(Checked):
 
     def _problem(self) -> problems.Problem:
         identity = {"name": self._name(), "family": self._family(), "library": self._library}
-        problem = self._record(**self._fields() | identity)
+        problem = self._record(**self._fields() | identity | {"keeps_strides": not defects.guarded()})
         for role, desc in problem.tensors().items():
             if desc._is_incomplete and not self._run_time_dims:
                 raise ArgumentError(f"{role} is {desc!r}: only Matmul and Reorder take sizes or strides at run time")

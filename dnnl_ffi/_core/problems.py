@@ -35,6 +35,8 @@ class Problem:
     prop_kind: str | None = None
     forward: PrimitiveDesc | None = None  # what a backward problem was made from
 
+    keeps_strides: bool = False  # with the guards off, `prefer` does not work around kernels that misread strides
+
     # These stay empty until the library has chosen a kernel.
     implementation: str = ""
     chosen: Mapping[str, MemoryDesc] = MappingProxyType({})  # the kernel's descriptors, by role
@@ -86,7 +88,7 @@ class Problem:
     def prefer(self, role: str, tag: str | None = None) -> None:
         """If a tensor has this layout, give it the layout's strides on axes of size 1 too. Kernels do read those."""
         desc = vars(self).get(role)
-        if desc is not None and 1 in desc.dims and desc == (tagged := desc._like(tag)):
+        if not self.keeps_strides and desc is not None and 1 in desc.dims and desc == (tagged := desc._like(tag)):
             setattr(self, role, tagged)
 
     def settle_unit_axes(self, *roles: str) -> None:

@@ -60,6 +60,8 @@ class Result(TypedDict, total=False):
     # These come from the worker, and stay out of the report.
     error: bool
     """The library reported an error, so the worker is replaced."""
+    overruns: bool
+    """Its known defect can write far enough out of bounds to miss the fences, so the worker is replaced."""
     signals: dict[str, str]
     """In a notice: for a signal such as SIGFPE, the known defect that would explain it."""
     forward: str

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from dnnl_ffi import post_ops
 from dnnl_ffi._common.checks import as_ints
-from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi._core.problems import Problem, WithDst
 from dnnl_ffi.defects._defect import AVX512, GEMM_KERNEL
 
@@ -43,6 +43,15 @@ def gapped(problem: Problem, *names: str) -> list[str]:
     """The kernel's tensors, among those with one of these names in their role, that have gaps or a stride of 0."""
     named = [(role, desc) for role, desc in problem.chosen.items() if any(name in role for name in names)]
     return [role for role, desc in named if None not in desc.dims and not desc._is_dense]
+
+
+def odd_unit_axes(desc: MemoryDesc) -> set[int]:
+    """In a row-major or channels-last tensor, the axes of size 1 that do not have the layout's usual strides."""
+    if 1 not in desc.dims:
+        return set()
+    usual = [each for tag in (None, CHANNELS_LAST.get(len(desc.dims))) if (each := desc._like(tag)) == desc]
+    odd = ({axis for axis, stride in enumerate(each.strides) if stride != desc.strides[axis]} for each in usual)
+    return min(odd, key=len, default=set())
 
 
 def post_ops_of(problem: Problem, kind: type[T]) -> list[T]:

@@ -120,7 +120,7 @@ def skips_rows(problem: Convolution, gap: int) -> bool:
     return False
 
 
-def _is_compensated(problem: Convolution) -> bool:
+def is_compensated(problem: Convolution) -> bool:
     """Whether the kernel shifts src, and makes up for that with sums of the weights."""
     return bool(problem.src.data_type == "s8" or "src" in problem.attributes.zero_points)
 
@@ -161,9 +161,9 @@ def _lies_in_order(desc: MemoryDesc, axes: list[int]) -> bool:
 
 
 def _strides_past_row(problem: Convolution) -> bool:
-    """The kernel for fewer than 4 channels loads each row a second time, from one stride further on."""
+    """The kernel for up to 4 channels loads each row a second time, from one stride further on."""
     src = problem.chosen[convolved(problem)[0]]
-    return bool(src.dims[1] < 4 and not src.inner_blocks and problem.strides[-1] > src.dims[-1])
+    return bool(src.dims[1] <= 4 and not src.inner_blocks and problem.strides[-1] > src.dims[-1])
 
 
 def _widens_weights_only(problem: Convolution) -> bool:
@@ -175,7 +175,7 @@ def _widens_weights_only(problem: Convolution) -> bool:
 
 def _packs_weights_in_tiles(problem: Convolution) -> bool:
     """Whether the reorder from row-major weights may go by tiles of 8 by 8. One that halves them does not."""
-    if not is_int8(problem.src) or not _is_compensated(problem):
+    if not is_int8(problem.src) or not is_compensated(problem):
         return False
     if problem.src.data_type == "s8" and problem.library.isa in ("avx", "avx2", "avx512_core"):
         return False
@@ -239,6 +239,7 @@ DEFECTS = (
         "GEMM and strided backward kernels accept gaps between the images of a batch, and then ignore them",
         "give src and dst dense layouts, or the layout any",
         When(Convolution, _ignores_stride_of_batch, kernels=f"{GEMM_KERNEL}|brgconv_strided", since=(3, 7)),
+        _faults=("write between elements", *wrong_values("diff_src")),
     ),
     Defect(
         "convolution-channel-tail",
@@ -334,16 +335,14 @@ DEFECTS = (
         "the reference deconvolution sizes its copy of dst as if dst had no gaps",
         "give dst a dense layout",
         When(Convolution, _outgrows_copy_of_dst, ops="deconvolution_forward", kernels="any"),
-        _faults=("write out of bounds",),
+        _faults=("write out of bounds", *wrong_values("dst")),
     ),
     Defect(
         "deconvolution-row-compensation",
         "crash",
         "deconvolution of s8, or with a zero point, reads past its weights for adjacent rows that no tap reaches",
         "pad the kernel with zeros to the size of the stride",
-        When(
-            Convolution, lambda p: skips_rows(p, 2) and _is_compensated(p), ops="deconvolution_forward", kernels="jit"
-        ),
+        When(Convolution, lambda p: skips_rows(p, 2) and is_compensated(p), ops="deconvolution_forward", kernels="jit"),
         _faults=("SIGSEGV",),
     ),
     Defect(
@@ -353,7 +352,7 @@ DEFECTS = (
         "pad the kernel with zeros to the size of the stride",
         When(
             Convolution,
-            lambda p: skips_rows(p, 1) and not _is_compensated(p),
+            lambda p: skips_rows(p, 1) and not is_compensated(p),
             ops="deconvolution_forward",
             kernels="jit",
             before=(3, 1),
@@ -374,7 +373,7 @@ DEFECTS = (
         "make the width a multiple of the stride, or use another implementation",
         When(
             Convolution,
-            lambda p: is_int8(p.src) and _is_compensated(p) and p.dst.dims[-1] % p.strides[-1],
+            lambda p: is_int8(p.src) and is_compensated(p) and p.dst.dims[-1] % p.strides[-1],
             ops="deconvolution_forward",
             kernels="brgconv_strided",
             since=(3, 13),
@@ -396,7 +395,7 @@ DEFECTS = (
     Defect(
         "convolution-backward-long-stride",
         "crash",
-        "the bf16 backward for weights reads past the end of a src of 1 to 3 channels, narrower than the stride",
+        "the bf16 backward for weights reads past the end of a src of 1 to 4 channels, narrower than the stride",
         "use f32, or another implementation",
         When(Convolution, _strides_past_row, ops=BACKWARD_WEIGHTS, kernels="jit_bf16:"),
         _faults=("SIGSEGV", *wrong_values("diff_weights")),

@@ -14,6 +14,7 @@ from dnnl_ffi.defects._conditions import (
     compares_in_memory,
     is_int8,
     is_padded,
+    odd_unit_axes,
     vector_width,
 )
 from dnnl_ffi.defects._defect import AVX2, AVX512, BACKWARD, FORWARD, WITHOUT_AVX512, Defect, When, wrong_values
@@ -128,6 +129,11 @@ def _has_a_weight_for_each_row(problem: Prelu) -> bool:
 def _prelu_layouts_differ(problem: Prelu) -> bool:
     pairs = [(problem.weights, problem.diff_weights), (problem.src, problem.diff_src), (problem.src, problem.diff_dst)]
     return any(first.format_kind == second.format_kind == "blocked" and first != second for first, second in pairs)
+
+
+def _odd_unit_axes(problem: Binary) -> set[int]:
+    """The kernel's own descriptors count, since one from the cache may have been made for other strides."""
+    return set().union(*(odd_unit_axes(problem.chosen[role]) for role in ("src0", "src1", "dst")))
 
 
 DEFECTS = (
@@ -306,6 +312,14 @@ DEFECTS = (
         _faults=("SIGFPE",),
     ),
     Defect(
+        "prelu-one-element-stride",
+        "wrong",
+        "PReLU's backward takes a 1x1 matrix whose strides are not 1 for an image, and computes no gradient",
+        "describe src by a format tag",
+        When(Prelu, lambda p: p.src.dims == (1, 1) and p.chosen["src"].strides[1] > 1, ops=BACKWARD, kernels="jit"),
+        _faults=wrong_values("diff_src", "diff_weights"),
+    ),
+    Defect(
         "prelu-backward-layout",
         "crash",
         "PReLU's backward addresses a tensor and its gradient by one layout",
@@ -327,5 +341,31 @@ DEFECTS = (
             before=(3, 8),
         ),
         _faults=("write out of bounds", "dirty padding", *wrong_values("dst")),
+    ),
+    Defect(
+        "binary-single-image-stride",
+        "wrong",
+        "a binary operation takes the stride of a batch of one for another layout, as do later ones through the cache",
+        "describe the tensors by format tags",
+        When(Binary, lambda p: _odd_unit_axes(p) == {0}, kernels="jit", before=(3, 9)),
+        _faults=wrong_values("dst"),
+    ),
+    Defect(
+        "binary-unit-strides",
+        "wrong",
+        "a binary operation tells layouts apart by the strides of axes of size 1, which address nothing",
+        "describe the tensors by format tags",
+        When(Binary, lambda p: _odd_unit_axes(p) - {0}, kernels="jit"),
+        _faults=wrong_values("dst"),
+    ),
+    Defect(
+        "binary-vector-stride",
+        "crash",
+        "a binary operation reads past the dims of a vector if a source of one element has a stride other than 1",
+        "describe the tensors by format tags",
+        When(
+            Binary, lambda p: any(odd_unit_axes(each) for each in (p.src0, p.src1) if each.dims == (1,)), before=(3, 12)
+        ),
+        _faults=("SIGSEGV",),
     ),
 )

@@ -143,6 +143,27 @@ def _splits_long_sum(problem: Matmul) -> bool:
     return bool(problem.src.dims[-1] >= 20000 and max(problem.dst.dims[-2:]) <= 512)
 
 
+def _has_short_row_stride(problem: Matmul) -> bool:
+    dst = problem.chosen["dst"]
+    return None not in dst.dims and dst.dims[-2] == 1 and bool(dst.strides[-2] < dst.dims[-1])
+
+
+def _cannot_place_operand(problem: Matmul) -> bool:
+    """Post-ops find their element only if dst is row-major, channels-last, or has its batch innermost."""
+    dims, strides = problem.chosen["dst"].dims, problem.chosen["dst"].strides
+    if len(dims) < 3 or None in dims or strides[0] >= strides[1] >= strides[2] or 1 in strides[:2]:
+        return False
+    return any(0 < len(axes) < len(dims) for axes in broadcast_axes(problem))
+
+
+def _steps_by_unit_batch(problem: Matmul) -> bool:
+    """Whether the heads of 4-D weights lie inside their rows, and a batch of one has a stride shorter than a row."""
+    dims, strides = problem.chosen["weights"].dims, problem.chosen["weights"].strides
+    if len(dims) != 4 or None in dims:
+        return False
+    return bool(dims[0] == 1 < dims[1] and max(strides[:2]) < max(strides[2:]))
+
+
 DEFECTS = (
     Defect(
         "gemm-post-op-tail",
@@ -257,6 +278,30 @@ DEFECTS = (
         "AVX-512 matmul mixes up the matrices of a batch when its spare threads share a transposed src's long K",
         "make src row-major, or use no more threads than there are matrices",
         When(Matmul, _splits_transposed_sum, kernels=f"brg.*({AVX512_KERNEL})", since=(2, 5), before=(3, 2, 1)),
+        _faults=wrong_values("dst"),
+    ),
+    Defect(
+        "matmul-one-row-stride",
+        "crash",
+        "GEMM matmul fails if dst has one row, whose stride is shorter than the row",
+        "give dst a row-major layout",
+        When(Matmul, _has_short_row_stride, kernels=GEMM_KERNEL, before=(3, 13)),
+        _faults=("error", *wrong_values("dst", kinds=("unwritten", "unwritten or NaN"))),  # 2.x reports no error
+    ),
+    Defect(
+        "matmul-permuted-post-op",
+        "crash",
+        "matmul's fast kernels read outside a post-op's broadcast tensor if dst has an order such as acbd",
+        "give dst a row-major layout",
+        When(Matmul, _cannot_place_operand, kernels=f"{GEMM_KERNEL}|brg"),
+        _faults=("SIGSEGV", *wrong_values("dst")),
+    ),
+    Defect(
+        "matmul-unit-batch-weights",
+        "wrong",
+        "matmul misreads weights in the order acbd if their first axis has size 1 and a short stride",
+        "describe the weights by a format tag",
+        When(Matmul, _steps_by_unit_batch, kernels="brg", since=(3, 3)),
         _faults=wrong_values("dst"),
     ),
 )

@@ -7,7 +7,7 @@ import math
 from dnnl_ffi import post_ops
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.factors import layout_of, shape_of
-from dnnl_ffi._core.memory_desc import MemoryDesc
+from dnnl_ffi._core.memory_desc import CHANNELS_LAST, MemoryDesc
 from dnnl_ffi._core.problems import Reorder, Resampling
 from dnnl_ffi.defects._conditions import (
     broadcast_axes,
@@ -53,6 +53,15 @@ def _dirties_padding(problem: Resampling) -> bool:
     if runs_on(problem, "jit"):  # it clears the padding after an eltwise post-op only
         return bool(post_ops_of(problem, post_ops.Binary)) and not post_ops_of(problem, post_ops.Eltwise)
     return runs_on(problem, "ref") or bool(problem.attributes.post_ops)
+
+
+def _steps_by_unit_width(problem: Resampling) -> bool:
+    """The kernel takes the stride of src's last axis for the distance between the pixels of dst too."""
+    src, dst = (problem.chosen.get(role) or problem.chosen[f"diff_{role}"] for role in ("src", "dst"))
+    if src.dims[-1] > 1 or src.inner_blocks:
+        return False
+    usual = [src._like(tag) for tag in (None, CHANNELS_LAST[len(src.dims)]) if dst == dst._like(tag)]
+    return src in usual and all(each.strides[-1] != src.strides[-1] for each in usual)
 
 
 def _steps(desc: MemoryDesc) -> dict[int, int]:
@@ -183,6 +192,14 @@ DEFECTS = (
             ops=FORWARD,
             kernels="jit",
         ),
+    ),
+    Defect(
+        "resampling-unit-width",
+        "crash",
+        "resampling steps from pixel to pixel by the stride of src's last axis, even if that axis has size 1",
+        "describe src and dst by one format tag",
+        When(Resampling, _steps_by_unit_width, kernels="jit|simple", since=(3, 3)),
+        _faults=("SIGSEGV", "write out of bounds", *wrong_values("dst", "diff_src")),
     ),
     Defect(
         "reorder-s32-overflow",

@@ -29,8 +29,10 @@ def _rows_differ(problem: LayerNormalization) -> bool:
 def _loses_its_row(problem: LayerNormalization) -> bool:
     """Whether a post-op's tensor is a row, and dst's strides do not tell the kernel where in it an element lies."""
     dims, strides = problem.dst.dims, problem.chosen["dst"].strides
-    if len(dims) < 3 or {len(dims) - 1} not in broadcast_axes(problem):
+    if {len(dims) - 1} not in broadcast_axes(problem):
         return False
+    if len(dims) < 3:
+        return strides == (1, 1)
     return not (strides[0] >= strides[1] >= strides[2] or strides[1] == 1) or strides[-2] % dims[-1] > 0
 
 
@@ -91,7 +93,7 @@ DEFECTS = (
         "the workspace of batch normalization's ReLU is addressed as src is, but has no room for its gaps",
         "give src a dense layout",
         When(Normalization, lambda p: "workspace" in p.chosen and not p.src._is_dense, ops="batch_.*"),
-        _faults=("write out of bounds",),
+        _faults=("write out of bounds", *wrong_values("diff_src", "diff_scale", "diff_shift")),
     ),
     Defect(
         "group-normalization-2d",
@@ -219,7 +221,7 @@ DEFECTS = (
         "the reference softmax steps from row to row by the stride of the axis before, wherever that lies",
         "use a row-major layout",
         When(Softmax, _steps_by_another_stride, kernels="ref", before=(3, 5)),
-        _faults=("write out of bounds",),
+        _faults=("write out of bounds", "SIGSEGV"),
     ),
     Defect(
         "softmax-padded-loop",
@@ -287,5 +289,19 @@ DEFECTS = (
         "use a multiple of 16 channels, or a row-major layout",
         When(Lrn, _has_long_window_and_tail, ops=BACKWARD, kernels=f"jit.*({AVX512_KERNEL})"),
         _faults=wrong_values("diff_src"),
+    ),
+    Defect(
+        "softmax-16-bit-post-op",
+        "wrong",
+        "softmax keeps its intermediate values in a 16-bit dst, and post-ops can magnify that rounding",
+        "give dst the data type f32",
+        When(
+            Softmax,
+            lambda p: p.attributes.post_ops and p.dst.data_type in ("bf16", "f16"),
+            ops=FORWARD,
+            kernels=ANY_KERNEL,
+            since=(3,),
+            before=(3, 5),
+        ),
     ),
 )

@@ -6,8 +6,8 @@ import math
 
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import Pooling, Reduction
-from dnnl_ffi.defects._conditions import is_int8, operands, runs_on
-from dnnl_ffi.defects._defect import AVX512_KERNEL, FORWARD, Defect, When, wrong_values
+from dnnl_ffi.defects._conditions import gapped, is_int8, operands, runs_on
+from dnnl_ffi.defects._defect import AVX512_KERNEL, BACKWARD, FORWARD, Defect, When, wrong_values
 
 _AVX512_JIT = f"jit:.*({AVX512_KERNEL})"
 
@@ -112,6 +112,11 @@ def wrong_steps(problem: Pooling) -> list[tuple[int, int, int]] | None:
 def _outruns_row(problem: Pooling) -> bool:
     steps = wrong_steps(problem)
     return steps is not None and sum(outputs for outputs, _, _ in steps) > problem.dst.dims[-1]
+
+
+def _adds_in_16_bits(problem: Pooling) -> bool:
+    overlaps = any(stride < kernel for stride, kernel in zip(problem.strides, problem.kernel, strict=True))
+    return overlaps and problem.algorithm == "pooling_max" and problem.diff_src.data_type in ("bf16", "f16")
 
 
 DEFECTS = (
@@ -253,5 +258,20 @@ DEFECTS = (
         "use f32, or a row-major layout",
         When(Pooling, _narrows_indices, kernels="jit:avx", before=(3, 8)),
         _faults=wrong_values("diff_src"),
+    ),
+    Defect(
+        "pooling-backward-16-bit-sums",
+        "wrong",
+        "the backward of bf16 and f16 max pooling rounds to 16 bits each time it adds an overlapping window's gradient",
+        "use f32, or a row-major layout",
+        When(Pooling, _adds_in_16_bits, ops=BACKWARD, kernels="jit:avx", before=(3, 8)),
+    ),
+    Defect(
+        "pooling-backward-gaps",
+        "crash",
+        "the reference pooling's backward clears and converts diff_src as if it had no gaps",
+        "give diff_src a dense layout",
+        When(Pooling, lambda p: gapped(p, "diff_src"), ops=BACKWARD, kernels="ref", since=(3, 2)),
+        _faults=("write between elements", "write out of bounds", *wrong_values("diff_src")),
     ),
 )

@@ -24,6 +24,7 @@ FIRST_SHOWN = {
     "augru-old-formula": (2, 6),
     "augru-state-in-place": (2, 6, 3),
     "lbr-augru-brgemm-attention": (3, 3),
+    "matmul-permuted-post-op": (2, 6),
     "pooling-empty-output": (3,),
     "reduction-integer-wraps": (3,),
     "rnn-empty": (3,),

@@ -16,6 +16,8 @@ P = TypeVar("P")  # the type of a family's problem
 
 SUITES = ("smoke", "default", "full")
 
+LONG_MANTISSAS = "mantissas"  # a `fill` in which diff_dst has all the 8 bits of bf16, so that sums of it need more
+
 INT8 = ("s8", "u8")
 INTEGERS = (*INT8, "s32")
 INT4 = ("s4", "u4")
@@ -75,6 +77,11 @@ class Draw:
 
     def pick(self, *options: T) -> T:
         return options[self.integer(0, len(options) - 1)]
+
+    def some(self, count: int, options: Iterable[T]) -> list[T]:
+        """`count` of the options, or all if there are fewer, in a random order."""
+        left = list(options)
+        return [left.pop(self.integer(0, len(left) - 1)) for _ in range(min(count, len(left)))]
 
     def chance(self, probability: float) -> bool:
         return self._random() < probability
@@ -163,4 +170,6 @@ class Family(Generic[P]):
         """Values for every input, not yet rounded to its type."""
         values = self.fill(problem, data)
         values |= {role: each for role in data.tensors if (each := data.for_attribute(role)) is not None}
+        if data.style == LONG_MANTISSAS and "diff_dst" in data.tensors:
+            values["diff_dst"] = data.integers("diff_dst", 255)
         return values | {role: data.integers(role) for role in data.tensors if role not in values}

@@ -69,6 +69,10 @@ dnnl.Primitive(kernel).hold(**{role: x[role] for role in kernel.inputs}).execute
 assert (scratch.bytes[size:] == 255).all()
 """
 _DISPATCHED = "kernel = dnnl.PrimitiveDesc(op, attributes)"  # picking one by name would empty the primitive cache
+_RUN_ON_ZEROS = """\
+if all(defect.effect != "crash" for defect in kernel.defects):
+    dnnl.Primitive(kernel).execute(**{role: dnnl.Memory(each) for role, each in kernel.inputs.items()})
+"""
 _PACK = """\
 packed = kernel.inputs[{role!r}]
 pack = dnnl.Primitive(dnnl.ops.Reorder(src=desc(packed.dims, packed.data_type, {layout!r}), dst=packed))
@@ -145,10 +149,9 @@ def onednn_program(target: Target, build: Build, case: Case, result: Result) -> 
         yield "import ml_dtypes"
     yield ""
     yield _inputs(result.get("inputs") or {})
-    for earlier in case.after:
-        yield from _earlier_steps(earlier, target)
     yield "with unguarded():  # no refusals and no workarounds"
-    yield textwrap.indent("\n".join(part.rstrip("\n") for part in _steps(case, result)), "    ")
+    steps = [*(part for earlier in case.after for part in _earlier_steps(earlier, target)), *_steps(case, result)]
+    yield textwrap.indent("\n".join(part.rstrip("\n") for part in steps), "    ")
 
 
 def _earlier_steps(case: Case, target: Target) -> Iterator[str]:
@@ -156,9 +159,8 @@ def _earlier_steps(case: Case, target: Target) -> Iterator[str]:
     lines = [f"attributes = {_source(attributes_call(case))}", _op(forward_call(case)), _DISPATCHED]
     if case.backward:
         lines += [_op(backward_call(case, _Variable("kernel"))), _DISPATCHED]
-    lines.append("dnnl.Primitive(kernel).execute(**{role: dnnl.Memory(each) for role, each in kernel.inputs.items()})")
     yield f"with suppress(dnnl.Error), dnnl.num_threads({case.threads or target.threads!r}, library=library):"
-    yield textwrap.indent("\n".join(lines), "    ")
+    yield textwrap.indent("\n".join([*lines, _RUN_ON_ZEROS]), "    ")
 
 
 def _steps(case: Case, result: Result) -> Iterator[str]:

@@ -66,7 +66,7 @@ def is_passed_over(result: Result) -> bool:
 
 def taints_worker(result: Result) -> bool:
     """Whether the worker that gave it may be damaged. The only safe failure is a known defect's wrong values."""
-    if result.get("error") or is_unknown_failure(result):
+    if result.get("error") or result.get("overruns") or is_unknown_failure(result):
         return True
     return has_failed(result) and not all("index" in fault for fault in result["faults"])
 

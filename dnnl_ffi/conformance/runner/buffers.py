@@ -53,8 +53,9 @@ class Fence:
 class Fenced(Fence):
     """A tensor between two fences. Any gaps between its elements keep the poison value."""
 
-    def __init__(self, desc: MemoryDesc) -> None:
-        super().__init__(desc.size, min(max(desc.size, _FENCE), _LONG_FENCE))  # larger tensors are overrun by more
+    def __init__(self, desc: MemoryDesc, reach: int = 0) -> None:
+        """Larger tensors are overrun by more, so they get a longer fence. It has at least `reach` bytes."""
+        super().__init__(desc.size, max(min(desc.size, _LONG_FENCE), _FENCE, reach))
         self.memory = Memory(desc, self.bytes)
 
     def write_input(self, role: str, values: Array, attributes: Attributes) -> None:

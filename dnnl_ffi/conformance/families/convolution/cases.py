@@ -1,18 +1,19 @@
 """The cases of convolution and deconvolution."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.families.family import Draw
 from dnnl_ffi.conformance.families.shared.draws import draw_fill, eltwise, nonempty, plain_layouts
-from dnnl_ffi.conformance.families.shared.weighted import draw_attributes, draw_types
+from dnnl_ffi.conformance.families.shared.weighted import Types, draw_attributes, draw_types
+
+Axis = tuple[int, ...]  # the sizes of src and dst, then kernel, stride, dilation and both paddings
 
 _CHANNELS = (1, 3, 4, 8, 8, 9, 16, 16, 17, 32, 35)
 
 
 def draw_case(op: str, draw: Draw) -> Case:
-    rank, backward = draw.pick(1, 2, 2, 2, 3), draw.pick(None, None, None, None, "Data", "Weights")
-    types = draw_types(draw, bool(backward))
+    rank, (backward, types) = draw.pick(1, 2, 2, 2, 3), draw_pass(draw)
     shape = draw.pick("dense", "dense", "dense", "pointwise", "grouped", "depthwise")
     if shape == "depthwise":
         groups, outputs, inputs = draw.pick(3, 8, 16, 19, 32), 1, 1
@@ -22,9 +23,23 @@ def draw_case(op: str, draw: Draw) -> Case:
         groups, outputs, inputs = 0, draw.pick(*_CHANNELS), draw.pick(*_CHANNELS)
     dilated = draw.chance(0.25)
     axes = [_draw_axis(draw, rank, shape == "pointwise", dilated, op == "Deconvolution") for _ in range(rank)]
+    return case_of(op, draw, backward, types, (groups, outputs, inputs), axes, draw.pick(1, 1, 2, 3))
+
+
+def draw_pass(draw: Draw) -> tuple[str | None, Types]:
+    """Which gradient to test, if any, and the data types."""
+    backward = draw.pick(None, None, None, None, "Data", "Weights")
+    return backward, draw_types(draw, bool(backward))
+
+
+def case_of(
+    op: str, draw: Draw, backward: str | None, types: Types, widths: Sequence[int], axes: Sequence[Axis], batch: int
+) -> Case:
+    """`widths` are the groups, or 0 for weights without that axis, and the output and input channels of each group."""
+    groups, outputs, inputs = widths
     sizes, results, kernel, strides, dilation, left, right = zip(*axes, strict=True)
-    batch, channels = draw.pick(1, 1, 2, 3), max(groups, 1) * outputs
-    plain, channels_last = plain_layouts(rank + 2)
+    channels = max(groups, 1) * outputs
+    plain, channels_last = plain_layouts(len(axes) + 2)
     layout = draw.pick("any", "any", "any", channels_last, channels_last, plain)
     weights = (*([groups] if groups else []), outputs, inputs, *kernel)
     tensors = {
@@ -43,18 +58,20 @@ def draw_case(op: str, draw: Draw) -> Case:
     return Case(f"{op}Forward", tensors, settings, attributes, fill=fill)
 
 
-def _draw_axis(draw: Draw, rank: int, pointwise: bool, dilated: bool, transposed: bool) -> tuple[int, ...]:
-    """The sizes of src and dst, then kernel, stride, dilation and both paddings."""
+def _draw_axis(draw: Draw, rank: int, pointwise: bool, dilated: bool, transposed: bool) -> Axis:
     while True:
         size = draw.integer(1, (36, 11, 5)[rank - 1])
         kernel = 1 if pointwise else draw.pick(1, 2, 3, 3, 3, 5 if rank < 3 else 2)
         stride, dilation = draw.pick(1, 1, 1, 2, 2, 3), draw.integer(0, 2) if dilated else 0
         span = (kernel - 1) * (dilation + 1) + 1
         left, right = draw.pick((0, 0), (span // 2,) * 2, (draw.integer(0, span - 1), draw.integer(0, span - 1)))
-        spare = left + right - span
-        result = (size - 1) * stride - spare if transposed else (size + spare) // stride + 1
-        if result > 0:
+        if (result := result_size(size, kernel, stride, dilation, left, right, transposed)) > 0:
             return size, result, kernel, stride, dilation, left, right
+
+
+def result_size(size: int, kernel: int, stride: int, dilation: int, left: int, right: int, transposed: bool) -> int:
+    spare = left + right - (kernel - 1) * (dilation + 1) - 1
+    return (size - 1) * stride - spare if transposed else (size + spare) // stride + 1
 
 
 def corners(suite: str) -> Iterator[Case]:

@@ -178,6 +178,17 @@ WITNESSES = {
         model=_zero_point_overwritten,
         cpus=Cpu.AVX2,
     ),
+    "convolution-gemm-any-post-op": witness(
+        "ConvolutionForward",
+        binary("add", (2, 6, 3, 5), "f32", "acdb"),
+        src=bf16((2, 4, 3, 5), "any"),
+        weights=bf16((6, 4, 1, 1), "any"),
+        dst=f32((2, 6, 3, 5), "any"),
+        cpus=Cpu.AVX512,
+    ),
+    "convolution-single-image-groups": _convolution(
+        f32((1, 2, 4), (1, 4, 1)), (2, 1, 1, 1), dst=f32((1, 2, 4), "abc"), backward="ConvolutionBackwardData"
+    ),
     "convolution-gemm-post-op": _convolution(
         f32((1, 3, 7), "acb"),
         (4, 3, 3),
@@ -208,6 +219,10 @@ WITNESSES = {
     ),
     "int8-gemm-backward-layout": _deconvolution(
         u8((2, 8, 4), "abc"), (1, 8, 1), dst=f32((2, 1, 4)), model=_read_as_channels_last
+    ),
+    "int8-gemm-one-channel": _convolution(u8((1, 1, 8), "abc"), (4, 1, 3), dst=f32((1, 4, 6), "abc"), cpus=Cpu.AVX512),
+    "int8-gemm-scattered-weight-sums": _convolution(
+        u8((1, 64, 2), "acb"), (17, 64, 1), dst=f32((1, 17, 2), "acb"), zero_points={"src": 2}, cpus=Cpu.AVX512
     ),
     "int8-gemm-weight-sums": _convolution(
         u8((1, 8, 9), "any"), (8, 8, 1), dst=f32((1, 8, 9), "any"), zero_points={"src": 2}, cpus=Cpu.AVX512

@@ -33,8 +33,8 @@ def _eltwise_settings(algorithm: str) -> list[draws.Fields]:
     return [{"algorithm": algorithm, "alpha": alpha, "beta": beta} for alpha, beta in pairs]
 
 
-def draw_eltwise(draw: Draw) -> Case:
-    dims, data_type = draw_dims(draw), draw.pick(*FLOATS, *INTEGERS)
+def draw_eltwise(draw: Draw, dims: tuple[int, ...] = ()) -> Case:
+    dims, data_type = dims or draw_dims(draw), draw.pick(*FLOATS, *INTEGERS)
     algorithm = draw.pick(*(("relu", "linear", "clip") if data_type in INTEGERS else _ALGORITHMS))
     settings = draw.pick(*_eltwise_settings(algorithm))
     tensors = {"src": Tensor(dims, data_type, draw_layout(draw, len(dims)))}
@@ -72,8 +72,8 @@ def fill_eltwise(problem: Eltwise, data: DataGenerator) -> Arrays:
     return {"src": values}
 
 
-def draw_binary(draw: Draw) -> Case:
-    dims, algorithm = draw_dims(draw), draw.pick("add", "add", "mul", "select", *BINARY)
+def draw_binary(draw: Draw, dims: tuple[int, ...] = ()) -> Case:
+    dims, algorithm = dims or draw_dims(draw), draw.pick("add", "add", "mul", "select", *BINARY)
     layout, floats = draw_layout(draw, len(dims)), draw.pick(*FLOATS)
     types = [draw.pick(*INT8, "f32") for _ in range(3)] if draw.chance(0.4) else [floats] * 3
     first, second = (draws.draw_broadcast(draw, dims) if draw.chance(chance) else dims for chance in (0.1, 0.7))
@@ -94,6 +94,13 @@ def draw_binary(draw: Draw) -> Case:
     return Case("Binary", tensors, {"algorithm": algorithm}, attributes, in_place=in_place, fill=fill)
 
 
+def draw_residual(draw: Draw) -> Case:
+    """Two tensors of one image with the same dims and layout, as in a skip connection."""
+    dims = (1, *draw_dims(draw, 2)[1:])
+    tensor = Tensor(dims, draw.pick(*FLOATS, *INT8), draw.pick(*draws.plain_layouts(len(dims))))
+    return Case("Binary", dict.fromkeys(("src0", "src1", "dst"), tensor), {"algorithm": draw.pick("add", "mul")})
+
+
 def fill_binary(problem: Binary, data: DataGenerator) -> Arrays:
     arrays = data.numbers()
     if problem.algorithm == "binary_div":
@@ -103,16 +110,16 @@ def fill_binary(problem: Binary, data: DataGenerator) -> Arrays:
     return arrays
 
 
-def draw_prelu(draw: Draw) -> Case:
-    dims, backward = draw_dims(draw), draw.chance(0.45)
+def draw_prelu(draw: Draw, dims: tuple[int, ...] = ()) -> Case:
+    dims, backward = dims or draw_dims(draw), draw.chance(0.45)
     layout, data_type = draw_layout(draw, len(dims)), draw.pick(*FLOATS, *(() if backward else INTEGERS))
     weights = Tensor(draws.draw_broadcast(draw, dims), draw.pick(data_type, "f32"), draw.pick(layout, "any", None))
     tensors, fill = {"src": Tensor(dims, data_type, layout), "weights": weights}, draw_fill(draw, data_type)
     return Case("PreluForward", tensors, backward="PreluBackward" if backward else None, fill=fill)
 
 
-def draw_sum(draw: Draw) -> Case:
-    dims, count = draw_dims(draw), draw.pick(1, 2, 2, 3, 4, 9, 17)
+def draw_sum(draw: Draw, dims: tuple[int, ...] = ()) -> Case:
+    dims, count = dims or draw_dims(draw), draw.pick(1, 2, 2, 3, 4, 9, 17)
     layout, data_type, mixed = draw_layout(draw, len(dims)), draw.pick(*FLOATS, *INTEGERS), draw.chance(0.3)
     layouts = [draw_layout(draw, len(dims)) if mixed else layout for _ in range(count)]
     tensors = {f"src{index}": Tensor(dims, data_type, each) for index, each in enumerate(layouts)}

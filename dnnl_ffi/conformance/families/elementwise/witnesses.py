@@ -149,6 +149,7 @@ WITNESSES = {
         "add", f32((2, 3, 8)), binary("add", (1, 1, 8)), src1=f32((2, 3, 8), "acb")
     ),
     "binary-narrow-block": _binary("le", f32((1, 11, 3), "aBc4b"), model=_last_channels_spoiled),
+    "binary-single-image-stride": _binary("add", f32((1, 8, 8, 8)), src1=f32((1, 8, 8, 8), (2048, 64, 8, 1))),
     "binary-sse41-tail": _binary("le", f32((1, 11, 3), "aBc4b"), model=_last_block_cleared, isa="sse41"),
     "binary-two-row-post-ops": _binary(
         "add",
@@ -161,6 +162,8 @@ WITNESSES = {
     "binary-u8-comparison": _binary(
         "add", u8((2, 9, 4), "acb"), binary("eq", (1, 9, 1)), model=_at_least_one, cpus=Cpu.AVX2
     ),
+    "binary-unit-strides": _binary("add", f32((2, 8, 1, 8), "acdb"), src0=f32((2, 8, 1, 8), (64, 1, 512, 8))),
+    "binary-vector-stride": _binary("add", f32((1,)), src1=f32((1,), (4,))),
     "binary-wide-block-padding": _binary("le", f32((2, 7, 3), "aBc16b"), model=_last_channels_spoiled, cpus=Cpu.AVX2),
     "eltwise-integer-padding": _eltwise(algorithm="linear", alpha=1, beta=2, src=s8((1, 7, 3), "aBc8b")),
     "eltwise-many-dims": _eltwise(algorithm="abs", src=f32((2,) * 6, (64, 32, 16, 8, 4, 2)), model=_only_five_axes),
@@ -176,6 +179,7 @@ WITNESSES = {
     "prelu-narrow-block": _prelu(
         src=f32((1, 3, 3), "aBc4b"), weights=f32((1, 3, 3), "aBc4b"), model=_tail_ignores_padding
     ),
+    "prelu-one-element-stride": _prelu_backward(src=f32((1, 1), (4, 4)), weights=f32((1, 1))),
     "prelu-weights-register": _prelu(src=f32((1, 40, 2), "acb"), weights=s8((1, 40, 1), "acb"), cpus=Cpu.AVX2),
     "sve-binary-select": _binary("select", f32((20,)), src2=s8((20,)), model=_first_always_selected, cpus=Cpu.SVE),
 }

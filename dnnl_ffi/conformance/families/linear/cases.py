@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi.conformance.families.family import Draw
 from dnnl_ffi.conformance.families.shared.draws import CHANNELS, draw_broadcast, draw_fill, plain_layouts
-from dnnl_ffi.conformance.families.shared.weighted import draw_attributes, draw_types
+from dnnl_ffi.conformance.families.shared.weighted import Types, draw_attributes, draw_types
 
 _SIZES = (*CHANNELS, 2, 130)
 
@@ -17,6 +17,12 @@ def draw_inner_product(draw: Draw) -> Case:
     types = draw_types(draw, bool(backward))
     rows, outputs = draw.pick(*_SIZES), draw.pick(*_SIZES)
     features = (draw.pick(*_SIZES), *(draw.integer(1, 3) for _ in range(draw.pick(0, 0, 0, 1, 2, 2, 3))))
+    return inner_product_of(draw, backward, types, rows, outputs, features)
+
+
+def inner_product_of(
+    draw: Draw, backward: str | None, types: Types, rows: int, outputs: int, features: tuple[int, ...]
+) -> Case:
     plain = plain_layouts(len(features) + 1)
     layout = draw.pick("any", *plain)
     tensors = {

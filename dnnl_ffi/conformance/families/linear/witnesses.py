@@ -127,6 +127,10 @@ WITNESSES = {
     "matmul-empty-sum": _matmul(
         Tensor((2, 0), run_time=(0,)), (0, 3), layout=None, dst=Tensor((2, 3), run_time=(0,)), model=unwritten
     ),
+    "matmul-one-row-stride": _matmul(u8((1, 4)), (4, 20), layout=None, dst=f32((1, 20), "ba")),
+    "matmul-permuted-post-op": _matmul(
+        f32((2, 2, 11, 4)), (2, 2, 4, 16), binary("add", (1, 1, 1, 16)), dst=f32((2, 2, 11, 16), "acbd")
+    ),
     "matmul-post-op-layout": _matmul(
         u8((2, 2, 3, 4)),
         (2, 2, 4, 5),
@@ -147,6 +151,7 @@ WITNESSES = {
         layout=None,
         dst=Tensor((3, 5, 19), run_time=(1,)),
     ),
+    "matmul-unit-batch-weights": witness("Matmul", src=f32((1, 2, 3, 4)), weights=f32((1, 2, 4, 16), (16, 16, 32, 1))),
     "matmul-zero-point-range": _matmul(
         u8((3, 5)), (5, 4), layout=None, zero_points={"src": -2, "weights": 2}, fill="wide", model=_src_summed_as_signed
     ),

@@ -5,11 +5,11 @@ from dnnl_ffi.conformance.families.family import Draw
 from dnnl_ffi.conformance.families.shared.draws import FLOATS, draw_dims, draw_layout
 
 
-def draw_case(draw: Draw) -> Case:
+def draw_case(draw: Draw, dims: tuple[int, ...] = ()) -> Case:
     # The fast kernels are for layers like AlexNet's: images, whole vectors of channels, size 5 and beta 0.75.
-    common = draw.chance(0.6)
+    common = bool(dims) or draw.chance(0.6)
     image = (draw.integer(1, 3), draw.pick(8, 16, 32, 48), draw.integer(1, 9), draw.integer(1, 9))
-    dims = image if common else draw_dims(draw, 2)
+    dims = dims or (image if common else draw_dims(draw, 2))
     settings = {
         "algorithm": draw.pick("across_channels", "across_channels", "within_channel"),
         "local_size": draw.pick(5, 5, 3) if common else draw.integer(1, 7),

@@ -9,7 +9,7 @@ import numpy as np
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.conformance.families.family import INT4, INT8, INTEGERS, Arrays, DataGenerator, Draw
-from dnnl_ffi.conformance.families.shared import draws
+from dnnl_ffi.conformance.families.shared import draws, networks
 from dnnl_ffi.conformance.families.shared.draws import draw_dims, draw_layout, draw_post_ops, draw_scale, nonempty
 
 _TYPES = ("f32", "f32", "f32", "bf16", "f16", "s32", *INT8)
@@ -19,6 +19,16 @@ _WEIGHT_LAYOUTS = {
     4: ("cdba", "ABcd8b8a", "ABcd16a16b", "ABcd8b16a2b", "ABcd4b16a4b", "Acdb8a"),
     5: ("decab", "aBCde8c8b", "aBCde4c16b4c", "Abcde16a"),
 }
+# The weights of layers of ResNet-50, ResNeXt-50, DLRM, MiniLM and Whisper.
+_WEIGHTS = (
+    (64, 3, 7, 7),
+    (128, 128, 3, 3),
+    (1024, 256, 1, 1),
+    (32, 16, 16, 3, 3),
+    (479, 1024),
+    (384, 384),
+    (384, 80, 3),
+)
 
 
 def fill(problem: Problem, data: DataGenerator) -> Arrays:
@@ -35,7 +45,14 @@ def draw_reorder(draw: Draw) -> Case:
     dims = draw_dims(draw)
     if draw.chance(0.3):
         dims = (draw.pick(8, 16, 19), *dims[1:2], *(min(size, 3) for size in dims[2:]))
+    return reorder_of(draw, dims)
 
+
+def draw_large_dims(draw: Draw) -> tuple[int, ...]:
+    return draw.pick(*_WEIGHTS) if draw.chance(0.4) else networks.draw_activations(draw)
+
+
+def reorder_of(draw: Draw, dims: tuple[int, ...]) -> Case:
     def tensor() -> Tensor:
         layout: str | list[int] = draw_layout(draw, len(dims))
         if len(dims) in _WEIGHT_LAYOUTS and draw.chance(0.2):
@@ -60,10 +77,13 @@ def draw_reorder(draw: Draw) -> Case:
     return Case("Reorder", tensors, attributes=attributes)
 
 
-def draw_concat(draw: Draw) -> Case:
-    dims, data_type = draw_dims(draw), draw.pick(*_TYPES)
+def draw_concat(draw: Draw, given_dims: tuple[int, ...] = ()) -> Case:
+    """Dims that are given are about those of the result."""
+    dims, data_type = given_dims or draw_dims(draw), draw.pick(*_TYPES)
     layout, axis = draw_layout(draw, len(dims)), draw.pick(min(1, len(dims) - 1), draw.integer(0, len(dims) - 1))
     sizes = [draw.pick(1, 3, 8, 8, 16, 16, 19, 0 if index else 2) for index in range(draw.pick(1, 2, 2, 3, 5))]
+    if given_dims:
+        sizes = [-(-size * dims[axis] // sum(sizes)) for size in sizes]
     mixed = draw.chance(0.25)
 
     def tensor(size: int, data_type: str, layout: str) -> Tensor:
@@ -78,18 +98,18 @@ def draw_concat(draw: Draw) -> Case:
     return Case("Concat", tensors, {"axis": axis}, nonempty(scales=scales))
 
 
-def draw_shuffle(draw: Draw) -> Case:
-    dims = list(draw_dims(draw))
+def draw_shuffle(draw: Draw, given_dims: tuple[int, ...] = ()) -> Case:
+    dims = list(given_dims or draw_dims(draw))
     axis = draw.pick(min(1, len(dims) - 1), min(1, len(dims) - 1), draw.integer(0, len(dims) - 1))
     group_size = draw.pick(1, 2, 3, 4, 8)
-    dims[axis] = group_size * draw.pick(1, 2, 3, 4, 5)
+    dims[axis] = group_size * (-(-dims[axis] // group_size) if given_dims else draw.pick(1, 2, 3, 4, 5))
     src = Tensor(dims, draw.pick(*_TYPES), draw_layout(draw, len(dims)))
     backward = "ShuffleBackward" if draw.chance(0.35) else None
     return Case("ShuffleForward", {"src": src}, {"axis": axis, "group_size": group_size}, backward=backward)
 
 
-def draw_resampling(draw: Draw) -> Case:
-    dims, backward = draw_dims(draw, 3), draw.chance(0.35)
+def draw_resampling(draw: Draw, dims: tuple[int, ...] = ()) -> Case:
+    dims, backward = dims or draw_dims(draw, 3), draw.chance(0.35)
     layout, data_type = draw_layout(draw, len(dims)), draw.pick(*draws.FLOATS, *(() if backward else INTEGERS))
     sizes = [draw.pick(size, 2 * size, -(-size // 2), draw.integer(1, 2 * size + 1)) for size in dims[2:]]
     dst_type = data_type if backward or draw.chance(0.7) else draw.pick("f32", *INT8)

@@ -123,4 +123,7 @@ WITNESSES = {
         f32((2, 8, 4), "acb"), binary("add", (1, 8, 1)), model=models.post_ops_assume_row_major_dst
     ),
     "resampling-sum-byte": _resampling(f32((1, 2, 4)), SUM, model=_byte_summed),
+    "resampling-unit-width": witness(
+        "ResamplingForward", algorithm="nearest", src=f32((2, 8, 4, 1), (32, 1, 8, 1)), dst=f32((2, 8, 8, 1), "acdb")
+    ),
 }

@@ -10,8 +10,8 @@ from dnnl_ffi.conformance.families.shared import draws
 from dnnl_ffi.conformance.families.shared.draws import CHANNELS, FLOATS, Fields, nonempty
 
 
-def draw_case(kind: str, draw: Draw) -> Case:
-    dims, backward = draws.draw_dims(draw, 3 if kind == "Group" else 2), draw.chance(0.35)
+def draw_case(kind: str, draw: Draw, given_dims: tuple[int, ...] = ()) -> Case:
+    dims, backward = given_dims or draws.draw_dims(draw, 3 if kind == "Group" else 2), draw.chance(0.35)
     data_type = draw.pick(*FLOATS, *(() if backward else ("s8", "s8") if kind == "Batch" else INT8 * 2))
     flags = [flag for flag in ("use_scale", "use_shift", "use_global_stats") if draw.chance(0.45)]
     settings: Fields = {"epsilon": draw.pick(1e-5, 1e-3, 0.25)}
@@ -21,7 +21,7 @@ def draw_case(kind: str, draw: Draw) -> Case:
         if data_type == "s8":
             flags.append("use_global_stats")
     elif kind == "Layer":
-        dims = (*(min(size, 9) for size in dims[:-1]), draw.pick(*CHANNELS, 130, 768))
+        dims = given_dims or (*(min(size, 9) for size in dims[:-1]), draw.pick(*CHANNELS, 130, 768))
         layout = draw.pick(None, None, None, draws.plain_layouts(len(dims))[1], "bac" if len(dims) == 3 else None)
         flags += ["rms_norm"] if draw.chance(0.15) else []
     else:

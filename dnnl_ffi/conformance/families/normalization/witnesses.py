@@ -19,14 +19,16 @@ from dnnl_ffi.conformance.families.shared.models import Failure
 from dnnl_ffi.conformance.families.shared.post_ops import expect_outputs
 from dnnl_ffi.conformance.families.shared.quantization import scale_of
 from dnnl_ffi.conformance.families.shared.witness import Cpu, f32, s8, witness
-from dnnl_ffi.defects._conditions import vector_width
+from dnnl_ffi.defects._conditions import broadcast_axes, gapped, vector_width
 from dnnl_ffi.post_ops import Eltwise
 
 
 def _rows_assumed_packed(failure: Failure[LayerNormalization]) -> Outputs:
     src = failure.problem.chosen["src"]
     order = [*(axis for axis in src._order if axis < len(src.dims) - 1), len(src.dims) - 1]
-    return models.data_assumed_in(failure, dense_strides(order, src.dims))
+    outputs = models.data_assumed_in(failure, dense_strides(order, src.dims))
+    # Post-ops still go by dst's real strides, and so read the wrong elements of their tensors, or none of them.
+    return models.allowing(outputs, bool(gapped(failure.problem, "dst")) and any(broadcast_axes(failure.problem)))
 
 
 def _first_vector_repeated(failure: Failure[LayerNormalization]) -> Outputs:

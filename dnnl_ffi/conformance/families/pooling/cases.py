@@ -1,6 +1,6 @@
 """The cases of pooling, and their data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,16 +12,38 @@ from dnnl_ffi.conformance.families.shared.draws import draw_post_ops
 
 _FLOATS = ("f32",) * 8 + ("bf16", "f16")
 _LAYOUTS = ("nc{}", "n{}c", "n{}c", "nC{}8c", "nC{}16c")
+# The kernel, stride and padding in ResNet, VGG, AlexNet, Inception and its side branch, and YOLOv5.
+_WINDOWS = ((3, 2, 1), (2, 2, 0), (3, 2, 0), (3, 1, 1), (5, 3, 0), (5, 1, 2))
 
 
 def draw_case(draw: Draw) -> Case:
-    rank, backward = draw.pick(1, 2, 2, 2, 3), draw.chance(0.3)
-    algorithm = draw.pick("max", "max", "avg_include_padding", "avg_exclude_padding")
-    data_type = draw.pick(*_FLOATS) if backward else draw.pick(*_FLOATS, "s8", "s8", "u8", "u8", "s32")
+    rank, kind = draw.pick(1, 2, 2, 2, 3), _draw_kind(draw)
     dilated = draw.chance(0.2)
     axes = [_draw_axis(draw, rank, dilated) for _ in range(rank)]
+    batch, channels = draw.pick(1, 1, 2, 3, 5), draw.pick(1, 3, 7, 8, 9, 16, 17, 31, 32, 35, 67 if rank < 3 else 4)
+    return _case(draw, kind, batch, channels, axes)
+
+
+def draw_layer(draw: Draw, dims: tuple[int, ...]) -> Case:
+    """The window is a common one, or covers as much of the image as a global pooling does."""
+    batch, channels, *sizes = dims
+    window, axes = draw.pick(*_WINDOWS, None), []
+    for size in sizes:
+        kernel, stride, padding = window if window and window[0] <= size else (min(size, 56), min(size, 56), 0)
+        axes.append((size, (size + 2 * padding - kernel) // stride + 1, kernel, stride, 0, padding, padding))
+    return _case(draw, _draw_kind(draw), batch, channels, axes)
+
+
+def _draw_kind(draw: Draw) -> tuple[bool, str, str]:
+    """Whether it is a backward pass, the algorithm and the data type."""
+    backward, algorithm = draw.chance(0.3), draw.pick("max", "max", "avg_include_padding", "avg_exclude_padding")
+    return backward, algorithm, draw.pick(*_FLOATS, *(() if backward else ("s8", "s8", "u8", "u8", "s32")))
+
+
+def _case(draw: Draw, kind: tuple[bool, str, str], batch: int, channels: int, axes: Sequence[Sequence[int]]) -> Case:
+    (backward, algorithm, data_type), rank = kind, len(axes)
     sizes, outputs, kernel, strides, dilation, left, right = zip(*axes, strict=True)
-    dims = (draw.pick(1, 1, 2, 3, 5), draw.pick(1, 3, 7, 8, 9, 16, 17, 31, 32, 35, 67 if rank < 3 else 4), *sizes)
+    dims = (batch, channels, *sizes)
     layout = draw.pick(*_LAYOUTS).format("dhw"[-rank:])
     tensors = {"src": Tensor(dims, data_type, layout)}
     settings = {"kernel": kernel, "strides": strides, "dilation": dilation, "padding_l": left, "padding_r": right}

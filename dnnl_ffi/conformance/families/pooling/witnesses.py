@@ -8,7 +8,16 @@ from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi._core.arrays import Array
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import Pooling
-from dnnl_ffi.conformance.families.family import EPSILON, LARGEST, Allowance, Arrays, Expected, Outputs
+from dnnl_ffi.conformance.families.family import (
+    EPSILON,
+    EPSILON_16_BIT,
+    LARGEST,
+    LONG_MANTISSAS,
+    Allowance,
+    Arrays,
+    Expected,
+    Outputs,
+)
 from dnnl_ffi.conformance.families.pooling.reference import Windows, backward, forward, windows_of, winners
 from dnnl_ffi.conformance.families.shared.addresses import offsets, read_at
 from dnnl_ffi.conformance.families.shared.draws import Fields, binary
@@ -105,6 +114,14 @@ def _wrong_steps(failure: Failure[Pooling]) -> Outputs:
     return _backward_steps(failure) if failure.problem.prop_kind == "backward" else _forward_steps(failure)
 
 
+def _rounded_at_each_step(failure: Failure[Pooling]) -> Outputs:
+    """Each gradient that is added to an element rounds the sum so far."""
+    diff_dst, right = failure.inputs["diff_dst"], failure.expected()["diff_src"]
+    count, total = (failure.expected(diff_dst=x)["diff_src"].values for x in (np.ones_like(diff_dst), np.abs(diff_dst)))
+    error = np.maximum(count - 1, 0) * EPSILON_16_BIT[failure.problem.diff_src.data_type] * total
+    return {"diff_src": right._replace(error=error)}
+
+
 def _pooling(src: Tensor, kernel: int | tuple[int, int], *post_ops: Fields, **fields: object) -> Witness:
     return witness("PoolingForward", *post_ops, src=src, kernel=kernel, **{"algorithm": "max", "strides": 1} | fields)
 
@@ -123,6 +140,15 @@ WITNESSES = {
         cpus=Cpu.ACL,
     ),
     "pooling-16-bit-indices": _pooling(bf16((1, 16, 16, 16), "nhwc"), 16, backward="PoolingBackward", cpus=Cpu.AVX512),
+    "pooling-backward-16-bit-sums": _pooling(
+        bf16((1, 16, 9, 9), "nhwc"),
+        5,
+        backward="PoolingBackward",
+        fill=LONG_MANTISSAS,
+        model=_rounded_at_each_step,
+        cpus=Cpu.AVX512,
+    ),
+    "pooling-backward-gaps": _pooling(f32((2, 2, 4), (16, 8, 1)), 2, backward="PoolingBackward"),
     "pooling-byte-post-op": _pooling(
         f32((1, 7, 4), "nwc"),
         2,

@@ -4,6 +4,7 @@ from functools import partial
 
 from dnnl_ffi.conformance.families.family import Family
 from dnnl_ffi.conformance.families.recurrent import cases, reference
+from dnnl_ffi.conformance.families.shared import networks, variations
 
 FAMILIES = tuple(
     Family(
@@ -11,6 +12,11 @@ FAMILIES = tuple(
         draw=partial(cases.draw_case, cell),
         counts=counts,
         corners=partial(cases.corners, cell),
+        streams=[
+            networks.stream("networks", partial(cases.draw_layer, cell), 12),
+            networks.stream("shapes", partial(cases.draw_shape, cell), 36),
+            variations.math_modes(partial(cases.draw_case, cell)),
+        ],
         fill=cases.fill,
         reference=reference.Network(),
     )

@@ -11,9 +11,12 @@ from dnnl_ffi._core.problems import Recurrent
 from dnnl_ffi.conformance.families.family import INT8, Arrays, DataGenerator, Draw
 from dnnl_ffi.conformance.families.recurrent.reference import WEIGHTS, weights_factor
 from dnnl_ffi.conformance.families.shared.draws import Fields
+from dnnl_ffi.conformance.families.shared.networks import draw_size
 
 _DIRECTIONS = ("left2right", "right2left", "bidirectional_concat", "bidirectional_sum")
 _STATES = ("src_iter", "dst_iter")
+# The channels in DIEN, RNNoise, Tacotron, a transducer's predictor, a Penn Treebank model and CRNN.
+_WIDTHS = ((36, 36), (114, 96), (128, 256), (320, 320), (200, 200), (512, 256))
 
 
 def cell_case(
@@ -55,10 +58,21 @@ def cell_case(
     return Case(f"{cell}Forward", tensors, settings, backward=f"{cell}Backward" if backward else None)
 
 
-def draw_case(cell: str, draw: Draw) -> Case:
+def draw_layer(cell: str, draw: Draw) -> Case:
+    """The longer its sequences, the fewer there are."""
+    return draw_case(cell, draw, draw.pick(*_WIDTHS), draw.pick((2, 64), (3, 100), (8, 16), (25, 1)))
+
+
+def draw_shape(cell: str, draw: Draw) -> Case:
+    widths = draw_size(draw, 256), draw_size(draw, 256)
+    return draw_case(cell, draw, widths, (draw.integer(1, 3), draw_size(draw, 128)))
+
+
+def draw_case(cell: str, draw: Draw, widths: tuple[int, ...] = (), sequences: tuple[int, ...] = ()) -> Case:
+    """`widths` are the numbers of channels to choose from, and `sequences` are the steps and the batch."""
     attends, backward = "Augru" in cell, draw.chance(0.3)
     quantized = cell in ("Lstm", "Gru") and not backward and draw.chance(0.25)
-    widths = (1, 2, 3, 7, 8, 9, 16, 17, 33, draw.pick(5, 64, 70))
+    widths = widths or (1, 2, 3, 7, 8, 9, 16, 17, 33, draw.pick(5, 64, 70))
     layers, hidden = 1 if attends else draw.pick(1, 1, 2, 3), draw.pick(*widths)
     projected = draw.pick(*widths) if cell == "Lstm" and draw.chance(0.3) else 0
     channels = (projected or hidden) if layers > 1 or draw.chance(0.4) else draw.pick(*widths)
@@ -70,9 +84,10 @@ def draw_case(cell: str, draw: Draw) -> Case:
         settings["alpha"] = draw.pick(0.0, 0.25) if settings["activation"] == "relu" else 0.0
     if not backward and not quantized and draw.chance(0.25):
         settings["prop_kind"] = "forward_training"
+    steps, rows = sequences or (draw.pick(1, 1, 2, 3, 5), draw.pick(1, 2, 3, 5, 16, 19))
     case = cell_case(
         cell,
-        (draw.pick(1, 1, 2, 3, 5), draw.pick(1, 2, 3, 5, 16, 19), channels, hidden),
+        (steps, rows, channels, hidden),
         tuple(parts),
         layers=layers,
         direction="left2right" if attends else draw.pick(*_DIRECTIONS),

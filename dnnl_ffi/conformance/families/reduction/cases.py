@@ -1,6 +1,6 @@
 """The cases of the reductions, and their data."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -16,8 +16,7 @@ _CONSTANT_FILLS = {"all-100": 100.0, "all-255": 255.0, "all-1": 1.0}
 
 
 def draw_case(draw: Draw) -> Case:
-    algorithm = draw.pick("max", "min", "sum", "mul", "mean", draw.pick("max", "sum", "mean"), *_NORMS)
-    data_type = draw.pick(*_FLOATS) if algorithm in _NORMS else draw.pick(*_FLOATS, "s8", "s8", "u8", "u8")
+    algorithm, data_type = _draw_kind(draw)
     rank = draw.pick(1, 2, 2, 3, 3, 4, 4, 5, 6)
     dims = [draw.pick(1, 2, 3, 4, 5) if rank > 2 else draw.integer(1, 40) for _ in range(rank)]
     long_axis = draw.pick(min(1, rank - 1), rank - 1)
@@ -26,6 +25,23 @@ def draw_case(draw: Draw) -> Case:
         axes = set(range(draw.integer(0, long_axis), rank))
     else:
         axes = {axis for axis in range(rank) if draw.chance(0.4) and dims[axis] > 1} or {long_axis}
+    return _case(draw, algorithm, data_type, dims, axes)
+
+
+def draw_layer(draw: Draw, dims: tuple[int, ...]) -> Case:
+    """Over the pixels, the features, the channels, all but the channels as for a bias's gradient, or everything."""
+    every = range(len(dims))
+    axes = draw.pick(every[2:], every[-1:], every[1:2], (0, *every[2:]), every)
+    return _case(draw, *_draw_kind(draw), dims, axes if any(dims[axis] > 1 for axis in axes) else every)
+
+
+def _draw_kind(draw: Draw) -> tuple[str, str]:
+    algorithm = draw.pick("max", "min", "sum", "mul", "mean", draw.pick("max", "sum", "mean"), *_NORMS)
+    return algorithm, draw.pick(*_FLOATS, *(() if algorithm in _NORMS else ("s8", "s8", "u8", "u8")))
+
+
+def _case(draw: Draw, algorithm: str, data_type: str, dims: Sequence[int], axes: Collection[int]) -> Case:
+    rank = len(dims)
     letters = "abcdef"[:rank]
     layouts = [letters, letters, letters[::-1] if rank < 4 else letters]
     if 3 <= rank <= 5:

@@ -22,7 +22,7 @@ from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import Problem, WithDst
 from dnnl_ffi.conformance.families.family import Allowance, Arrays, Expected, Mask, Outputs, Values
 from dnnl_ffi.conformance.families.shared.addresses import dense_strides, offsets, read_at
-from dnnl_ffi.defects._conditions import gapped, is_int8, operands
+from dnnl_ffi.defects._conditions import gapped, is_int8
 
 P = TypeVar("P", bound=Problem)
 D = TypeVar("D", bound=WithDst)
@@ -70,7 +70,7 @@ class Failure(Generic[P]):
         """The tensors of binary post-ops, by role."""
         chain = enumerate(self.problem.attributes.post_ops)
         roles = [f"post_op_{index}" for index, post_op in chain if isinstance(post_op, post_ops.Binary)]
-        return dict(zip(roles, operands(self.problem), strict=True))
+        return {role: self.problem.chosen[role] for role in roles}
 
 
 Model: TypeAlias = Callable[[Failure[P]], Outputs]

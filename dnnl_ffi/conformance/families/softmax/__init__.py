@@ -1,7 +1,7 @@
 """Softmax and log-softmax, forward and backward."""
 
 from dnnl_ffi.conformance.families.family import Family
-from dnnl_ffi.conformance.families.shared import attributes
+from dnnl_ffi.conformance.families.shared import attributes, networks, variations
 from dnnl_ffi.conformance.families.softmax import cases, reference
 
 FAMILIES = (
@@ -18,7 +18,10 @@ FAMILIES = (
                 attributes.select,
                 attributes.dropout,
                 attributes.narrow_accumulation,
-            )
+            ),
+            *networks.streams(cases.draw_case, cases.draw_large_dims, 40),
+            variations.gradients(cases.draw_case),
+            variations.sliced_operands(cases.draw_case),
         ],
         fill=cases.fill,
         reference=reference.outputs,

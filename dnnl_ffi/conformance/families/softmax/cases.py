@@ -7,6 +7,7 @@ import numpy as np
 from dnnl_ffi._cases.case import Case, Tensor
 from dnnl_ffi._core.problems import Softmax
 from dnnl_ffi.conformance.families.family import INT8, Arrays, DataGenerator, Draw
+from dnnl_ffi.conformance.families.shared import networks
 from dnnl_ffi.conformance.families.shared.draws import (
     FLOATS,
     draw_dims,
@@ -17,8 +18,8 @@ from dnnl_ffi.conformance.families.shared.draws import (
 )
 
 
-def draw_case(draw: Draw) -> Case:
-    dims, backward = draw_dims(draw), draw.chance(0.35)
+def draw_case(draw: Draw, dims: tuple[int, ...] = ()) -> Case:
+    dims, backward = dims or draw_dims(draw), draw.chance(0.35)
     layout, data_type = draw_layout(draw, len(dims)), draw.pick(*FLOATS, *(() if backward else INT8))
     axis = draw.pick(min(1, len(dims) - 1), len(dims) - 1, draw.integer(0, len(dims) - 1))
     algorithm, fill = draw.pick("accurate", "log"), draw_fill(draw, data_type)
@@ -34,6 +35,14 @@ def draw_case(draw: Draw) -> Case:
     attributes = nonempty(post_ops=draw.chance(0.2) and draw_post_ops(draw, dims), scales=scales)
     in_place = {"dst": "src"} if "dst" not in tensors and draw.chance(0.2) else {}
     return Case("SoftmaxForward", tensors, settings, attributes, in_place=in_place, fill=fill)
+
+
+def draw_large_dims(draw: Draw) -> tuple[int, ...]:
+    """Scores for a vocabulary, for the keys of attention, or for the 21 or 150 classes of each pixel."""
+    batch, length = networks.draw_batch(draw), draw.pick(*networks.LENGTHS[1:])
+    logits = batch, draw.pick(*networks.VOCABULARIES)
+    dims = draw.pick(logits, logits, (batch, 12, length, length), (batch, draw.pick(21, 150), 129, 129))
+    return networks.cropped(dims, (0, 2) if len(dims) > 2 else (0,), networks.draw_limit(draw))
 
 
 def corners(suite: str) -> Iterator[Case]:

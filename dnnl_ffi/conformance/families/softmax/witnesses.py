@@ -6,15 +6,15 @@ import numpy as np
 
 from dnnl_ffi._cases.case import Tensor
 from dnnl_ffi._core.problems import Softmax
-from dnnl_ffi.conformance.families.family import Expected, Outputs
+from dnnl_ffi.conformance.families.family import EPSILON_16_BIT, Expected, Outputs
 from dnnl_ffi.conformance.families.shared import models
 from dnnl_ffi.conformance.families.shared.addresses import offsets
-from dnnl_ffi.conformance.families.shared.bounded import Bounded
-from dnnl_ffi.conformance.families.shared.draws import Fields, binary
+from dnnl_ffi.conformance.families.shared.bounded import ULP, Bounded
+from dnnl_ffi.conformance.families.shared.draws import Fields, binary, eltwise
 from dnnl_ffi.conformance.families.shared.formulas import exp
 from dnnl_ffi.conformance.families.shared.models import Failure, allowing, either, unwritten
-from dnnl_ffi.conformance.families.shared.post_ops import expect
-from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness, f32, s8, u8, witness
+from dnnl_ffi.conformance.families.shared.post_ops import dequantized, expect, expect_dst
+from dnnl_ffi.conformance.families.shared.witness import Cpu, Witness, bf16, f32, s8, u8, witness
 from dnnl_ffi.conformance.families.softmax.reference import softmax
 from dnnl_ffi.defects._conditions import is_int8, vector_width
 from dnnl_ffi.defects._normalization import softmax_run
@@ -86,6 +86,13 @@ def _at_most_127(failure: Failure[Softmax]) -> Outputs:
     return {"dst": dst._replace(values=np.minimum(dst.values, 127))}
 
 
+def _kept_in_dst(failure: Failure[Softmax]) -> Outputs:
+    """Each value is rounded once more, as it waits in dst for the sum of its row."""
+    problem, inputs = failure.problem, failure.inputs
+    result = softmax(dequantized(problem, inputs, "src"), problem.axis, problem.algorithm == "softmax_log")
+    return expect_dst(problem, inputs, result.rounded(EPSILON_16_BIT[problem.dst.data_type] / ULP))
+
+
 def _softmax(src: Tensor, axis: int, *post_ops: Fields, **fields: object) -> Witness:
     return witness("SoftmaxForward", *post_ops, src=src, axis=axis, **fields)
 
@@ -95,6 +102,9 @@ def _backward(src: Tensor, diff_src: Tensor, **fields: object) -> Witness:
 
 
 WITNESSES = {
+    "softmax-16-bit-post-op": _softmax(
+        bf16((8, 67)), 1, eltwise("linear", 1, 6), algorithm="log", fill="real", model=_kept_in_dst, cpus=Cpu.AVX512
+    ),
     "softmax-backward-layout": _backward(f32((3, 4)), f32((3, 4), "ba"), model=_diff_src_assumed_like_dst),
     "softmax-backward-padding": _backward(f32((1, 3, 8), "aBc16b"), f32((1, 3, 8))),
     "softmax-channel-post-op": _softmax(f32((2, 7, 3)), 2, binary("add", (1, 7, 1)), model=_lanes_taken_for_channels),

@@ -10,6 +10,7 @@ import numpy as np
 from dnnl_ffi._cases.case import SECOND_RUN
 from dnnl_ffi._core.arrays import dtype_of
 from dnnl_ffi._core.memory import Memory
+from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive import Primitive
 from dnnl_ffi._core.problems import Problem
 from dnnl_ffi.conformance.families.family import Arrays, DataGenerator, Family, Skip
@@ -83,8 +84,14 @@ def execute(
 ) -> Run:
     """`before` is what the outputs hold at first. `in_place` names, for an output, the input whose buffer it takes."""
     desc, packings, buffers = kernel.desc, kernel.packings, {}
+
+    def fenced(role: str, tensor: MemoryDesc) -> Fenced:
+        """A kernel may address its workspace as it does its data. That overrun must not reach the heap."""
+        reach = sum(each.size for each in desc.inputs.values()) if role == "workspace" else 0
+        return Fenced(tensor, reach)
+
     for role, tensor in kernel.sized(desc.inputs).items():
-        buffers[role] = buffer = Fenced(tensor)
+        buffers[role] = buffer = fenced(role, tensor)
         if role == "workspace" and workspace:  # it is not sealed, because a backward primitive may use it as scratch
             size = min(tensor.size, workspace.bytes.size)
             buffer.bytes[:size] = workspace.bytes[:size]
@@ -96,7 +103,7 @@ def execute(
         if role not in in_place.values():
             buffer.seal()
     for role, tensor in kernel.sized(desc.outputs).items():
-        buffers[role] = buffer = buffers[in_place[role]] if role in in_place else Fenced(tensor)
+        buffers[role] = buffer = buffers[in_place[role]] if role in in_place else fenced(role, tensor)
         if role in before:
             buffer.write_output(before[role])
         elif role in inputs and role not in in_place:

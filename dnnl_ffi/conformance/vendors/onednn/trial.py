@@ -62,7 +62,8 @@ class Trial:
         if defect and defect.kind == "intended":
             return {"status": "passed", "differences": [*differences, f"{defect.summary} ({defect.id})"]}
         listed = self._listed_inputs(kernel, known=bool(defect))
-        return {"status": "failed", "faults": damage + wrong, "defect": defect.id if defect else None, "inputs": listed}
+        known = Result(defect=defect.id, overruns=defect.effect == "crash") if defect else Result(defect=None)
+        return known | {"status": "failed", "faults": damage + wrong, "inputs": listed}
 
     def _listed_inputs(self, kernel: Kernel, known: bool) -> dict[str, str] | None:
         desc = kernel.desc

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from dnnl_ffi.conformance.report.script import onednn_program
 from dnnl_ffi.conformance.vendors.onednn import execution, labels, loading
 from dnnl_ffi.conformance.vendors.onednn.kernels import list_kernels
 from dnnl_ffi.conformance.vendors.onednn.trial import Trial
-from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, DefectWarning, Error, UnimplementedError
+from dnnl_ffi.errors import ArgumentError, ArgumentTypeError, Error, UnimplementedError
 
 open_build = loading.open_build
 program = onednn_program
@@ -39,11 +38,11 @@ def defect_summaries() -> dict[str, str]:
 
 
 def check(library: Library, job: Job) -> Iterator[Result]:
-    with np.errstate(all="ignore"):
+    with defects.unguarded(), np.errstate(all="ignore"):
         try:
             case = Case.from_json(job["case"])
             yield from _run_earlier_cases(case, library)
-            with defects.unguarded(), _own_threads(case, library):
+            with _own_threads(case, library):
                 yield from _check_kernels(case, library, job)
         except UnimplementedError as error:
             yield {"status": "unimplemented", "reason": str(error).replace(str(library.path), "the build")}
@@ -59,17 +58,15 @@ def _own_threads(case: Case, library: Library) -> contextlib.AbstractContextMana
 
 
 def _run_earlier_cases(case: Case, library: Library) -> Iterator[Result]:
-    """Leave in the primitive cache only the cases that this one comes `after`.
-
-    They are not judged, and they run with the guards on, so that no known crash of theirs is blamed on this case.
-    """
+    """Leave in the primitive cache only the cases that this one comes `after`. They are not judged."""
     if case.after:
         library._abi.without_cache(lambda: None)
     for earlier in case.after:
-        with contextlib.suppress(Error, Skip), warnings.catch_warnings(), _own_threads(earlier, library):
-            warnings.simplefilter("ignore", DefectWarning)
+        with contextlib.suppress(Error, Skip), _own_threads(earlier, library):
             [kernel] = (yield from list_kernels(earlier, library, first_only=True)).values()
-            execution.run_unjudged(FAMILIES[earlier.primitive], kernel)
+            known = (*kernel.forward.defects, *kernel.desc.defects)
+            if all(defect.effect != "crash" for defect in known):  # the crash would be blamed on the later case
+                execution.run_unjudged(FAMILIES[earlier.primitive], kernel)
 
 
 def _check_kernels(case: Case, library: Library, job: Job) -> Iterator[Result]:
