@@ -190,3 +190,25 @@ def test_a_failed_compile_costs_only_that_request(library):
         np.testing.assert_array_equal(dnnl.Primitive(descs[2])(src=x)["dst"], np.maximum(x, 0))
     """
     run_with(library, code)
+
+
+def test_a_large_resampling_writes_to_any_address(library):
+    """Beyond the size of the cache, the x86 kernel uses stores that need an aligned dst."""
+    code = """
+        import dnnl_ffi as dnnl
+        dnnl.load()
+        import numpy as np
+
+        x = np.arange(256 * 1024, dtype="f4").reshape(1, 256, 32, 32)
+        expected = x.repeat(8, 2).repeat(8, 3)
+        buffer = np.ones(expected.size + 1, "f4")
+        out = buffer[1:].reshape(expected.shape)
+        op = dnnl.ops.ResamplingForward(algorithm="nearest", src=x, dst=out)
+        dnnl.Primitive(op).execute(src=x, dst=out)
+        assert np.array_equal(out, expected)
+        if dnnl.load().version >= (3, 3):  # before, a listed defect spoils the Sum of the reference kernel
+            dnnl.Primitive(op, dnnl.Attributes(post_ops=[dnnl.post_ops.Sum()])).execute(src=x, dst=out)
+            assert np.array_equal(out, 2 * expected)
+        assert np.array_equal(dnnl.interpolate(x, 256, out=out), expected) and buffer[0] == 1
+    """
+    run_with(library, code, OMP_NUM_THREADS=1)

@@ -10,11 +10,13 @@ from typing import Any
 from dnnl_ffi import defects
 from dnnl_ffi._abi import creation_lock
 from dnnl_ffi._core import scratch, sparse
+from dnnl_ffi._core.arrays import ALIGNMENT, address
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.primitive_desc import PrimitiveDesc
 from dnnl_ffi._core.runtime import Stream
 from dnnl_ffi._native.signals import holding_signals
 from dnnl_ffi._native.spinning import LONG_SECONDS
+from dnnl_ffi.defects._alignment import needs_aligned_dst
 from dnnl_ffi.defects._sharing import is_unsafe_to_share
 from dnnl_ffi.defects._signals import moves_its_stack
 
@@ -47,6 +49,8 @@ class Launch:
 
         self._memories = [unbound(tensor) for _, tensor in tensors]
         arguments = [(number, memory) for (number, _), memory in zip(tensors, self._memories, strict=True)]
+        if defects.guarded() and needs_aligned_dst(desc._problem, desc.implementation):
+            self._execute = functools.partial(_with_aligned_dst, desc, dict(arguments)[c.DNNL_ARG_DST], self._execute)
         self._copies: list[tuple[int, Callable[[Any], object]]] = []  # how to renew the values that are copied
         by_number = {each.number: each for each in desc._attribute_arguments.values()}
         for index, (number, tensor) in enumerate(tensors):
@@ -106,6 +110,24 @@ class Launch:
             scratch.give_back(borrowed)
         if status:
             self._abi.check(status, self._doing)
+
+
+def _with_aligned_dst(desc: PrimitiveDesc, memory: Any, execute: Callable[..., int], *arguments: Any) -> int:
+    abi, dst = desc.library._abi, desc.outputs["dst"]
+    target = abi.get("void *", abi.c.dnnl_memory_get_data_handle, memory)
+    if address(target) % ALIGNMENT == 0:
+        return execute(*arguments)
+    aligned = scratch.borrow(dst.size)
+    if desc.attributes.post_ops or not dst._is_dense:  # a Sum reads dst, and gaps keep their bytes
+        abi.ffi.memmove(aligned.pointer, target, dst.size)
+    try:
+        abi.c.dnnl_memory_set_data_handle(memory, aligned.pointer)
+        status = execute(*arguments)
+    finally:
+        abi.c.dnnl_memory_set_data_handle(memory, target)
+    abi.ffi.memmove(target, aligned.pointer, dst.size)
+    scratch.give_back(aligned)
+    return status
 
 
 def _in_turn(execute: Callable[..., int], *arguments: Any) -> int:

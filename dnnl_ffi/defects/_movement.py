@@ -61,6 +61,8 @@ def _steps_by_unit_width(problem: Resampling) -> bool:
     if src.dims[-1] > 1 or src.inner_blocks:
         return False
     usual = [src._like(tag) for tag in (None, CHANNELS_LAST[len(src.dims)]) if dst == dst._like(tag)]
+    if runs_on(problem, "jit"):  # it takes an image of one pixel, which has both layouts, for channels-last
+        usual = usual[-1:]
     return src in usual and all(each.strides[-1] != src.strides[-1] for each in usual)
 
 

@@ -65,7 +65,7 @@ def _plan(kernels: Kernels, algorithm: str, shape: Shape, sizes: Shape, channels
     # Planes that lie one after another are all channels of one image to the kernel.
     units, width = (shape[0], shape[1]) if channels_last else (shape[0] * shape[1], 1)
     inputs, outputs = width * math.prod(shape[2:]), width * math.prod(sizes)
-    for first, count in pieces(units, kernels.tuning.probed_bytes // (4 * inputs)):
+    for first, count in pieces(units, kernels.tuning.probed_bytes // (4 * max(inputs, outputs))):
         leading, layout = ((count, width), CHANNELS_LAST[len(shape)]) if channels_last else ((1, count), None)
         src, dst = program.desc(leading + shape[2:], layout), program.desc(leading + sizes, layout)
         if algorithm == "linear":

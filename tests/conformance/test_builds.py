@@ -48,6 +48,7 @@ def witnesses_due(library):
 def test_smoke_has_no_unknown_failure_and_finds_what_the_manual_lists(library):
     results = conformance.run(library, suite="smoke")
     assert_failures_are_listed(results, library)
+    assert "Differences from NumPy" in str(results)
     reasons = {each["reason"] for each in results.results if each["status"] == "skipped"}
     assert not [reason for reason in reasons - {"the case leaves this kernel out"} if "relu" not in reason]
     due = set(witnesses_due(library))

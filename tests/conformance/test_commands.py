@@ -44,7 +44,7 @@ def test_shards_divide_the_suite(command):
 def test_every_file_is_written_and_the_rerun_command_works(command, build, tmp_path):
     files = [part for kind in ("json", "junit", "html") for part in (f"--{kind}", tmp_path / kind)]
     status, text = command("conform", "--library", build("3.2").path, *SMALL, *files)
-    assert status == 0 and "known augru-backward-gradient" in text and "Differences from NumPy" in text
+    assert status == 0 and "known augru-backward-gradient" in text and "undocumented augru-state-in-place" in text
     report = json.loads((tmp_path / "json").read_text())
     assert (report["format"], report["builds"][0]["version"]) == (1, "3.2.0") and report["machine"]["cpu"]
     fields = {"target", "primitive", "case", "implementation", "status", "defect"}

@@ -76,7 +76,11 @@ def test_a_model_holds_most_elements_to_a_value(build, name):
     library = next((each for each in map(build, BUILDS) if has(each, name)), build(BUILDS[0]))
     family, rng = FAMILIES[case.primitive], np.random.default_rng(0)
     with dnnl.defects.unguarded(), np.errstate(all="ignore"):
-        forward = dnnl.PrimitiveDesc(_build.forward_op(case, library), _build.attributes(case, library))
+        try:
+            forward = dnnl.PrimitiveDesc(_build.forward_op(case, library), _build.attributes(case, library))
+        except dnnl.UnimplementedError:
+            assert not WITNESSES[name].cpus & kind_of_cpu(library)
+            pytest.skip(f"there is no kernel for its data types with {library.isa}")
         first = dnnl.PrimitiveDesc(_build.backward_op(case, forward)) if case.backward else forward
         kernels = [Kernel(case, desc, forward) for desc in first.implementations()]
         # The first will do for a build or a CPU whose kernels do not have the defect.

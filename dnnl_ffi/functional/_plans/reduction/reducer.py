@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dnnl_ffi._core.arrays import Array, new_array
+from dnnl_ffi._core.arrays import MAX_BYTES, Array, new_array
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.functional._operands import F32, check_out, deliver, dense, destination, is_dense, native
@@ -71,8 +71,10 @@ class Reducer:
         fixed = self._reduced, self._plan_type, settings.fold, settings.power, probe
         self._reduction_of = functools.cache(lambda shape: DenseReduction(library, shape, *fixed))
         self._dense = self._reduction_of(order.arrange(shape))
-        # Whether a product of integers is exact depends on all of its factors.
-        self._has_slabs = math.prod(shape) > SLAB_ELEMENTS and not (self._is_exact and settings.fold == "mul")
+        # Whether a product of integers is exact depends on all of its factors. And a view that is broadcast beyond
+        # the machine's memory would take hours in slabs, so it is refused when its copy cannot be allocated.
+        is_whole = (self._is_exact and settings.fold == "mul") or (0 in strides and math.prod(shape) > MAX_BYTES)
+        self._has_slabs = math.prod(shape) > SLAB_ELEMENTS and not is_whole
 
     def __call__(self, x: Array, out: Any = None) -> Array:
         out = check_out(out, self._result_shape, self._result_type)
