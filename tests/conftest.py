@@ -25,6 +25,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "arm: quick enough to run on an emulated aarch64 too")
+    config.addinivalue_line("markers", "extended: left out by scripts/test unless it is given `-m extended`")
 
 
 def open_build(name):
@@ -46,8 +47,10 @@ def open_build(name):
 def build_names():
     if CHOSEN:
         return CHOSEN.split(",")
-    fetched = any(vendor_builds.prefix(name).exists() for name in vendor_builds.BUILDS)
-    return [*vendor_builds.BUILDS, *([] if fetched else ["default"])]
+    fetched = [name for name in vendor_builds.BUILDS if vendor_builds.prefix(name).exists()]
+    older = [name for name in fetched if name.startswith("2.")] if "3.2" in fetched else []
+    names = [pytest.param(name, marks=[pytest.mark.extended] * (name in older)) for name in vendor_builds.BUILDS]
+    return [*names, *([] if fetched else ["default"])]
 
 
 @pytest.fixture(scope="session", params=build_names())

@@ -73,6 +73,7 @@ def test_every_case_in_the_manual_exists():
     assert all(map(find_case, cases))
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("version", acl_defects.TESTED_BUILDS)
 def test_acl_passes_smoke_which_finds_its_defects(version, tmp_path):
     if os.environ.get("CI") != "true" and not os.environ.get("DNNL_FFI_TEST_ACL"):

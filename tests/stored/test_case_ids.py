@@ -42,6 +42,8 @@ def require_released_ids(name, monkeypatch):
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_released_ids_are_still_there(name, monkeypatch):
+    if name in FAMILIES:  # streams take long to draw, and only add cases, as a test below shows
+        monkeypatch.setitem(FAMILIES, name, dataclasses.replace(FAMILIES[name], streams=[]))
     require_released_ids(name, monkeypatch)
 
 
