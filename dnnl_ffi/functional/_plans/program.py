@@ -282,6 +282,7 @@ class Program(DensePlan):
                 _run_steps(steps, buffers, call)
         if scratch:
             give_back(scratch)
-        if self._probe_with_numpy:  # argmax and argmin both give the position of a NaN, if there is one
-            return all(abs(source.item(search(source))) < FLOAT32_MAX for search in self._searches)
+        for search in self._searches if self._probe_with_numpy else ():
+            if not abs(source.item(search(source))) < FLOAT32_MAX:  # argmax and argmin both stop at a NaN
+                return False
         return probes is None or np.count_nonzero(np.isfinite(probes)) == self._probes
