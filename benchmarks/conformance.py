@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 # (suite, primitives, the most seconds that it should take on 2 cores)
 RUNS = [("smoke", (), 15), ("default", ("pooling", "reduction", "augru", "lbr_augru"), 90), ("default", (), 300)]
@@ -15,14 +16,15 @@ RUNS = [("smoke", (), 15), ("default", ("pooling", "reduction", "augru", "lbr_au
 def main() -> None:
     print("| suite | primitives | cases | results | seconds | target |\n| --- | --- | --- | --- | --- | --- |")
     for suite, primitives, target in RUNS:
-        with tempfile.NamedTemporaryFile("r") as report:
-            options = [f"--suite={suite}", f"--json={report.name}", *(f"--primitive={name}" for name in primitives)]
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder, "report.json")
+            options = [f"--suite={suite}", f"--json={report}", *(f"--primitive={name}" for name in primitives)]
             start = time.perf_counter()
             done = subprocess.run([sys.executable, "-m", "dnnl_ffi", "conform", *options], stdout=subprocess.PIPE)
             seconds = time.perf_counter() - start
             if done.returncode:
                 sys.exit(f"the {suite} suite did not pass:\n{done.stdout.decode()}")
-            results = json.load(report)["results"]
+            results = json.loads(report.read_bytes())["results"]
         cases = len({result["case"] for result in results})
         print(
             f"| {suite} | {', '.join(primitives) or 'all'} | {cases:,} | {len(results):,} | {seconds:.1f} | {target} |"

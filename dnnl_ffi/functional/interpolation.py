@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from dnnl_ffi._common.checks import as_choice, per_axis
-from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.arrays import Array, aligned_bytes
 from dnnl_ffi._core.fields import Ints
 from dnnl_ffi._core.library import Library, library_or_default
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST
 from dnnl_ffi.errors import ArgumentError
-from dnnl_ffi.functional._operands import compute, images
+from dnnl_ffi.functional._operands import F32, compute, images
 from dnnl_ffi.functional._plans.checked import cached
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.memory_order import MemoryOrder
@@ -56,7 +56,10 @@ def interpolate(x: Any, size: Ints, *, mode: str = "nearest", out: Any = None, l
         ):
             _repair(source, result, resized)
 
-    return compute(fill, x, x.shape[:2] + sizes, out, order, separable=(0, 1))
+    shape = x.shape[:2] + sizes
+    if out is None and x.dtype == F32 and x.size:  # the x86 kernel would write any other result through a copy
+        out = order.for_caller(aligned_bytes(4 * math.prod(shape)).view(F32).reshape(order.arrange(shape)))
+    return compute(fill, x, shape, out, order, separable=(0, 1))
 
 
 @cached
