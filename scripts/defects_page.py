@@ -21,20 +21,24 @@ LATEST = (3, 13, 4)
 DISPATCHED = set(
     """
     augru-attention-layout augru-backward-gradient batch-normalization-gaps bias-gaps binary-column-major-post-op
-    binary-division-padding binary-int8-tail binary-last-axis-post-op binary-mixed-layouts
-    binary-mixed-layouts-post-op binary-two-row-post-ops binary-u8-comparison convolution-backward-long-stride
-    convolution-backward-strided-copy convolution-depthwise-padding deconvolution-empty deconvolution-gaps
-    deconvolution-row-compensation deconvolution-uneven-width eltwise-integer-padding eltwise-many-dims
-    gemm-post-op-tail group-normalization-2d gru-backward-scratchpad inner-product-backward-column-major
-    inner-product-feature-order int8-gemm-backward-layout layer-normalization-post-op-offset
-    layer-normalization-row-post-op layer-normalization-strides lbr-augru-brgemm-attention lbr-augru-empty
-    lrn-backward-channel-tail lrn-backward-layout lrn-backward-small-window matmul-batch-long-sum matmul-column-gaps
-    matmul-post-op-layout next-impl-repeats pooling-empty-output pooling-max-starts-at-dst pooling-row-major-post-op
-    post-op-one-pixel prelu-backward-empty prelu-backward-layout prelu-backward-unwritten prelu-narrow-block
-    reorder-16-bit-overflow reorder-sum-dst-scale reorder-tile-zero-points reorder-transpose-gaps
-    resampling-block-post-op resampling-one-pixel-post-op rms-norm-backward rnn-backward-no-state
-    rnn-backward-src-layout rnn-empty rnn-projection-transpose softmax-backward-layout softmax-backward-padding
-    softmax-column-major-post-op softmax-comparison-tail softmax-int8-padding softmax-unit-axis submemory-offset
+    binary-division-padding binary-int8-tail binary-last-axis-post-op binary-mixed-layouts binary-mixed-layouts-post-op
+    binary-two-row-post-ops binary-u8-comparison binary-unit-strides convolution-backward-long-stride
+    convolution-backward-strided-copy convolution-batch-gaps convolution-depthwise-padding
+    convolution-single-image-groups deconvolution-empty deconvolution-gaps deconvolution-row-compensation
+    deconvolution-uneven-width dropout-four-at-a-time eltwise-integer-padding eltwise-many-dims gemm-post-op-tail
+    group-normalization-2d gru-backward-scratchpad inner-product-backward-column-major inner-product-feature-order
+    int8-gemm-backward-layout layer-normalization-post-op-offset layer-normalization-row-post-op
+    layer-normalization-strides lbr-augru-brgemm-attention lbr-augru-empty lrn-backward-channel-tail lrn-backward-layout
+    lrn-backward-small-window matmul-batch-long-sum matmul-column-gaps matmul-dst-scales-first matmul-mx-overflow
+    matmul-permuted-post-op matmul-post-op-layout matmul-run-time-post-op matmul-unit-batch-weights
+    matmul-zero-point-column-groups matmul-zero-point-s32 next-impl-repeats pooling-backward-gaps pooling-empty-output
+    pooling-max-starts-at-dst pooling-row-major-post-op post-op-one-pixel prelu-backward-empty prelu-backward-layout
+    prelu-backward-unwritten prelu-narrow-block prelu-one-element-stride prelu-weights-register reorder-16-bit-overflow
+    reorder-sum-dst-scale reorder-tile-zero-points reorder-transpose-gaps resampling-block-post-op
+    resampling-one-pixel-post-op resampling-unit-width rms-norm-backward rnn-backward-no-state rnn-backward-src-layout
+    rnn-empty rnn-projection-transpose select-condition-layout softmax-backward-layout softmax-backward-padding
+    softmax-column-major-post-op softmax-comparison-tail softmax-int8-padding softmax-select-operand softmax-unit-axis
+    submemory-offset
     """.split()  # noqa: SIM905
 )
 CPU_NAMES = {

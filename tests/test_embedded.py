@@ -121,6 +121,18 @@ def test_the_commands_take_it_and_reports_name_it(embedded, tmp_path):
     assert f"oneDNN {embedded.version}" in command("conform", "--suite", "smoke", "--primitive", "sum")
 
 
+def test_a_product_that_its_kernel_misplaces_is_refused_or_right(embedded):
+    a, b = np.ones((2, 2, 9, 16), np.float32), np.ones((2, 2, 16, 35), np.float32)
+    out = np.zeros((2, 4, 9, 35), np.float32)[:, :2]  # the ratio of the batch's strides is 4, which is its size too
+    src, weights, dst = (dnnl.MemoryDesc.from_array(each, library=embedded) for each in (a, b, out))
+    try:
+        dnnl.Primitive(dnnl.ops.Matmul(src=src, weights=weights, dst=dst)).execute(src=a, weights=b, dst=out)
+    except dnnl.DefectError as error:
+        assert "matmul-batch-stride-ratio" in str(error)
+        dnnl.matmul(a, b, out=out, library=embedded)
+    assert (out == 16).all()
+
+
 def test_a_path_named_torch_wins(build, tmp_path, monkeypatch):
     library = build("default")
     monkeypatch.chdir(tmp_path)

@@ -9,7 +9,17 @@ from dnnl_ffi import post_ops
 from dnnl_ffi._core.memory_desc import MemoryDesc
 from dnnl_ffi._core.problems import InnerProduct, Matmul, Weighted
 from dnnl_ffi.defects._conditions import broadcast_axes, compares_in_memory, is_int8, post_ops_of, runs_on, runs_on_gemm
-from dnnl_ffi.defects._defect import AVX2, AVX512_KERNEL, BACKWARD, FORWARD, GEMM_KERNEL, Defect, When, wrong_values
+from dnnl_ffi.defects._defect import (
+    AVX2,
+    AVX512_KERNEL,
+    BACKWARD,
+    FORWARD,
+    GEMM_KERNEL,
+    X86,
+    Defect,
+    When,
+    wrong_values,
+)
 
 
 def _has_column_major_src(problem: InnerProduct) -> bool:
@@ -164,6 +174,22 @@ def _steps_by_unit_batch(problem: Matmul) -> bool:
     return bool(dims[0] == 1 < dims[1] and max(strides[:2]) < max(strides[2:]))
 
 
+def _takes_batch_for_evenly_spaced(problem: Matmul) -> bool:
+    """The kernel's test for evenly spaced matrices is whether the batch's strides have its size for their ratio."""
+    if len(problem.dst.dims) < 4 or None in (*problem.src.dims, *problem.dst.dims):
+        return False
+    for desc in (problem.chosen[role] for role in ("src", "weights", "dst")):
+        dims, strides = desc.dims[:-2], desc.strides[:-2]
+        has_heads_in_rows = len(dims) == 2 and strides[1] < max(desc.strides[2:])  # such layouts have code of their own
+        if has_heads_in_rows or not all(strides) or max(strides) // min(strides) != math.prod(problem.dst.dims[:-2]):
+            continue
+        if any(
+            size > 1 and strides[axis] != strides[-1] * math.prod(dims[axis + 1 :]) for axis, size in enumerate(dims)
+        ):
+            return True
+    return False
+
+
 DEFECTS = (
     Defect(
         "gemm-post-op-tail",
@@ -271,6 +297,14 @@ DEFECTS = (
         "multiply one matrix at a time, or use no more threads than there are matrices",
         When(Matmul, _splits_long_sum, kernels=f"brg.*({AVX512_KERNEL})", since=(3, 4)),
         _faults=wrong_values("dst"),
+    ),
+    Defect(
+        "matmul-batch-stride-ratio",
+        "crash",
+        "matmul takes its matrices for evenly spaced if the ratio of two batch strides equals the batch's size",
+        "use row-major layouts, or oneDNN 3.13",
+        When(Matmul, _takes_batch_for_evenly_spaced, kernels="brg", cpus=X86, since=(3, 6), before=(3, 13)),
+        _faults=("SIGSEGV", "write between elements", "write out of bounds", *wrong_values("dst")),
     ),
     Defect(
         "matmul-batch-transposed-sum",

@@ -119,6 +119,9 @@ WITNESSES = {
         s8((3, 7, 2), "any"), (5, 7, 2), model=_features_assumed_channels_last, cpus=Cpu.AVX2
     ),
     "matmul-batch-long-sum": _matmul(f32((2, 2, 20000)), (2, 20000, 2), layout=None, cpus=Cpu.AVX512, threads=4),
+    "matmul-batch-stride-ratio": _matmul(
+        f32((2, 2, 9, 16)), (2, 2, 16, 35), layout=None, dst=f32((2, 2, 9, 35), (1260, 315, 35, 1)), cpus=Cpu.AVX2
+    ),
     "matmul-batch-transposed-sum": _matmul(
         f32((2, 4, 2048), "acb"), (2, 2048, 4), layout=None, cpus=Cpu.AVX512, threads=4
     ),
