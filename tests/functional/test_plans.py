@@ -3,6 +3,8 @@
 Kernel names need no timing, so `scripts/arm-python` can check them for NEON and SVE too.
 """
 
+import re
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,14 @@ def test_more_threads_make_no_more_calls(build, name):
         with dnnl.num_threads(threads, library=library):
             counts.append(sum(step.calls for step in steps_of(call, library)))
     assert 0 < counts[1] <= counts[0]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1200, 1200), (1, 3, 600, 600), (1, 16, 640, 640)])
+def test_few_or_large_planes_fill_a_vector(shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    grad = dnnl.max_pool(x, 3, 2, 1)
+    steps = [
+        step for step in dnnl.explain(dnnl.max_pool_backward, grad, x, 3, 2, 1).steps if step.primitive == "pooling"
+    ]
+    planes = [int(re.search(r"1x(\d+)x", step.detail)[1]) for step in steps]
+    assert max(planes) >= 8

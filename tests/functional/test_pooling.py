@@ -88,6 +88,7 @@ def tiling(request, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(Tuning, "index_elements", 50)
         monkeypatch.setattr(Tuning, "staged_bytes", 16384)
+        monkeypatch.setattr(Tuning, "smallest_strip_bytes", 256)
         monkeypatch.setattr(Tuning, "direct_bytes", 2048)
         monkeypatch.setattr(Tuning, "probed_bytes", 1024)
         monkeypatch.setattr(Tuning, "unstaged_taps", 0)

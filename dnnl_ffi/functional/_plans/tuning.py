@@ -35,6 +35,7 @@ class Tuning:
     serial_products = 1 << 19  # the same for the products of one recurrent step
     unstaged_taps = 1 << 12  # with so few taps in all, reorders cost more than a slow pooling kernel does
     shifted_taps = 1 << 16  # from this many taps in all, pooling by shifted copies can pay
+    smallest_strip_bytes = 1 << 15  # a smaller strip of a plane costs more to stack than to pool alone
     short_steps = 64  # a sequence up to this length gets a kernel of its own, since more calls would be felt
     thin_slice = 256  # a slice with fewer elements costs a kernel more to reach than to reduce
     large_slice = 1 << 16  # a slice with this many elements is worth calls of its own

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dnnl_ffi._core.arrays import Array, dtype_of, new_array
+from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi._core.library import Library
 from dnnl_ffi.errors import UnimplementedError
 from dnnl_ffi.functional._operands import F32, deliver, dense, destination, is_dense
@@ -20,9 +20,9 @@ from dnnl_ffi.functional._plans.checked import CheckedPlan
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pooling.geometry import Job, Method, Pooling
 from dnnl_ffi.functional._plans.pooling.indices import write_indices
-from dnnl_ffi.functional._plans.pooling.methods import methods_for, slabs_for
+from dnnl_ffi.functional._plans.pooling.methods import methods_for, stacks_for
 from dnnl_ffi.functional._plans.pooling.shifted import ShiftedPlan
-from dnnl_ffi.functional._plans.pooling.slabs import Slab, slabs_of
+from dnnl_ffi.functional._plans.pooling.slabs import Slab, Stack, slabs_of
 from dnnl_ffi.functional._plans.pooling.tiled import TiledPlan
 from dnnl_ffi.functional._plans.tuning import Tuning, fastest
 from dnnl_ffi.functional.plan import note_numpy, untraced
@@ -31,7 +31,7 @@ from dnnl_ffi.functional.plan import note_numpy, untraced
 # NaN of a window, but the first of any other maximum.
 _MINUS_INFINITY, _LOWEST, _ORDINARY, _NAN = range(0x0080_0000, 0x0080_0004)
 
-_Steps: TypeAlias = list[tuple[Slab, CheckedPlan]]
+_Steps: TypeAlias = list[tuple[Stack, CheckedPlan]]
 
 
 class DensePooling:
@@ -50,21 +50,23 @@ class DensePooling:
             if others and not copied and Tuning.timed_bytes <= x.nbytes <= Tuning.direct_bytes:
                 method = fastest(methods, lambda each: untraced(self._forward, steps_of(each), x, y, indices))
             steps = self._chosen[job, probe, copied] = steps_of(method)
-        if len(steps) > 1 or copied or indices is not None:
+        if len(steps) > 1 or steps[0][0].slabs[1:] or copied or indices is not None:
             self._forward(steps, x, y, indices)
         elif not steps[0][1].run(x, y):  # the same, with less Python for a small call
             self._repair(self._problem, x, y, None)
 
     def _forward(self, steps: _Steps, x: Array, y: Array, indices: Array | None) -> None:
-        for slab, plan in steps:
-            source, target = dense(x[slab.inputs], self._type), y[slab.outputs]
-            result = destination(target, target.shape, self._type)
-            taps = None if indices is None else new_array(target.shape, dtype_of(slab.problem.tap_type))
+        for stack, plan in steps:
+            source, first = stack.gather(x, self._type), y[stack.slabs[0].outputs]
+            result = stack.room(first, self._type) if stack.slabs[1:] else destination(first, first.shape, self._type)
+            taps = None if indices is None else stack.room(first, dtype_of(stack.problem.tap_type))
             if not (plan.run(source, result) if taps is None else plan.run(source, result, taps)):
-                self._repair(slab.problem, source, result, taps)
-            deliver(result, target, y.dtype)
+                self._repair(stack.problem, source, result, taps)
+            for slab, part in stack.split(result) if result is not first else ():
+                deliver(part, y[slab.outputs], y.dtype)
             if indices is not None and taps is not None:
-                write_indices(indices[slab.outputs], taps, slab, self._problem.axes)
+                for slab, part in stack.split(taps):
+                    write_indices(indices[slab.outputs], part, slab, self._problem.axes)
 
     def backward(self, x: Array | None, result: Array, grad: Array, probe: bool) -> None:
         """The gradient of an average needs no `x`."""
@@ -72,19 +74,19 @@ class DensePooling:
         if not (steps := self._chosen.get(("backward", probe, copied))):
             method = methods_for(self._kernels, self._problem, "backward")[0]
             steps = self._chosen["backward", probe, copied] = self._steps("backward", probe, copied, method)
-        for slab, plan in steps:
-            target, shares = result[slab.inputs], dense(grad[slab.outputs])
-            owns_all = target[slab.owned].size == target.size
-            total = destination(target if owns_all else None, target.shape, F32)
-            source = total if x is None else dense(x[slab.inputs])
+        for stack, plan in steps:
+            shares, first = stack.gather(grad, F32, outputs=True), result[stack.slabs[0].inputs]
+            owns_all = not stack.slabs[1:] and first[stack.slabs[0].owned].size == first.size
+            total = destination(first, first.shape, F32) if owns_all else stack.room(first, F32)
+            source = total if x is None else stack.gather(x, F32)
             if not plan.run(source, total, shares):
-                self._repair_gradient(slab.problem, source, total, shares)
-            if total is not target:
-                deliver(total[slab.owned], target[slab.owned], result.dtype)
+                self._repair_gradient(stack.problem, source, total, shares)
+            for slab, part in stack.split(total) if total is not first else ():
+                deliver(part[slab.owned], result[slab.inputs][slab.owned], result.dtype)
 
     def _steps(self, job: Job, probe: bool, copied: bool, method: Method) -> _Steps:
-        found = slabs_for(self._kernels.tuning, self._problem, job, probe, method, copied)
-        return [(slab, self._plan(slab.problem, job, probe, method)) for slab in found]
+        found = stacks_for(self._kernels.tuning, self._problem, job, probe, method, copied)
+        return [(stack, self._plan(stack.problem, job, probe, method)) for stack in found]
 
     def _plan(self, problem: Pooling, job: Job, probe: bool = False, method: Method = "tiles") -> CheckedPlan:
         if (key := (problem, job, probe, method)) not in self._plans:

@@ -8,7 +8,7 @@ from dnnl_ffi._core.memory_desc import CHANNELS_LAST
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pooling.geometry import Job, Method, Pooling
 from dnnl_ffi.functional._plans.pooling.segments import is_uncut
-from dnnl_ffi.functional._plans.pooling.slabs import BLOCK, Slab, slabs_of
+from dnnl_ffi.functional._plans.pooling.slabs import BLOCK, Stack, slabs_of, stacks_of
 from dnnl_ffi.functional._plans.pooling.tiled import kernel_type, strip_width
 from dnnl_ffi.functional._plans.program import Program
 from dnnl_ffi.functional._plans.tuning import Tuning
@@ -45,17 +45,32 @@ def methods_for(kernels: Kernels, problem: Pooling, job: Job) -> list[Method]:
     return ["direct", "tiles"] if is_offered else ["tiles"]
 
 
-def slabs_for(tuning: Tuning, problem: Pooling, job: Job, probe: bool, method: Method, copied: bool) -> list[Slab]:
+def stacks_for(tuning: Tuning, problem: Pooling, job: Job, probe: bool, method: Method, copied: bool) -> list[Stack]:
     """`copied` tells that NumPy has to convert each slab, or its result."""
-    if copied or method in ("tiles", "shifts"):
-        size = tuning.staged_bytes // (2 if job == "backward" else 1)
-        block = 4 * BLOCK * math.prod(axis.extent for axis in problem.axes)
-        if method == "tiles" and not problem.channels_last and size < block <= min(2 * size, Tuning.most_staged_bytes):
-            size = block
-        return slabs_of(problem, size, backward=job == "backward")
-    if job != "forward" or not problem.channels_last:  # these need some scratch memory too
-        return slabs_of(problem, 2 * tuning.staged_bytes, backward=job == "backward")
-    return slabs_of(problem, tuning.probed_bytes if probe else Tuning.direct_bytes, contiguous=True)
+    backward = job == "backward"
+    if method == "tiles" and not problem.channels_last:
+        return _stacks_of_planes(tuning, problem, backward)
+    if backward and problem.channels_last:  # slabs of one image overlap, so the larger the better
+        slabs = slabs_of(problem, Tuning.most_staged_bytes, backward=True)
+    elif copied or method in ("tiles", "shifts"):
+        slabs = slabs_of(problem, tuning.staged_bytes, backward=backward)
+    elif job != "forward" or not problem.channels_last:  # these need some scratch memory too
+        slabs = slabs_of(problem, 2 * tuning.staged_bytes, backward=backward)
+    else:
+        slabs = slabs_of(problem, tuning.probed_bytes if probe else Tuning.direct_bytes, contiguous=True)
+    return [Stack([slab]) for slab in slabs]
+
+
+def _stacks_of_planes(tuning: Tuning, problem: Pooling, backward: bool) -> list[Stack]:
+    """A kernel takes a vector of planes at once. Where planes are few or large, strips of them fill the vector."""
+    size, lanes = tuning.staged_bytes // (2 if backward else 1), max(tuning.vector_bytes // 4, 8)
+    plane = 4 * math.prod(axis.extent for axis in problem.axes)
+    if problem.units >= 8 and lanes * plane <= min(2 * size, Tuning.most_staged_bytes):
+        return [Stack([slab]) for slab in slabs_of(problem, max(size, lanes * plane), backward=backward)]
+    # The first and the last strip of a plane have padding of their own, and so stack apart. There should be many more.
+    strip = max(min(size // lanes, problem.units * plane // (4 * lanes)), Tuning.smallest_strip_bytes)
+    slabs = slabs_of(problem, strip, backward=backward)
+    return stacks_of(slabs, size // (4 * max(slab.problem.plane for slab in slabs)))
 
 
 def _shifts_are_faster(problem: Pooling, tuning: Tuning) -> bool:

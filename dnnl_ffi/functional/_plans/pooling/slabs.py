@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from dnnl_ffi._core.arrays import Array, new_array
+from dnnl_ffi.functional._operands import dense
 from dnnl_ffi.functional._plans.pieces import pieces
 from dnnl_ffi.functional._plans.pooling.geometry import Axis, Pooling
+from dnnl_ffi.functional.plan import note_numpy
 
 BLOCK = 16  # planes, which the widest kernels take at once
 
@@ -19,6 +26,44 @@ class Slab(NamedTuple):
     inputs: tuple[slice, ...]
     outputs: tuple[slice, ...]
     owned: tuple[slice, ...]  # the part of its own inputs for which it has the whole gradient, and no other slab has
+
+
+class Stack(NamedTuple):
+    """Slabs of one geometry, which are pooled together as a batch."""
+
+    slabs: list[Slab]
+
+    @property
+    def problem(self) -> Pooling:
+        each = self.slabs[0].problem
+        return each._replace(batch=each.batch * len(self.slabs))
+
+    def gather(self, array: Array, dtype: np.dtype[Any], *, outputs: bool = False) -> Array:
+        """The slabs' inputs, or their outputs, as one dense array."""
+        parts = [array[slab.outputs if outputs else slab.inputs] for slab in self.slabs]
+        if len(parts) == 1:
+            return dense(parts[0], dtype)
+        note_numpy("copy", "stack strips of the planes")
+        return np.concatenate(parts, out=self.room(parts[0], dtype), casting="unsafe")
+
+    def room(self, first: Array, dtype: np.dtype[Any]) -> Array:
+        """A new array for the whole stack, given the part of the first slab."""
+        return new_array((len(first) * len(self.slabs), *first.shape[1:]), dtype)
+
+    def split(self, array: Array) -> Iterable[tuple[Slab, Array]]:
+        return zip(self.slabs, np.split(array, len(self.slabs)) if self.slabs[1:] else [array], strict=True)
+
+
+def stacks_of(slabs: list[Slab], planes: int) -> list[Stack]:
+    """Stacks of up to so many planes."""
+    alike = collections.defaultdict(list)
+    for slab in slabs:
+        alike[slab.problem].append(slab)
+    return [
+        Stack(group[first : first + count])
+        for problem, group in alike.items()
+        for first, count in pieces(len(group), planes // problem.units, max(8 // problem.units, 1))
+    ]
 
 
 def slabs_of(problem: Pooling, size: int, *, backward: bool = False, contiguous: bool = False) -> list[Slab]:
@@ -39,6 +84,8 @@ def slabs_of(problem: Pooling, size: int, *, backward: bool = False, contiguous:
             count = max((elements * axis.extent // total - axis.span) // axis.stride + 1, shortest)
             extents[index] = min((count - 1) * axis.stride + max(axis.span, axis.stride), axis.extent)
             overlaps = overlaps or extents[index] > 1
+        if multiple > count:  # narrower kernels take half a block
+            multiple = max(multiple // 2, 1)
         parts = pieces(axis.outputs, count, multiple if multiple <= count < axis.outputs else 1)
         cuts.append([_part(axis, first, first + length, backward) for first, length in parts])
     return [_slab(problem, *zip(*parts, strict=True)) for parts in itertools.product(*cuts)]

@@ -59,7 +59,7 @@ class TiledPlan(PoolingProgram):
         self._accumulates = job == "backward" and not is_uncut(problem)  # several tiles add to one element
         (layout, block), data_type = self._layout(), kernel_type(kernels, problem, job)
         odd, runs = problem.units % block, [(0, problem.units)]
-        if odd:  # transposing is fast only for whole blocks, so the last one pools some planes a second time
+        if odd and problem.units > block:  # transposing is fast only for whole blocks, so the last repeats some planes
             last = odd if self._accumulates else block
             runs = [(0, problem.units - odd), (problem.units - last, last)]
         cuts = [cut(axis, problem.algorithm) for axis in problem.axes]
@@ -81,12 +81,13 @@ class TiledPlan(PoolingProgram):
         if self._is_direct and not problem.channels_last:
             return f"nc{letters}", 1
         # Dilation gathers parts of a tile, and only strides can describe those on every build.
-        for block in () if problem.channels_last or any(axis.dilation > 1 for axis in problem.axes) else (16, 8):
-            src = self.desc((1, block, *[2] * len(letters)), layout := f"nC{letters}{block}c")
-            if problem.units >= block and self.is_jit(
-                PoolingForward(algorithm=problem.algorithm, src=src, kernel=2, strides=2)
-            ):
-                return layout, block
+        if not problem.channels_last and all(axis.dilation == 1 for axis in problem.axes):
+            for block in (16, 8) if problem.units >= 16 else (8, 16):
+                src = self.desc((1, block, *[2] * len(letters)), layout := f"nC{letters}{block}c")
+                # Even a block that is mostly padding is faster than part of a vector, but it takes memory.
+                fits = problem.units >= block or 4 * block * problem.plane <= 2 * self.tuning.most_staged_bytes
+                if fits and self.is_jit(PoolingForward(algorithm=problem.algorithm, src=src, kernel=2, strides=2)):
+                    return layout, block
         return f"n{letters}c", 1
 
     def _view(self, unit: int, count: int, segments: Sequence[Segment], of_output: bool) -> View:
