@@ -47,10 +47,17 @@ def open_build(name):
 def build_names():
     if CHOSEN:
         return CHOSEN.split(",")
-    fetched = [name for name in vendor_builds.BUILDS if vendor_builds.prefix(name).exists()]
-    older = [name for name in fetched if name.startswith("2.")] if "3.2" in fetched else []
-    names = [pytest.param(name, marks=[pytest.mark.extended] * (name in older)) for name in vendor_builds.BUILDS]
-    return [*names, *([] if fetched else ["default"])]
+    fetched = any(vendor_builds.prefix(name).exists() for name in vendor_builds.BUILDS)
+    return [*vendor_builds.BUILDS, *([] if fetched else ["default"])]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Where there is a newer build, repeating a test on oneDNN 2.x is left to the extended run."""
+    if not CHOSEN and not vendor_builds.why_unavailable("3.2"):
+        for item in items:
+            if hasattr(item, "callspec") and str(item.callspec.params.get("library")).startswith("2."):
+                item.add_marker(pytest.mark.extended)
 
 
 @pytest.fixture(scope="session", params=build_names())
