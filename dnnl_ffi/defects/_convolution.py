@@ -20,7 +20,6 @@ from dnnl_ffi.defects._conditions import (
 )
 from dnnl_ffi.defects._defect import (
     AVX512_KERNEL,
-    AVX_OR_LATER,
     BACKWARD_WEIGHTS,
     FORWARD,
     GEMM_KERNEL,
@@ -410,7 +409,7 @@ DEFECTS = (
             _packs_weights_in_tiles,
             ops="convolution_forward",
             kernels=GEMM_KERNEL,
-            cpus=AVX_OR_LATER,
+            cpus=Cpus("AVX, or SVE from 256 bits", lambda isa: isa.startswith(("avx", "sve_256", "sve_512"))),
             before=(3, 10),
         ),
         _faults=wrong_values("dst"),

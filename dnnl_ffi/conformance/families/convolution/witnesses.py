@@ -225,7 +225,11 @@ WITNESSES = {
         u8((1, 64, 2), "acb"), (17, 64, 1), dst=f32((1, 17, 2), "acb"), zero_points={"src": 2}, cpus=Cpu.AVX512
     ),
     "int8-gemm-weight-sums": _convolution(
-        u8((1, 8, 9), "any"), (8, 8, 1), dst=f32((1, 8, 9), "any"), zero_points={"src": 2}, cpus=Cpu.AVX512
+        u8((1, 8, 9), "any"),
+        (8, 8, 1),
+        dst=f32((1, 8, 9), "any"),
+        zero_points={"src": 2},
+        cpus=Cpu.AVX512 | Cpu.SVE_256 | Cpu.SVE_512,
     ),
     "int8-weights-halved": _convolution(
         s8((1, 4, 1), "any"),
