@@ -57,7 +57,8 @@ class _Program:
                 self._run_earlier(self._kernel(Case.from_json(earlier["case"]), *earlier["only"]))
         for each in case.after:
             with contextlib.suppress(Error, Skip):  # the test leaves these out too
-                self._run_earlier(self._kernel(each, None), guarded=True)
+                if not (kernel := self._kernel(each, None)).has_known_crash:
+                    self._run_earlier(kernel)
         if failure["implementation"] is None:
             self._say(f"list_kernels({self._calls.declare(self._creation(case, failure.get('forward')), 'cursor')});")
         else:
@@ -119,9 +120,7 @@ class _Program:
         self._say(f"dnnl_primitive_desc_t {call.expression} = {found};")
         return call.expression
 
-    def _run_earlier(self, kernel: Kernel, guarded: bool = False) -> None:
-        if guarded and any(each.effect == "crash" for each in (*kernel.forward.defects, *kernel.desc.defects)):
-            return
+    def _run_earlier(self, kernel: Kernel) -> None:
         inputs = execution.fill(FAMILIES[kernel.case.primitive], kernel, PERIODS[0])
         self._say("/* The fault shows only if this has run before. */")
         self._run(kernel, inputs, ())

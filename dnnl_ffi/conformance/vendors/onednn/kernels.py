@@ -47,6 +47,10 @@ class Kernel:
         )
 
     @property
+    def has_known_crash(self) -> bool:
+        return any(defect.effect == "crash" for defect in (*self.forward.defects, *self.desc.defects))
+
+    @property
     def outputs(self) -> dict[str, MemoryDesc]:
         """The outputs that are judged. A workspace has no documented content."""
         return {role: tensor for role, tensor in self.desc.outputs.items() if role != "workspace"}

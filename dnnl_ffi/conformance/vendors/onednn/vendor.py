@@ -64,8 +64,7 @@ def _run_earlier_cases(case: Case, library: Library) -> Iterator[Result]:
     for earlier in case.after:
         with contextlib.suppress(Error, Skip), _own_threads(earlier, library):
             [kernel] = (yield from list_kernels(earlier, library, first_only=True)).values()
-            known = (*kernel.forward.defects, *kernel.desc.defects)
-            if all(defect.effect != "crash" for defect in known):  # the crash would be blamed on the later case
+            if not kernel.has_known_crash:  # the crash would be blamed on the later case
                 execution.run_unjudged(FAMILIES[earlier.primitive], kernel)
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from dnnl_ffi._common.checks import as_bool, as_choice, as_int, as_ints, as_sequence, is_sequence, per_axis
-from dnnl_ffi._core.arrays import Array
+from dnnl_ffi._core.arrays import Array, dtype_of
 from dnnl_ffi.errors import ArgumentError
 from dnnl_ffi.ops._windows import MAX_PADDING
 
@@ -65,12 +65,16 @@ class Pooling(NamedTuple):
         return math.prod(axis.size for axis in self.axes)
 
     @property
+    def padded_plane(self) -> int:
+        return math.prod(axis.extent for axis in self.axes)
+
+    @property
     def elements(self) -> int:
         return self.batch * self.channels * self.plane
 
     @property
     def item_bytes(self) -> int:
-        return 1 if self.data_type in ("s8", "u8") else 4
+        return dtype_of(self.data_type).itemsize
 
     @property
     def taps(self) -> int:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from dnnl_ffi._core.memory_desc import CHANNELS_LAST
 from dnnl_ffi.functional._plans.kernels import Kernels
 from dnnl_ffi.functional._plans.pooling.geometry import Job, Method, Pooling
@@ -64,7 +62,7 @@ def stacks_for(tuning: Tuning, problem: Pooling, job: Job, probe: bool, method: 
 def _stacks_of_planes(tuning: Tuning, problem: Pooling, backward: bool) -> list[Stack]:
     """A kernel takes a vector of planes at once. Where planes are few or large, strips of them fill the vector."""
     size, lanes = tuning.staged_bytes // (2 if backward else 1), max(tuning.vector_bytes // 4, 8)
-    plane = 4 * math.prod(axis.extent for axis in problem.axes)
+    plane = 4 * problem.padded_plane
     if problem.units >= 8 and lanes * plane <= min(2 * size, Tuning.most_staged_bytes):
         return [Stack([slab]) for slab in slabs_of(problem, max(size, lanes * plane), backward=backward)]
     # The first and the last strip of a plane have padding of their own, and so stack apart. There should be many more.
@@ -81,7 +79,7 @@ def _shifts_are_faster(problem: Pooling, tuning: Tuning) -> bool:
         return False
     if not all(axis.stride <= axis.span and axis.kernel <= Tuning.streams for axis in axes) or problem.taps == 1:
         return False
-    if math.prod(axis.extent for axis in axes) > 4 * problem.plane:
+    if problem.padded_plane > 4 * problem.plane:
         return False
     # Each phase would be gathered and pooled apart, which is fast only with many channels last.
     if problem.width < 32 and any(axis.stride % axis.dilation for axis in axes):
